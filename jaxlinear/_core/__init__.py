@@ -1,0 +1,1 @@
+"""What the three models share: inputs, statuses, the mergeable summary and the descent loop."""

@@ -1,0 +1,1 @@
+"""Arrays in, arrays out: the only code that knows about back ends, layouts and meshes."""

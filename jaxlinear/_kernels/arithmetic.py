@@ -1,0 +1,76 @@
+"""Products at full precision, and operations whose derivatives stay finite at zero."""
+
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+T = TypeVar("T")
+
+
+def dot(left: Array, right: Array) -> Array:
+    """`left @ right`. The default precision is TF32 on recent GPUs and bfloat16 on TPUs."""
+    return jnp.matmul(left, right, precision=lax.Precision.HIGHEST)
+
+
+def einsum(subscripts: str, *operands: Array) -> Array:
+    return jnp.einsum(subscripts, *operands, precision=lax.Precision.HIGHEST)
+
+
+def epsilon(array: Array) -> float:
+    return float(jnp.finfo(array.dtype).eps)
+
+
+def reciprocal(x: Array) -> Array:
+    """1/x, and 0 at 0."""
+    return lax.select(x == 0, jnp.zeros_like(x), _inverse(jnp.where(x == 0, 1, x)))
+
+
+@jax.custom_jvp
+def _inverse(x: Array) -> Array:
+    return 1 / x
+
+
+@_inverse.defjvp
+def _inverse_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    # JAX's own rule forms x⁻², which leaves float32's range long before the derivative does.
+    inverse = _inverse(*primals)
+    return inverse, -(tangents[0] * inverse) * inverse
+
+
+def root(x: Array) -> Array:
+    """√x, and 0 where x ≤ 0."""
+    return jnp.where(x <= 0, 0, jnp.sqrt(jnp.where(x <= 0, 1, x)))
+
+
+def length(x: Array, axis: int = 0) -> Array:
+    """Euclidean norms along an axis, with no overflow or underflow in the squares."""
+    peak = lax.stop_gradient(jnp.max(jnp.abs(x), axis, keepdims=True, initial=0))
+    return jnp.squeeze(peak, axis) * root(jnp.sum((x * reciprocal(peak)) ** 2, axis))
+
+
+def finite_or_zero(x: Array) -> Array:
+    return jnp.where(jnp.isfinite(x), x, 0)
+
+
+def choose(condition: Array, if_true: T, if_false: T) -> T:
+    """`jnp.where` over two pytrees."""
+    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), if_true, if_false)
+
+
+def add(left: T, right: T) -> T:
+    return jax.tree.map(jnp.add, left, right)
+
+
+def varying_like(tree: T, *sources: Any) -> T:
+    """`tree`, typed as varying over every `shard_map` axis that any source varies over.
+
+    Loop carries and the branches of a `cond` must agree in this. It compiles to nothing.
+    """
+    if not jax.sharding.get_abstract_mesh().manual_axes:
+        return tree
+    never = jnp.array(False)
+    for leaf in jax.tree.leaves(sources):
+        never |= jnp.zeros_like(leaf, bool, shape=())
+    return choose(never, tree, tree)

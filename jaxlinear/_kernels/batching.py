@@ -1,0 +1,208 @@
+"""What `jax.vmap` turns into: tiles, retries of single members, and lane-wise small solvers.
+
+None of these has a derivative. Callers stop gradients, and attach an implicit rule to the result.
+Every array must come in as an argument, since `custom_vmap` cannot batch a closure.
+"""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.custom_batching import custom_vmap
+from jax.sharding import PartitionSpec
+
+from . import shards
+from .arithmetic import choose, varying_like
+from .plan import Plan, by_platform, piece_size
+
+T = TypeVar("T")
+
+
+class Levels(NamedTuple):
+    """The enclosing `vmap`s, outermost first: their sizes, and which of them map each leaf."""
+
+    sizes: tuple[int, ...]
+    mapped: tuple[tuple[bool, ...], ...]
+
+    @property
+    def count(self) -> int:  # type: ignore[override]
+        return math.prod(self.sizes)
+
+    def take(self, args: Any, index: Array, size: int | None = None) -> Any:
+        """The members at flat `index`, or the `size` members from it on. Shared leaves stay."""
+
+        def take_leaf(leaf: Array, mapped: tuple[bool, ...]) -> Array:
+            if not any(mapped):
+                return leaf
+            if all(mapped) and size is not None:
+                flat = leaf.reshape(self.count, *leaf.shape[len(mapped) :])
+                return lax.dynamic_slice_in_dim(flat, index, size, allow_negative_indices=False)
+            members = index if size is None else index + jnp.arange(size, dtype=index.dtype)
+            places = jnp.unravel_index(members, self.sizes)
+            return leaf[tuple(place for place, used in zip(places, mapped, strict=True) if used)]
+
+        leaves, structure = jax.tree.flatten(args)
+        return structure.unflatten(map(take_leaf, leaves, self.mapped))
+
+    def vmap(self, function: Callable[..., T], args: Any, size: int) -> T:
+        """`function` over members as `take` returns them."""
+        axes = jax.tree.structure(args).unflatten(0 if any(m) else None for m in self.mapped)
+        return jax.vmap(function, axes, axis_size=size)(*args)
+
+
+def _over_batch(
+    single: Callable[..., T], batch: Callable[..., T], args: Any, levels: Levels | None = None
+) -> T:
+    """`single(*args)`, or under any nest of `vmap`s `batch(levels, args)`, which sees it whole.
+
+    Shared arguments are not broadcast. `batch` returns its members along one flat axis.
+    """
+    inner = levels or Levels((), ((),) * len(jax.tree.leaves(args)))
+
+    @custom_vmap
+    def call(*args: Any) -> T:
+        return _on_batch_shards(batch, inner, args) if inner.sizes else single(*args)
+
+    @call.def_vmap
+    def rule(size: int, in_batched: Any, *args: Any) -> tuple[T, Any]:
+        flags = zip(jax.tree.leaves(in_batched), inner.mapped, strict=True)
+        outer = Levels((size, *inner.sizes), tuple((new, *old) for new, old in flags))
+        result = _over_batch(single, batch, args, outer)
+        return result, jax.tree.map(lambda _: True, result)
+
+    return call(*args)
+
+
+def _on_batch_shards(batch: Callable[..., T], levels: Levels, args: Any) -> T:
+    def local(levels: Levels, args: Any) -> T:
+        result = batch(levels, args)
+        return jax.tree.map(lambda leaf: leaf.reshape(*levels.sizes, *leaf.shape[1:]), result)
+
+    mesh, axes = shards.splitting_axes(args, levels.sizes[0])
+    # With the largest array shared, as in a bootstrap, it is the rows that lie on the mesh.
+    leaves = zip(jax.tree.leaves(args), levels.mapped, strict=True)
+    if not axes or not max(leaves, key=lambda pair: math.prod(pair[0].shape[sum(pair[1]) :]))[1][0]:
+        return local(levels, args)
+    split = PartitionSpec(axes)
+    specs = jax.tree.structure(args).unflatten(
+        split if mapped[0] else PartitionSpec() for mapped in levels.mapped
+    )
+    sizes = (levels.sizes[0] // shards.device_count(mesh, axes), *levels.sizes[1:])
+    return shards.per_device(partial(local, levels._replace(sizes=sizes)), mesh, (specs,), split)(
+        args
+    )
+
+
+def tiled(function: Callable[..., T], *args: Any) -> T:
+    """`function(*args)`. A batch is walked in tiles, so that no temporary is as large as it."""
+    member = jax.jit(function)  # traced once, however often it is batched
+    member_bytes = sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(args))
+    shapes = member.eval_shape(*args)
+
+    def walk(levels: Levels, plan: Plan, args: Any) -> T:
+        size = piece_size(plan, levels.count, member_bytes)
+
+        def tile(start: Array) -> T:
+            return levels.vmap(member, levels.take(args, start, size), size)
+
+        def write(step: Array, results: T) -> T:
+            start = jnp.minimum(step * size, levels.count - size)  # the last tile overlaps
+            put = partial(lax.dynamic_update_slice_in_dim, allow_negative_indices=False)
+            return jax.tree.map(lambda all, new: put(all, new, start, 0), results, tile(start))
+
+        blank = jax.tree.map(lambda s: jnp.zeros((levels.count, *s.shape), s.dtype), shapes)
+        if levels.count == 0:
+            return blank
+        if size == levels.count:
+            return tile(jnp.int32(0))
+        return lax.fori_loop(0, -(-levels.count // size), write, varying_like(blank, args))
+
+    return _over_batch(member, lambda levels, args: by_platform(partial(walk, levels), args), args)
+
+
+def retry(needed: Array, result: T, function: Callable[..., T], *args: Any) -> T:
+    """`function(*args)` if `needed`, else `result`. In a batch only the needy members pay.
+
+    On a CPU they go one at a time, so `function` may call LAPACK: two batched LAPACK calls in one
+    program deadlock jax 0.10.
+    """
+    member = jax.jit(lambda needed, result, args: varying_like(function(*args), result))
+
+    def single(needed: Array, result: T, args: Any) -> T:
+        return lax.cond(needed, member, lambda _, result, __: result, needed, result, args)
+
+    def walk(levels: Levels, plan: Plan, everything: Any) -> T:
+        first = jnp.int32(0)
+        needed, results = levels.vmap(
+            lambda *taken: taken[:2], levels.take(everything, first, levels.count), levels.count
+        )
+        if levels.count == 0:
+            return results
+        size = min(plan.retry_size, levels.count)
+        places = jnp.arange(levels.count, dtype=jnp.int32)
+
+        def redo(state: tuple[Array, T]) -> tuple[Array, T]:
+            done, results = state
+            if size == 1:
+                index = queue[done]
+                redone = member(*levels.take(everything, index))
+            else:
+                index = queue[jnp.minimum(done + places[:size], waiting - 1)]
+                redone = levels.vmap(member, levels.take(everything, index), size)
+            return done + size, jax.tree.map(
+                lambda all, new: all.at[index].set(new), results, redone
+            )
+
+        waiting = jnp.sum(needed, dtype=jnp.int32)
+        queue = jnp.flatnonzero(needed, size=levels.count).astype(jnp.int32)
+        start = varying_like(first, needed), results
+        return lax.while_loop(lambda state: state[0] < waiting, redo, start)[1]
+
+    everything = varying_like((needed, result), needed, result, args)
+    return _over_batch(
+        single, lambda levels, args: by_platform(partial(walk, levels), args), (*everything, args)
+    )
+
+
+@custom_vmap
+def any_member(flag: Array) -> Array:
+    """Whether `flag` holds for any member. It is not batched, so a `cond` on it stays a branch."""
+    return flag
+
+
+@any_member.def_vmap
+def _any_member_rule(size: int, in_batched: Any, flags: Array) -> tuple[Array, bool]:
+    return any_member(jnp.any(flags)), False
+
+
+def improve(wanted: Array, value: T, better: Callable[[], T]) -> T:
+    """`better()` if `wanted`, else `value`, for work that is cheap enough to do for a whole tile.
+
+    A CPU skips it when no member wants it. An accelerator does it rather than wait for the host.
+    """
+    run = by_platform(lambda plan, wanted: wanted | (not plan.on_host), wanted)
+    value = varying_like(value, wanted)
+    return lax.cond(any_member(run), lambda: choose(wanted, better(), value), lambda: value)
+
+
+def in_lanes(function: Callable[..., T]) -> Callable[..., T]:
+    """Batch `function` by giving its arrays trailing axes, which SIMD lanes then run along."""
+    wrapped = custom_vmap(function)
+
+    @wrapped.def_vmap
+    def rule(size: int, in_batched: Any, *args: Array) -> tuple[T, Any]:
+        last = jax.vmap(lambda *args: args, [0 if b else None for b in in_batched], -1, None, size)
+        result = jax.tree.map(lambda leaf: jnp.moveaxis(leaf, -1, 0), wrapped(*last(*args)))
+        return result, jax.tree.map(lambda _: True, result)
+
+    return wrapped
+
+
+def one_at_a_time(function: Callable[..., T], *args: Any) -> T:
+    """`function(*args)`, for LAPACK calls that every member makes. See `retry`."""
+    looped = jax.custom_batching.sequential_vmap(function)
+    return by_platform(lambda plan, *args: (looped if plan.on_host else function)(*args), *args)

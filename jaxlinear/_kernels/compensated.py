@@ -1,0 +1,59 @@
+"""Double-word arithmetic: about twice the working precision, from the working dtype alone."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+
+class Pair(NamedTuple):
+    """The unevaluated sum `high + low`, where `high` is that sum rounded."""
+
+    high: Array
+    low: Array
+
+
+def exact(x: Array) -> Pair:
+    return Pair(x, jnp.zeros_like(x))
+
+
+def two_sum(a: Array, b: Array) -> Pair:
+    total = a + b
+    from_b = total - a
+    return Pair(total, (a - (total - from_b)) + (b - from_b))
+
+
+def add(a: Pair, b: Pair) -> Pair:
+    high, error = two_sum(a.high, b.high)
+    return two_sum(high, error + (a.low + b.low))
+
+
+def subtract(a: Pair, b: Pair) -> Pair:
+    return add(a, Pair(-b.high, -b.low))
+
+
+def _halves(x: Array) -> tuple[Array, Array]:
+    # A bit mask, because the compiler fuses the usual multiply-and-subtract split into an FMA.
+    info = jnp.finfo(x.dtype)
+    bits = lax.bitcast_convert_type(x, jnp.dtype(f"int{info.bits}"))
+    upper = lax.bitcast_convert_type(bits & -(1 << (info.nmant + 2) // 2), x.dtype)
+    return upper, x - upper
+
+
+def multiply(a: Pair, b: Pair) -> Pair:
+    a_upper, a_lower = _halves(a.high)
+    b_upper, b_lower = _halves(b.high)
+    high, first_error = two_sum(a_upper * b_upper, a_upper * b_lower)
+    high, second_error = two_sum(high, a_lower * b_upper)
+    small = a_lower * b_lower + (a.high * b.low + a.low * b.high)
+    return two_sum(high, first_error + second_error + small)
+
+
+def total(a: Pair, axis: int) -> Pair:
+    zero = jnp.zeros((), a.high.dtype)
+    return lax.reduce(a, Pair(zero, zero), add, (axis,))
+
+
+def power_of_two(x: Array) -> Array:
+    """A power of two near x, or 1 at 0: scaling by it rounds nothing."""
+    return jnp.ldexp(jnp.ones_like(x), jnp.frexp(x)[1])

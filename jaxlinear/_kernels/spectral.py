@@ -1,0 +1,81 @@
+"""Eigenvalues and singular values, largest first, with the vectors as rows."""
+
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from .arithmetic import dot, finite_or_zero, length, reciprocal
+from .batching import in_lanes
+from .jacobi import jacobi_svd
+from .plan import Plan, by_platform
+
+JACOBI_LIMIT = 20  # above this size LAPACK is faster, even one matrix at a time
+GRADED_LIMIT = 256  # above this size QR iteration is far slower than divide and conquer
+
+
+def library_eigh(matrix: Array) -> tuple[Array, Array]:
+    values, vectors = jnp.linalg.eigh(finite_or_zero(matrix), symmetrize_input=False)
+    return values[::-1], vectors.T[::-1]
+
+
+def eigh(matrix: Array) -> tuple[Array, Array]:
+    """Of a positive semi-definite matrix, fast in batches. A null vector may come back as zero."""
+
+    def run(plan: Plan, matrix: Array) -> tuple[Array, Array]:
+        if not plan.on_host:
+            return library_eigh(matrix)
+        if len(matrix) > JACOBI_LIMIT:
+            return jax.custom_batching.sequential_vmap(library_eigh)(matrix)
+        return in_lanes(jacobi_svd)(matrix)
+
+    return by_platform(run, matrix)
+
+
+def small_svd(matrix: Array) -> tuple[Array, Array]:
+    """Singular values and right vectors, fast in batches. A null vector may come back as zero."""
+    if len(matrix) > matrix.shape[1]:
+        values, left = small_svd(matrix.T)
+        return values, dot(left, matrix) * reciprocal(values)[:, None]
+
+    def run(plan: Plan, matrix: Array) -> tuple[Array, Array]:
+        if not plan.on_host:  # CUDA loops over the members of an SVD with a side above 32
+            sweeps = 2 * len(matrix).bit_length() + 1
+            return in_lanes(partial(jacobi_svd, sweeps=sweeps))(matrix)
+        if len(matrix) > JACOBI_LIMIT:
+            return jax.custom_batching.sequential_vmap(lambda m: svd(m)[1:])(matrix)
+        return in_lanes(jacobi_svd)(matrix)
+
+    return by_platform(run, matrix)
+
+
+def svd(matrix: Array) -> tuple[Array, Array, Array]:
+    """The thin SVD from the platform's library. On a CPU it must not be batched."""
+    matrix = finite_or_zero(matrix)  # LAPACK can loop for ever on an infinity
+    rows, columns = matrix.shape
+    if rows == columns:
+        return lax.linalg.svd(matrix, full_matrices=False)
+    # CUDA would allocate the full U of a thin matrix, so make it square first.
+    basis, square = jnp.linalg.qr(matrix if rows > columns else matrix.T)
+    left, values, right = svd(square)
+    left = dot(basis, left)
+    return (left, values, right) if rows > columns else (right.T, values, left.T)
+
+
+def graded_svd(matrix: Array) -> tuple[Array, Array, Array]:
+    """`svd` for columns of very different sizes: small singular values keep their digits."""
+    matrix = finite_or_zero(matrix)
+    order = jnp.argsort(-length(matrix))
+    wide = len(matrix) < matrix.shape[1]
+    basis, square = jnp.linalg.qr(matrix[:, order].T if wide else matrix[:, order])
+
+    def run(plan: Plan, square: Array) -> tuple[Array, Array, Array]:
+        iterate = plan.on_host and len(square) <= GRADED_LIMIT
+        algorithm = lax.linalg.SvdAlgorithm.QR if iterate else None
+        return tuple(lax.linalg.svd(square, full_matrices=False, algorithm=algorithm))
+
+    left, values, right = by_platform(run, finite_or_zero(square))
+    left = dot(basis, left)
+    left, right = (right.T, left.T) if wide else (left, right)
+    return left, values, right[:, jnp.argsort(order)]

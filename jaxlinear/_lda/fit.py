@@ -1,0 +1,188 @@
+"""The result of an LDA."""
+
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from .._core import inputs
+from .._core.eigen import oriented
+from .._core.inputs import Data
+from .._core.moments import ClassMoments, summary_of
+from .._core.result import Result, guarded, nan_if_invalid, pytree, warn
+from .._core.rows import Rows
+from .._core.summary import Summary
+from .._kernels.arithmetic import dot
+from .._kernels.shards import on_any_mesh
+from .solve import Classes, Solution, solve_summary
+
+
+@pytree
+class LDAFit(Result):
+    """A fitted linear discriminant.
+
+    Attributes:
+        directions: (k, d), each with unit within-class variance, the best first.
+        eigenvalues: (k,), of S_W⁻¹S_B.
+        means: (classes, d). An absent class has the overall mean.
+        priors: (classes,). An absent class has 0.
+        status: bits of `Status`.
+    """
+
+    directions: Array
+    eigenvalues: Array
+    means: Array
+    priors: Array
+    status: Array
+    _centre: Array  # (d,)
+    _coef: Array  # (classes, d): the slope of each class's score
+
+    def transform(self, X: Data) -> Array:
+        """X, (m, d), centred and projected on the directions: (m, k)."""
+        return _transform(self, self._rows(X, "transform"))
+
+    def decision_function(self, X: Data) -> Array:
+        """Each class's linear score, (m, classes): its log-probability, up to a constant per row."""
+        return _decision_function(self, self._rows(X, "decision_function"))
+
+    def predict_log_proba(self, X: Data) -> Array:
+        """Log-probabilities, (m, classes)."""
+        return _log_probabilities(self, self._rows(X, "predict_log_proba"))
+
+    def predict_proba(self, X: Data) -> Array:
+        """Probabilities, (m, classes)."""
+        return _probabilities(self, self._rows(X, "predict_proba"))
+
+    def predict(self, X: Data) -> Array:
+        """The likeliest class of each row, (m,); −1 if the row or the fit is not finite."""
+        return _predict(self, self._rows(X, "predict"))
+
+    def score(self, X: Data, y: Data, *, weights: Data = None) -> Array:
+        """The share of rows that are predicted right."""
+        rows, _ = inputs.labelled(self._rows(X, "score"), y, len(self.priors), weights)
+        return _score(self, rows)
+
+    @classmethod
+    def from_moments(
+        cls,
+        m: ClassMoments,
+        *,
+        n_components: int | None = None,
+        priors: Data = None,
+        shrinkage: Any = 0.0,
+    ) -> "LDAFit":
+        """`lda` from `class_moments`. A batch gives a batch."""
+        summary = summary_of(m, ClassMoments)
+        n_classes, d = m.means.shape[-2:]
+        if isinstance(shrinkage, str):
+            raise ValueError(
+                f"shrinkage is {shrinkage!r}, but 'auto' needs the rows; pass a number from 0 to 1"
+            )
+        options = check_options(n_classes, priors, shrinkage, m.means.dtype)
+        fit = _from_moments(summary, *options, k=component_count(n_components, n_classes, d))
+        warn(fit)
+        return fit
+
+    def _rows(self, X: Data, method: str) -> Array:
+        self._require_single(method)
+        return inputs.features(X, len(self._centre), self._centre)
+
+    def __repr__(self) -> str:
+        return self._describe("directions", "eigenvalues", "priors")
+
+
+def component_count(n_components: int | None, n_classes: int, d: int) -> int:
+    inputs.integer(n_classes, "n_classes", 2, why=", since LDA tells classes apart")
+    most = min(n_classes - 1, d)
+    if n_components is None:
+        return most
+    why = f", which {n_classes} classes and the shape of X allow"
+    return inputs.integer(n_components, "n_components", 1, most, why)
+
+
+def check_options(
+    n_classes: int, priors: Data, shrinkage: Any, dtype: Any
+) -> tuple[Array | None, Array | None]:
+    """Priors, and the shrinkage with None for "auto"."""
+    if priors is not None:
+        priors = inputs.shaped(priors, "priors", (n_classes,), dtype)
+    if shrinkage is None or isinstance(shrinkage, str):
+        if shrinkage != "auto":
+            raise ValueError(f"shrinkage is {shrinkage!r}; pass a number from 0 to 1, or 'auto'")
+        return priors, None
+    return priors, inputs.shaped(shrinkage, "shrinkage", (), dtype)
+
+
+def lda_fit(solution: Solution, classes: Classes) -> LDAFit:
+    eigenvalues, directions, coef, status = solution
+    means = classes.centre[None] + classes.offsets
+    return nan_if_invalid(
+        LDAFit(
+            oriented(directions), eigenvalues, means, classes.priors, status, classes.centre, coef
+        )
+    )
+
+
+@partial(jax.jit, static_argnames="k")
+@on_any_mesh
+def _from_moments(summary: Summary, priors: Array | None, shrinkage: Array, *, k: int) -> LDAFit:
+    return summary.each(lambda summary: lda_fit(*solve_summary(summary, priors, shrinkage, k)))
+
+
+def _less(X: Array, origin: Array) -> Array:
+    return X - jnp.broadcast_to(origin, X.shape)
+
+
+@guarded
+def _transform(fit: LDAFit, X: Array) -> Array:
+    return dot(_less(X, fit._centre), fit.directions.T)
+
+
+def _log_priors(fit: LDAFit) -> Array:
+    return jnp.where(fit.priors > 0, jnp.log(jnp.where(fit.priors > 0, fit.priors, 1)), -jnp.inf)
+
+
+def _scores(fit: LDAFit, X: Array) -> Array:
+    threshold = jnp.sum(fit._coef * _less(fit.means, fit._centre), 1) / 2 - _log_priors(fit)
+    return _less(dot(_less(X, fit._centre), fit._coef.T), threshold)
+
+
+def _odds(fit: LDAFit, X: Array) -> Array:
+    """The scores again, measured from each row's best class: a far class then costs no digits."""
+    best = jnp.argmax(_scores(fit, X), -1)
+    apart = jax.lax.map(
+        lambda own: jnp.sum((fit._coef - own[0][None]) * (fit.means - own[1][None]), 1) / 2,
+        (fit._coef, fit.means),
+        batch_size=32,
+    )
+    own_mean, own_apart = (
+        table.at[best].get(mode="clip", out_sharding=_like(best)) for table in (fit.means, apart)
+    )
+    return _less(dot(X - own_mean, fit._coef.T) - own_apart, -_log_priors(fit))
+
+
+def _like(rows: Array) -> Any:
+    """The sharding of a table gathered by `rows`, which an explicit mesh wants spelled out."""
+    sharding = jax.typeof(rows).sharding
+    return sharding if sharding.mesh.explicit_axes else None
+
+
+_decision_function = guarded(_scores)
+_log_probabilities = guarded(lambda fit, X: jax.nn.log_softmax(_odds(fit, X)))
+_probabilities = guarded(lambda fit, X: jax.nn.softmax(_odds(fit, X)))
+
+
+@jax.jit
+def _predict(fit: LDAFit, X: Array) -> Array:
+    odds = _odds(fit, X)
+    return jnp.where(jnp.isfinite(jnp.max(odds, -1)), jnp.argmax(odds, -1).astype(jnp.int32), -1)
+
+
+@jax.jit
+def _score(fit: LDAFit, rows: Rows) -> Array:
+    predicted, weights = _predict(fit, rows.X), rows.row_weights()
+    share = jnp.sum(jnp.where(predicted == rows.labels, weights, 0)) / jnp.sum(weights)
+    usable = rows.weights_valid & jnp.all((weights == 0) | ((predicted >= 0) & (rows.labels >= 0)))
+    return jnp.where(usable, share, jnp.nan)

@@ -1,0 +1,90 @@
+"""Three ways to the spectrum of a covariance: from the matrix, from the rows, from a sketch."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from .._core.eigen import Spectrum
+from .._core.rank import in_range, resolution
+from .._core.status import TRUSTED_ERROR, Status, flag
+from .._kernels.arithmetic import dot, epsilon, finite_or_zero, length, varying_like
+from .._kernels.spectral import eigh, graded_svd, svd
+
+OVERSAMPLING = 10
+MAX_PASSES = 40
+
+
+class Axes(NamedTuple):
+    spectrum: Spectrum
+    status: Array
+
+
+def by_covariance(covariance: Array, k: int) -> tuple[Axes, Array]:
+    """The axes, and whether they are about as good as an SVD's: errors are eps times λ₁."""
+    values, vectors = eigh(covariance)
+    error = resolution(values, squared=False) * values[0]
+    values = jnp.where(values > error, values, 0)
+    spectrum = Spectrum(values, vectors, jnp.broadcast_to(error, values.shape))
+    sound = in_range(values[0]) & (values[k - 1] > epsilon(values) ** (1 / 3) * values[0])
+    return Axes(spectrum, jnp.int32(0)), sound & ~spectrum.tied_after(k)
+
+
+def by_svd(rows: Array, k: int, squared: bool = False) -> Axes:
+    """From rows whose cross products are the covariance; `squared` ones were rebuilt from it."""
+    _, singular, vectors = graded_svd(rows)
+    sizes = length(rows)
+    noise = resolution(rows, squared=False) * length(vectors * sizes[None], 1)
+    # Far under σ₁ an SVD promises nothing, so such a value must be borne out by its vector.
+    borne_out = jnp.abs(length(dot(rows, vectors.T)) - singular) <= TRUSTED_ERROR * singular
+    noise = jnp.where(borne_out, noise, resolution(rows, squared=False) * singular[0])
+    uncertainty = 2 * singular * noise + noise**2
+    if squared:
+        uncertainty = jnp.maximum(uncertainty, noise**2 / resolution(rows, squared=False))
+    values = jnp.where(singular**2 > uncertainty, singular**2, 0)
+    vague = (values[:k] > 0) & (uncertainty[:k] > 8 * TRUSTED_ERROR * values[:k])
+    lost = (singular[0] > 0) & ~in_range(singular[0] ** 2)
+    status = flag(lost | (squared & jnp.any(vague)), Status.ILL_CONDITIONED)
+    return Axes(Spectrum(values, vectors, uncertainty), status)
+
+
+def sketch_size(k: int, shape: tuple[int, ...]) -> int:
+    return min(2 * k + OVERSAMPLING, *shape)
+
+
+def by_sketch(rows: Array, k: int, key: Array) -> Axes:
+    """Subspace iteration from a random start, until the first k axes stop moving."""
+    rows = finite_or_zero(rows)
+    size, eps = sketch_size(k, rows.shape), epsilon(rows)
+
+    def improve(
+        state: tuple[Array, Array, Array, Array, Array],
+    ) -> tuple[Array, Array, Array, Array, Array]:
+        image, *_, passes = state
+        basis = jnp.linalg.qr(image)[0]
+        right, singular, left = svd(dot(basis.T, rows).T)
+        image = dot(rows, right)
+        residual = length(image - dot(basis, left.T) * singular[None])[:k]
+        # A vector's error is its residual over the gap to what the sketch leaves out.
+        gap = singular[:k] - (singular[-1] if size < min(rows.shape) else 0)
+        settled = residual <= resolution(rows, squared=False) * singular[0]
+        error = jnp.max(jnp.where(settled, 0, residual / gap))
+        return image, singular, right.T, error, passes + 1
+
+    start = jax.random.normal(key, (size, rows.shape[1]), rows.dtype)
+    state = dot(rows, start.T), start[:, 0], start, jnp.full((), jnp.inf, rows.dtype), jnp.int32(0)
+    _, singular, vectors, error, _ = lax.while_loop(
+        lambda state: (state[3] > eps**0.5 / 10) & (state[4] < MAX_PASSES),
+        improve,
+        varying_like(state, rows),
+    )
+    noise = resolution(rows, squared=False) * singular[0]
+    values = jnp.where(singular > 2 * noise, singular**2, 0)
+    spectrum = Spectrum(values, vectors, 2 * singular * noise + noise**2)
+    return Axes(spectrum, flag(~(error <= TRUSTED_ERROR / 2), Status.NOT_CONVERGED))
+
+
+def no_axes(r: int, d: int, like: Array) -> Axes:
+    values = jnp.zeros(r, like.dtype)
+    return Axes(Spectrum(values, jnp.zeros((r, d), like.dtype), values), jnp.int32(0))

@@ -1,0 +1,111 @@
+"""Which solver a least-squares problem gets: the normal equation first, QR where it falls short."""
+
+from functools import partial
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from .._core import summary as summaries
+from .._core.covariance import Covariance, factored
+from .._core.rank import in_range, triangle_from_moments
+from .._core.rows import Rows, triangle
+from .._core.status import Status, flag, unless_invalid
+from .._core.summary import Summary
+from .._kernels.arithmetic import length
+from .._kernels.batching import improve, retry, tiled
+from .normal import UNREFINED_CONDITION, normal_solution, refined, residual_covariance
+from .precise import precise_solution
+from .solution import Problem, Solution, dense, differentiate, pose, second_moments, unsolved
+from .stable import stable_solution
+
+METHODS = ("auto", "normal", "qr", "svd", "precise")
+
+
+def solve_rows(rows: Rows, alpha: Array, intercept: bool, method: str) -> Solution:
+    """The differentiable solution of Σ w r² + α‖β‖²."""
+    if method == "normal" and not rows.wide:
+        return solve_summary(summaries.differentiable_summary(rows), alpha, intercept)
+    frozen = lax.stop_gradient((rows, alpha))
+    attempt = partial(
+        _first_attempt, intercept=intercept, normal=method == "auto" and not rows.wide
+    )
+    summary, problem, solution, sound = tiled(attempt, *frozen)
+    by_qr = partial(_by_qr, intercept=intercept, method=method)
+    solution = retry(problem.valid & ~sound, solution, by_qr, *frozen, problem)
+
+    summary = summaries.differentiate(summary, rows)
+    if not rows.wide:
+        return finish(solution, summary, alpha, intercept)
+    problem = pose(summary, alpha, intercept)
+    centred = summary._replace(mean=problem.centre).cleared(problem.valid)
+    return _finish(solution, factored(rows.cleared(problem.valid), centred), problem)
+
+
+def _first_attempt(
+    rows: Rows, alpha: Array, intercept: bool, normal: bool
+) -> tuple[Summary, Problem, Solution, Array]:
+    summary = summaries.summarize(rows, covariance=not rows.wide)
+    problem = pose(summary, alpha, intercept)
+    if not normal:
+        (m, d), t = rows.X.shape, rows.parts()[1].shape[1]
+        return summary, problem, unsolved(d, min(m, d), t, rows.X), jnp.array(False)
+    solution, sound = by_normal_equation(summary, problem, intercept)
+    factors = improve(
+        sound & (solution.condition > UNREFINED_CONDITION),
+        solution.factors[:2],
+        lambda: refined(
+            solution.factors, residual_covariance(rows, solution.factors.coef, problem), problem
+        )[:2],
+    )
+    solution = solution._replace(
+        factors=solution.factors._replace(coef=factors[0], intercept=factors[1])
+    )
+    return summary, problem, solution, sound
+
+
+def by_normal_equation(
+    summary: Summary, problem: Problem, intercept: bool
+) -> tuple[Solution, Array]:
+    return normal_solution(second_moments(summary, intercept), summary.variance.high, problem)
+
+
+def _by_qr(rows: Rows, alpha: Array, problem: Problem, intercept: bool, method: str) -> Solution:
+    compressed = triangle(rows, problem.total, problem.centre)
+    solution = stable_solution(compressed, problem, by_svd=method == "svd")
+    if method != "precise":
+        return solution
+    d = rows.X.shape[1]
+    spread = jnp.hypot(length(compressed.top), jnp.pad(compressed.rest, (d, 0)))
+    return precise_solution(solution, rows, alpha, spread, problem, intercept)
+
+
+def solve_summary(summary: Summary, alpha: Array, intercept: bool) -> Solution:
+    """The same from moments alone, which have squared the condition number."""
+
+    def by_cholesky(summary: Summary, alpha: Array) -> tuple[Problem, Solution, Array]:
+        problem = pose(summary, alpha, intercept)
+        return problem, *by_normal_equation(summary, problem, intercept)
+
+    def by_eigenvalues(summary: Summary, problem: Problem) -> Solution:
+        moments = second_moments(summary, intercept)
+        solution = stable_solution(triangle_from_moments(moments), problem, squared=True)
+        squares = jnp.diagonal(moments)
+        lost = ~jnp.all(jnp.isfinite(moments)) | jnp.any((squares > 0) & ~in_range(squares))
+        return solution._replace(status=solution.status | flag(lost, Status.ILL_CONDITIONED))
+
+    frozen = lax.stop_gradient(summary)
+    problem, solution, sound = tiled(by_cholesky, frozen, lax.stop_gradient(alpha))
+    solution = retry(problem.valid & ~sound, solution, by_eigenvalues, frozen, problem)
+    return finish(solution, summary, alpha, intercept)
+
+
+def finish(solution: Solution, summary: Summary, alpha: Array, intercept: bool) -> Solution:
+    """`solution` with its derivative, through a differentiable `summary`, and its final status."""
+    return _finish(solution, dense(summary, intercept), pose(summary, alpha, intercept))
+
+
+def _finish(solution: Solution, covariance: Covariance, problem: Problem) -> Solution:
+    return differentiate(solution, covariance, problem)._replace(
+        rank=jnp.where(problem.valid, solution.rank, 0),
+        status=unless_invalid(problem.valid, solution.status),
+    )
