@@ -39,14 +39,13 @@ def oriented(vectors: Array) -> Array:
     return jnp.where(negative, -vectors, vectors)
 
 
-def leading(
-    spectrum: Spectrum, k: int, covariance: Covariance, partial_spectrum: bool = False
+def differentiable_pairs(
+    pairs: tuple[Array, Array], spectrum: Spectrum, covariance: Covariance, partial_spectrum: bool = False
 ) -> tuple[Array, Array]:
-    """The first k values and vectors of `spectrum`, differentiable through `covariance`.
+    """The leading values and vectors of `spectrum`, differentiable through `covariance`.
 
     What `spectrum` leaves out is the null space, or with `partial_spectrum` is unknown.
     """
-    pairs = spectrum.values[:k], spectrum.vectors[:k]
     correction = partial(_correction, partial_spectrum=partial_spectrum)
     return with_derivative(correction, pairs, (covariance, spectrum))
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from .._kernels.arithmetic import dot, epsilon, finite_or_zero, length, reciprocal, root
+from .._kernels.arithmetic import dot, epsilon, finite_or_zero, length, reciprocal, root, short_sum
 from .._kernels.qr import Triangle
 from .._kernels.spectral import library_eigh, svd
 
@@ -33,8 +33,8 @@ def in_range(variances: Array) -> Array:
 
 def clearly_full_rank(variances: Array, mean: Array, condition: Array) -> Array:
     """Whether a Cholesky factor of this condition leaves no doubt for `directions` to settle."""
-    margin = 4 * condition * epsilon(mean) * length(mean * reciprocal(root(variances)))
-    return jnp.all(in_range(variances)) & (margin < 1)
+    blur = jnp.where(in_range(variances), (epsilon(mean) * mean) ** 2 / variances, jnp.inf)
+    return 16 * condition**2 * short_sum(blur, 0) < 1
 
 
 class Directions(NamedTuple):

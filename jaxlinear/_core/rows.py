@@ -4,12 +4,12 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from .._kernels import qr, shards
 from .._kernels.arithmetic import reciprocal, root
 from .._kernels.compensated import Pair
-from .._kernels.slabs import block_count
+from .._kernels.gram import Columns, lay_out
 
 
 class Rows(NamedTuple):
@@ -41,6 +41,10 @@ class Rows(NamedTuple):
         table = jnp.hstack(self.parts())
         return table if self.weights is None else jnp.where(self.weights[:, None] != 0, table, 0)
 
+    def columns(self, n_classes: int) -> Columns:
+        y = None if self.y is None else self.parts()[1]
+        return lay_out(self.X, y, self.weights, self.labels, n_classes)
+
     def row_weights(self) -> Array:
         return jnp.ones(len(self.X), self.X.dtype) if self.weights is None else self.weights
 
@@ -63,35 +67,16 @@ class Rows(NamedTuple):
         """The centred rows, scaled so that their cross products are the covariance."""
         return root(self.shares(total))[:, None] * self.centred(mean)
 
+    def at(self, places: Array, used: Array) -> "Rows":
+        """The rows at `places`, with a weight of zero where not `used`."""
+        # A gather, not a slice: XLA would pass QR's column-major layout back to all of X.
+        taken = jax.tree.map(lambda leaf: leaf.at[places].get(mode="clip"), self)
+        return taken._replace(weights=jnp.where(used, taken.row_weights(), 0))
+
     def cleared(self, valid: Array) -> "Rows":
         """Harmless rows in place of invalid ones, which keeps NaN out of shared gradients."""
         X, y, weights = jax.tree.map(lambda leaf: jnp.where(valid, leaf, 0), self[:3])
         return Rows(X, y, weights, self.labels)
-
-
-class Blocks(NamedTuple):
-    """A slab of rows, laid out for fast products: the rows run along the last axis."""
-
-    columns: Array  # (blocks, c, rows), zero where the weight is
-    weights: Array | None  # (blocks, rows)
-    labels: Array | None  # (blocks, rows)
-
-
-def as_blocks(rows: Rows) -> Blocks:
-    count = block_count(*rows.X.shape)
-    if padding := -len(rows.X) % count:
-        rows = jax.tree.map(
-            lambda leaf: jnp.pad(leaf, [(0, padding)] + [(0, 0)] * (leaf.ndim - 1)),
-            rows._replace(weights=rows.row_weights()),
-        )
-    parts, weights, labels = jax.tree.map(
-        lambda leaf: leaf.reshape(count, -1, *leaf.shape[1:]),
-        (rows.parts(), rows.weights, rows.labels),
-    )
-    columns = jnp.concatenate([part.mT for part in parts], 1)
-    if weights is not None:
-        columns = jnp.where(weights[:, None] != 0, columns, 0)
-    return Blocks(columns, weights, labels)
 
 
 def triangle(rows: Rows, total: Array, mean: Pair) -> qr.Triangle:
@@ -106,10 +91,8 @@ def triangle(rows: Rows, total: Array, mean: Pair) -> qr.Triangle:
         size = qr.leaf_rows(count, d)
 
         def read(step: Array) -> Array:
-            start = jnp.minimum(step * size, count - size)  # the last block overlaps
-            block = jax.tree.map(lambda leaf: lax.dynamic_slice_in_dim(leaf, start, size), rows)
-            fresh = jnp.arange(size, dtype=start.dtype) + start >= step * size
-            return jnp.where(fresh[:, None], block.standing_in_for(total, mean), 0)
+            places = step * size + jnp.arange(size, dtype=jnp.int32)
+            return rows.at(places, places < count).standing_in_for(total, mean)
 
         n_blocks = -(-count // size)
         return qr.compress_blocks(read, n_blocks, n_blocks, d)

@@ -9,13 +9,12 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from .._kernels import compensated
-from .._kernels.arithmetic import choose, dot, einsum, reciprocal, root
+from .._kernels.arithmetic import choose, diagonal, dot, einsum, reciprocal, short_sum
 from .._kernels.batching import tiled
 from .._kernels.compensated import Pair, exact, two_sum
-from .._kernels.gram import cross_products
 from .._kernels.slabs import reduce_rows
 from .implicit import with_derivative
-from .rows import Rows, as_blocks
+from .rows import Rows
 
 T = TypeVar("T")
 
@@ -40,7 +39,7 @@ class Summary(NamedTuple):
     @property
     def variances(self) -> Array:
         """Of all c columns."""
-        return jnp.concatenate([jnp.diagonal(self.covariance.high), self.variance.high])
+        return jnp.concatenate([diagonal(self.covariance.high), self.variance.high])
 
     @property
     def valid(self) -> Array:
@@ -86,69 +85,43 @@ def differentiable_summary(rows: Rows, n_classes: int = 1, *, covariance: bool =
 
 def _of_slab(rows: Rows, n_classes: int, d: int) -> Summary:
     """Centre on a first mean, multiply, and correct for what that mean missed."""
-    columns, weights, labels = as_blocks(rows)
-    dtype = columns.dtype
-    size = jnp.asarray(len(rows.X), dtype)
+    columns = rows.columns(n_classes)
+    weights, labels = columns.weights, columns.labels
+    c = sum(part.shape[1] for part in rows.parts())
+    size = total = jnp.asarray(len(rows.X), rows.X.dtype)
+    shares, per_row = None, 1 / len(rows.X)
     if weights is not None:
-        size = jnp.sum(weights != 0).astype(dtype)
-        weights = jnp.where(weights < 0, jnp.nan, weights)
-    total = size if weights is None else jnp.sum(weights)
-    shares = None if weights is None else weights * reciprocal(total)
+        size = jnp.sum(weights != 0).astype(size.dtype)
+        total = jnp.sum(jnp.where(weights < 0, jnp.nan, weights))
+        shares, per_row = weights * reciprocal(total), 1
 
-    if labels is None:
-        weight = total[None]
-
-        def average(columns: Array) -> Array:
-            if shares is None:
-                return jnp.mean(columns, (0, 2))[None]
-            return jnp.sum(columns * shares[:, None], (0, 2))[None]
-
-        origin = average(columns)
-        centred = columns - origin[:, :, None]
-    else:
-        member = labels[:, None] == jnp.arange(n_classes, dtype=labels.dtype)[None, :, None]
-        member = member.astype(dtype) if weights is None else jnp.where(member, weights[:, None], 0)
+    sums = columns.class_sums(c, shares)
+    class_shares = jnp.ones(1, size.dtype)
+    if labels is not None:
+        class_shares = diagonal(sums[:, c:]) * per_row
         stray = (labels < 0) | (labels >= n_classes)
-        stray = stray if weights is None else stray & (weights != 0)
-        weight = jnp.where(jnp.any(stray) | jnp.isnan(total), jnp.nan, jnp.sum(member, (0, 2)))
-        member = member * reciprocal(weight)[None, :, None]
+        total = jnp.where(jnp.any(stray if weights is None else stray & (weights != 0)), jnp.nan, total)
+    per_class = (reciprocal(class_shares) * per_row)[:, None]
+    origin = jnp.where(jnp.arange(c + n_classes)[None] < c, sums * per_class, 0)
 
-        def average(columns: Array) -> Array:
-            return dot(member, columns.mT).sum(0)
-
-        origin = average(columns)
-        centred = columns - _own_class(origin, labels)
-
-    drift = average(centred)
-    if shares is None:
-        cross, squares = jax.tree.map(lambda a: a / size, cross_products(centred, d))
-    else:
-        cross, squares = cross_products(centred * jnp.sqrt(shares)[:, None], d)
-    excess, excess_squares = _spread(weight * reciprocal(total), drift, d)
+    centred = columns.minus(origin).scaled(None if shares is None else jnp.sqrt(shares))
+    cross, squares, missed = centred.products(d, c)
+    drift = missed * per_class
+    excess, excess_squares = _spread(class_shares, drift, d)
     return Summary(
         exact(size),
-        exact(weight),
-        two_sum(origin, drift),
-        exact(cross - excess),
-        exact(squares - excess_squares),
+        exact(class_shares * total),
+        two_sum(origin[:, :c], drift),
+        exact(cross * per_row - excess),
+        exact(squares * per_row - excess_squares),
     )
-
-
-def _own_class(means: Array, labels: Array) -> Array:
-    """Each row's class mean, in the layout of `Blocks.columns`."""
-    if len(means) > 8:
-        return means.at[labels].get(mode="clip").mT
-    own = means[0][None, :, None]
-    for label in range(1, len(means)):  # selects fuse into the subtraction; a gather does not
-        own = jnp.where(labels[:, None] == label, means[label][None, :, None], own)
-    return own
 
 
 def _spread(shares: Array, offsets: Array, d: int) -> tuple[Array, Array]:
     """Σ share·offset offsetᵀ, cut like `covariance` and `variance`."""
     weighted = shares[:, None] * offsets
     cross = weighted.T * offsets[:, :d] if len(shares) == 1 else dot(weighted.T, offsets[:, :d])
-    return cross, jnp.sum(weighted[:, d:] * offsets[:, d:], 0)
+    return cross, short_sum(weighted[:, d:] * offsets[:, d:], 0)
 
 
 def merge(first: Summary, second: Summary) -> Summary:

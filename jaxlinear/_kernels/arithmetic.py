@@ -1,21 +1,48 @@
 """Products at full precision, and operations whose derivatives stay finite at zero."""
 
+import operator
+from functools import reduce
 from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 T = TypeVar("T")
 
+TINY = 6  # a batched product of matrices this small takes a slow path on the CPU
+SHORT = 32
+
 
 def dot(left: Array, right: Array) -> Array:
     """`left @ right`. The default precision is TF32 on recent GPUs and bfloat16 on TPUs."""
+    if left.ndim == right.ndim == 2 and 0 < len(right) and max(*left.shape, *right.shape) <= TINY:
+        return reduce(operator.add, (left[:, k, None] * right[None, k] for k in range(len(right))))
     return jnp.matmul(left, right, precision=lax.Precision.HIGHEST)
+
+
+def short_sum(x: Array, axis: int) -> Array:
+    """A sum of a few terms that fuses with its neighbours, for code that is not differentiated.
+
+    XLA's CPU back end gives any plain sum to a library that is up to 40 times slower on these
+    shapes. It does not recognise this one.
+    """
+    if x.shape[axis] == 1:
+        return jnp.squeeze(x, axis)
+    if x.shape[axis] > SHORT:
+        return jnp.sum(x, axis)
+    return lax.reduce(x, np.zeros((), x.dtype), lambda a, b: a - (-b), (axis % x.ndim,))
 
 
 def einsum(subscripts: str, *operands: Array) -> Array:
     return jnp.einsum(subscripts, *operands, precision=lax.Precision.HIGHEST)
+
+
+def diagonal(matrix: Array) -> Array:
+    """Of the leading square of (n, d, ...), n ≥ d. A strided slice, where `jnp`'s is a gather."""
+    n, d, *rest = matrix.shape
+    return lax.slice_in_dim(matrix.reshape(n * d, *rest), 0, d * d, d + 1)
 
 
 def epsilon(array: Array) -> float:

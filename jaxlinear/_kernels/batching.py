@@ -16,10 +16,20 @@ from jax.custom_batching import custom_vmap
 from jax.sharding import PartitionSpec
 
 from . import shards
-from .arithmetic import choose, varying_like
+from .arithmetic import varying_like
 from .plan import Plan, by_platform, piece_size
 
 T = TypeVar("T")
+
+_IN_BOUNDS: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
+
+
+def _bytes(tree: Any) -> int:
+    return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))
+
+
+def _put(members: Array, new: Array, start: Array) -> Array:
+    return lax.dynamic_update_slice_in_dim(members, new, start, 0, allow_negative_indices=False)
 
 
 class Levels(NamedTuple):
@@ -32,16 +42,26 @@ class Levels(NamedTuple):
     def count(self) -> int:  # type: ignore[override]
         return math.prod(self.sizes)
 
-    def take(self, args: Any, index: Array, size: int | None = None) -> Any:
+    def split(self, first: Any) -> tuple["Levels", "Levels"]:
+        """The levels of the leading arguments `first`, and of the others."""
+        cut = len(jax.tree.leaves(first))
+        return Levels(self.sizes, self.mapped[:cut]), Levels(self.sizes, self.mapped[cut:])
+
+    def take(self, args: Any, index: Any, size: int | None = None) -> Any:
         """The members at flat `index`, or the `size` members from it on. Shared leaves stay."""
 
         def take_leaf(leaf: Array, mapped: tuple[bool, ...]) -> Array:
             if not any(mapped):
                 return leaf
-            if all(mapped) and size is not None:
+            if all(mapped):
                 flat = leaf.reshape(self.count, *leaf.shape[len(mapped) :])
-                return lax.dynamic_slice_in_dim(flat, index, size, allow_negative_indices=False)
-            members = index if size is None else index + jnp.arange(size, dtype=index.dtype)
+                if size == self.count:
+                    return flat
+                if size is None and index.ndim:
+                    return flat.at[index].get(**_IN_BOUNDS)
+                cut = lax.dynamic_slice_in_dim(flat, index, size or 1, allow_negative_indices=False)
+                return cut if size else cut[0]
+            members = index if size is None else index + jnp.arange(size, dtype=jnp.int32)
             places = jnp.unravel_index(members, self.sizes)
             return leaf[tuple(place for place, used in zip(places, mapped, strict=True) if used)]
 
@@ -100,7 +120,7 @@ def _on_batch_shards(batch: Callable[..., T], levels: Levels, args: Any) -> T:
 def tiled(function: Callable[..., T], *args: Any) -> T:
     """`function(*args)`. A batch is walked in tiles, so that no temporary is as large as it."""
     member = jax.jit(function)  # traced once, however often it is batched
-    member_bytes = sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(args))
+    member_bytes = _bytes(args)
     shapes = member.eval_shape(*args)
 
     def walk(levels: Levels, plan: Plan, args: Any) -> T:
@@ -111,8 +131,7 @@ def tiled(function: Callable[..., T], *args: Any) -> T:
 
         def write(step: Array, results: T) -> T:
             start = jnp.minimum(step * size, levels.count - size)  # the last tile overlaps
-            put = partial(lax.dynamic_update_slice_in_dim, allow_negative_indices=False)
-            return jax.tree.map(lambda all, new: put(all, new, start, 0), results, tile(start))
+            return jax.tree.map(lambda all, new: _put(all, new, start), results, tile(start))
 
         blank = jax.tree.map(lambda s: jnp.zeros((levels.count, *s.shape), s.dtype), shapes)
         if levels.count == 0:
@@ -124,48 +143,47 @@ def tiled(function: Callable[..., T], *args: Any) -> T:
     return _over_batch(member, lambda levels, args: by_platform(partial(walk, levels), args), args)
 
 
-def retry(needed: Array, result: T, function: Callable[..., T], *args: Any) -> T:
+def retry(needed: Array, result: T, function: Callable[..., T], *args: Any, in_tiles: bool = False) -> T:
     """`function(*args)` if `needed`, else `result`. In a batch only the needy members pay.
 
-    On a CPU they go one at a time, so `function` may call LAPACK: two batched LAPACK calls in one
-    program deadlock jax 0.10.
+    Unless `in_tiles`, a CPU takes them one at a time, so `function` may call LAPACK: two batched
+    LAPACK calls in one program deadlock jax 0.10.
     """
-    member = jax.jit(lambda needed, result, args: varying_like(function(*args), result))
+    member = jax.jit(function)
+    member_bytes = _bytes(args)
 
     def single(needed: Array, result: T, args: Any) -> T:
-        return lax.cond(needed, member, lambda _, result, __: result, needed, result, args)
+        return lax.cond(needed, lambda: varying_like(member(*args), result), lambda: result)
 
-    def walk(levels: Levels, plan: Plan, everything: Any) -> T:
-        first = jnp.int32(0)
-        needed, results = levels.vmap(
-            lambda *taken: taken[:2], levels.take(everything, first, levels.count), levels.count
-        )
+    def batch(levels: Levels, everything: Any) -> T:
+        own, theirs = levels.split(everything[:2])
+        needed, results = own.vmap(lambda *both: both, own.take(everything[:2], 0, own.count), own.count)
+
+        def walk(plan: Plan, needed: Array, results: T, args: Any) -> T:
+            size = piece_size(plan, levels.count, 2 * member_bytes)
+            size = size if in_tiles else min(size, plan.retry_size)
+            places = lax.iota(jnp.int32, levels.count)
+            queue = lax.sort(jnp.where(needed, places, levels.count), is_stable=False)
+            waiting = jnp.sum(needed, dtype=jnp.int32)
+
+            def redo(state: tuple[Array, T]) -> tuple[Array, T]:
+                done, results = state
+                if size == 1:
+                    index = lax.dynamic_index_in_dim(queue, done, keepdims=False, allow_negative_indices=False)
+                    redone = member(*theirs.take(args, index))
+                    return done + 1, jax.tree.map(lambda all, new: _put(all, new[None], index), results, redone)
+                index = queue.at[jnp.minimum(done + places[:size], waiting - 1)].get(**_IN_BOUNDS)
+                redone = theirs.vmap(member, theirs.take(args, index), size)
+                return done + size, jax.tree.map(lambda all, new: all.at[index].set(new, **_IN_BOUNDS), results, redone)
+
+            start = varying_like(jnp.int32(0), needed), results
+            return lax.while_loop(lambda state: state[0] < waiting, redo, start)[1]
+
         if levels.count == 0:
             return results
-        size = min(plan.retry_size, levels.count)
-        places = jnp.arange(levels.count, dtype=jnp.int32)
+        return lax.cond(jnp.any(needed), lambda: by_platform(walk, needed, results, everything[2]), lambda: results)
 
-        def redo(state: tuple[Array, T]) -> tuple[Array, T]:
-            done, results = state
-            if size == 1:
-                index = queue[done]
-                redone = member(*levels.take(everything, index))
-            else:
-                index = queue[jnp.minimum(done + places[:size], waiting - 1)]
-                redone = levels.vmap(member, levels.take(everything, index), size)
-            return done + size, jax.tree.map(
-                lambda all, new: all.at[index].set(new), results, redone
-            )
-
-        waiting = jnp.sum(needed, dtype=jnp.int32)
-        queue = jnp.flatnonzero(needed, size=levels.count).astype(jnp.int32)
-        start = varying_like(first, needed), results
-        return lax.while_loop(lambda state: state[0] < waiting, redo, start)[1]
-
-    everything = varying_like((needed, result), needed, result, args)
-    return _over_batch(
-        single, lambda levels, args: by_platform(partial(walk, levels), args), (*everything, args)
-    )
+    return _over_batch(single, batch, (*varying_like((needed, result), needed, result, args), args))
 
 
 @custom_vmap
@@ -179,16 +197,6 @@ def _any_member_rule(size: int, in_batched: Any, flags: Array) -> tuple[Array, b
     return any_member(jnp.any(flags)), False
 
 
-def improve(wanted: Array, value: T, better: Callable[[], T]) -> T:
-    """`better()` if `wanted`, else `value`, for work that is cheap enough to do for a whole tile.
-
-    A CPU skips it when no member wants it. An accelerator does it rather than wait for the host.
-    """
-    run = by_platform(lambda plan, wanted: wanted | (not plan.on_host), wanted)
-    value = varying_like(value, wanted)
-    return lax.cond(any_member(run), lambda: choose(wanted, better(), value), lambda: value)
-
-
 def in_lanes(function: Callable[..., T]) -> Callable[..., T]:
     """Batch `function` by giving its arrays trailing axes, which SIMD lanes then run along."""
     wrapped = custom_vmap(function)
@@ -200,9 +208,3 @@ def in_lanes(function: Callable[..., T]) -> Callable[..., T]:
         return result, jax.tree.map(lambda _: True, result)
 
     return wrapped
-
-
-def one_at_a_time(function: Callable[..., T], *args: Any) -> T:
-    """`function(*args)`, for LAPACK calls that every member makes. See `retry`."""
-    looped = jax.custom_batching.sequential_vmap(function)
-    return by_platform(lambda plan, *args: (looped if plan.on_host else function)(*args), *args)

@@ -4,16 +4,16 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.custom_batching import sequential_vmap
 
-from .arithmetic import dot
+from .arithmetic import diagonal, dot, short_sum
 from .batching import in_lanes
 from .plan import Plan, by_platform
 
 LANE_LIMIT = 24  # above this size LAPACK is faster, even one matrix at a time
-POWER_STEPS = 3
+POWER_STEPS = 4
 
 
 class Cholesky(NamedTuple):
@@ -24,13 +24,12 @@ class Cholesky(NamedTuple):
 
 def cholesky_solve(covariance: Array, rhs: Array) -> Cholesky:
     """Factor C, (d, d), on unit diagonal, and solve for `rhs`, (d, t)."""
-    library = partial(_solve, _library_inverse, dot)
 
     def run(plan: Plan, covariance: Array, rhs: Array) -> Cholesky:
         if not plan.on_host:
-            return library(covariance, rhs)
+            return _solve(_library_inverse, dot, covariance, rhs)
         if len(covariance) > LANE_LIMIT:
-            return jax.custom_batching.sequential_vmap(library)(covariance, rhs)
+            return _solve(sequential_vmap(_library_inverse), dot, covariance, rhs)
         return in_lanes(partial(_solve, _lane_inverse, _lane_dot))(covariance, rhs)
 
     return by_platform(run, covariance, rhs)
@@ -43,22 +42,22 @@ def _solve(
     rhs: Array,
 ) -> Cholesky:
     size = len(covariance)
-    diagonal = covariance.reshape(size * size, *covariance.shape[2:])[:: size + 1]
-    unit = lax.rsqrt(diagonal)
+    unit = 1 / jnp.sqrt(diagonal(covariance))
     correlation = covariance * unit[:, None] * unit[None]
     lower = invert(correlation)
     upper = jnp.swapaxes(lower, 0, 1)
     solution = unit[:, None] * times(upper, times(lower, unit[:, None] * rhs))
 
-    # Power iterations on C and on C⁻¹, side by side.
-    def step(_: int, vectors: tuple[Array, Array]) -> tuple[Array, Array]:
-        strong, weak = (v * lax.rsqrt(jnp.sum(v * v, 0, keepdims=True)) for v in vectors)
-        return times(correlation, strong), times(upper, times(lower, weak))
+    # Power iterations on C and C⁻¹. Their few steps need no rescaling, short of a hopeless κ.
+    def step(_: int, vectors: tuple[Array, ...]) -> tuple[Array, ...]:
+        _, _, strong, weak = vectors
+        return strong, weak, times(correlation, strong), times(upper, times(lower, weak))
 
     # Uneven entries, so that no symmetry of the data hides an eigenvector from the start.
-    uneven = jnp.cos(2.4 * _places(size, covariance[:, :1]).astype(rhs.dtype)) + 0 * unit[:, None]
-    strong, weak = lax.fori_loop(0, POWER_STEPS + 1, step, (uneven, uneven))
-    condition = jnp.sqrt(jnp.sqrt(jnp.sum(strong**2, (0, 1))) * jnp.sqrt(jnp.sum(weak**2, (0, 1))))
+    uneven = jnp.cos(2.4 * _places(size, unit[:, None]).astype(rhs.dtype)) + 0 * unit[:, None]
+    vectors = lax.fori_loop(0, POWER_STEPS, step, (uneven,) * 4)
+    strong, weak, stronger, weaker = (short_sum(v[:, 0] * v[:, 0], 0) for v in vectors)
+    condition = jnp.sqrt(jnp.sqrt((stronger / strong) * (weaker / weak)))
     return Cholesky(unit[:, None] * upper, solution, jnp.maximum(condition, 1))
 
 
@@ -73,7 +72,7 @@ def _library_inverse(correlation: Array) -> Array:
 
 
 def _lane_dot(left: Array, right: Array) -> Array:
-    return jnp.sum(left[:, :, None] * right[None], 1)
+    return short_sum(left[:, :, None] * right[None], 1)
 
 
 def _lane_inverse(correlation: Array) -> Array:
@@ -81,13 +80,17 @@ def _lane_inverse(correlation: Array) -> Array:
     rows = _places(len(correlation), correlation)
     columns = jnp.swapaxes(rows, 0, 1)
 
-    def eliminate(k: Array, work: Array) -> Array:
+    def pivot_row(work: Array, k: Array) -> Array:
         row = lax.dynamic_index_in_dim(work, k, keepdims=False, allow_negative_indices=False)
-        scale = lax.rsqrt(lax.dynamic_index_in_dim(row, k, allow_negative_indices=False))
-        pivot_row = (jnp.where(columns[0] == k, 1, row) * scale)[None]
-        below = jnp.where(columns == k, 0, work) - jnp.swapaxes(pivot_row, 0, 1) * pivot_row
-        return jnp.where(
-            rows > k, below, jnp.where(rows < k, work, jnp.where(columns > k, 0, pivot_row))
-        )
+        pivot = lax.dynamic_index_in_dim(row, k, allow_negative_indices=False)
+        return jnp.where(columns[0] == k, 1, row) / jnp.sqrt(pivot)
 
-    return lax.fori_loop(0, len(correlation), eliminate, correlation)
+    def eliminate(k: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
+        work, row = state
+        kept = ((rows != k) & (columns != k)).astype(work.dtype)
+        multipliers = jnp.where(rows > k, -row[:, None], (rows == k).astype(work.dtype))
+        work = work * kept + multipliers * row[None]
+        return work, pivot_row(work, k + 1)
+
+    start = correlation, pivot_row(correlation, jnp.int32(0))
+    return jnp.where(rows >= columns, lax.fori_loop(0, len(correlation), eliminate, start)[0], 0)

@@ -1,12 +1,158 @@
-"""Cross products of columns."""
+"""A slab of columns, laid out so that their cross products are fast."""
 
+import itertools
+from typing import NamedTuple
+
+import jax
 import jax.numpy as jnp
 from jax import Array
 
-from .arithmetic import dot
+from .arithmetic import diagonal, einsum, short_sum
+from .slabs import block_count
+
+SIMD_WIDTH = 4
+NARROW = 16  # fewer features do not fill the registers, so the rows must run along them
+PANEL = 128  # a product of two panels this wide runs at full speed
+MOST_PANELS = 4
+FEW_CLASSES = 8
 
 
-def cross_products(columns: Array, n_features: int) -> tuple[Array, Array]:
-    """Of (blocks, c, rows): every column against the first `n_features`, and the others' squares."""
-    squares = jnp.sum(columns[:, n_features:] ** 2, (0, 2))
-    return dot(columns, columns[:, :n_features].mT).sum(0), squares
+def _inner(left: Array, right: Array, right_axes: str = "kjr") -> Array:
+    return short_sum(einsum(f"kir,{right_axes}->kij", left, right), 0)
+
+
+def _sums(stack: Array) -> Array:
+    # Axes of size one send the library's sum down a slow path.
+    rows = jnp.squeeze(stack, tuple(axis for axis in (0, 1) if stack.shape[axis] == 1))
+    return short_sum(jnp.sum(rows, -1).reshape(stack.shape[:2]), 0)
+
+
+class Columns(NamedTuple):
+    """d features, then targets up to column c, then an indicator for each class.
+
+    The rows are cut into blocks that are short enough to sum accurately.
+    """
+
+    broad: Array  # (blocks, rows, d): the features; none of them if they are narrow
+    stack: Array  # (blocks, columns, rows): all other columns
+    weights: Array | None  # (blocks, rows); a row of weight zero holds zeros
+    labels: Array | None  # (blocks, rows)
+
+    @property
+    def _start(self) -> int:
+        return self.broad.shape[2]
+
+    def _from(self, start: int, stop: int | None = None) -> Array:
+        return self.stack[:, start - self._start : None if stop is None else stop - self._start]
+
+    def _against(self, others: Array) -> Array:
+        """`others`, laid out like `stack`, against every column."""
+        narrow = _inner(self.stack, others).T
+        return jnp.hstack([_inner(others, self.broad, "krj"), narrow]) if self._start else narrow
+
+    def _totals(self) -> Array:
+        return jnp.concatenate([short_sum(jnp.sum(self.broad, 1), 0), _sums(self.stack)])
+
+    def scaled(self, factors: Array | None) -> "Columns":
+        """Each row times its factor."""
+        if factors is None:
+            return self
+        return self._replace(broad=self.broad * factors[:, :, None], stack=self.stack * factors[:, None])
+
+    def minus(self, origins: Array) -> "Columns":
+        """Each row less the origin, (classes, columns), of its class."""
+
+        def own(origins: Array, row_axis: int) -> Array:
+            if self.labels is not None and len(origins) > FEW_CLASSES:
+                return jnp.moveaxis(origins.at[self.labels].get(mode="clip"), 1, row_axis)
+            chosen, *others = (jnp.expand_dims(origin, (0, row_axis)) for origin in origins)
+            for label, origin in enumerate(others, 1):  # selects fuse with the subtraction
+                assert self.labels is not None
+                chosen = jnp.where(jnp.expand_dims(self.labels, 3 - row_axis) == label, origin, chosen)
+            return chosen
+
+        return self._replace(
+            broad=self.broad - own(origins[:, : self._start], 1),
+            stack=self.stack - own(origins[:, self._start :], 2),
+        )
+
+    def class_sums(self, c: int, factors: Array | None) -> Array:
+        """Of the rows times their factors: (classes, columns)."""
+        if self.labels is None:
+            return self.scaled(factors)._totals()[None]
+        return self._against(self.scaled(factors)._from(c))
+
+    def products(self, d: int, c: int) -> tuple[Array, Array, Array]:
+        """The first c columns against the first d, the others' squares, and the class sums."""
+        if d == 0:
+            squares = self._replace(broad=self.broad**2, stack=self.stack**2)._totals()[:c]
+            return jnp.zeros((c, 0), squares.dtype), squares, self._against(self._from(c))[:, :c]
+        width = self.stack.shape[1]
+        if self._start:
+            every = self._by_panels()
+        elif width - d <= SIMD_WIDTH and (d % SIMD_WIDTH or width % SIMD_WIDTH == 0):
+            # The library's product is far faster if its right side fills whole registers.
+            every = _inner(self.stack, self.stack)
+            return every[:c, :d], diagonal(every)[d:c], every[c:, :c]
+        else:
+            every = _inner(self.stack, self.stack[:, :d])
+        if c == d:
+            return every[:c], every[:0, 0], every[c:]
+        # Targets come with one indicator, and are not multiplied by each other.
+        targets = self._from(d, c)
+        sums = jnp.hstack([every[c:], _sums(targets * self._from(c))[None]])
+        return every[:c], _sums(targets**2), sums
+
+    def _by_panels(self) -> Array:
+        """Every column against the features. Of their symmetric part only a triangle is formed."""
+        d = self._start
+        width = -(-d // (MOST_PANELS * PANEL)) * PANEL
+        edges = [*range(0, max(d - width // 2, 1), width), d]
+        strips = []
+        for start, stop in itertools.pairwise(edges):
+            below = jnp.concatenate([self.broad[:, :, start:].mT, self.stack], 1)
+            strip = _inner(below, self.broad[:, :, start:stop], "krj")
+            strips.append(jnp.vstack([*(earlier[start:stop].T for earlier in strips), strip]))
+        return jnp.hstack(strips)
+
+    def against_residuals(self, coef: Array, factors: Array | None) -> Array:
+        """Xᵀ (factors · (y − X coef)), for columns without indicators."""
+        d, t = coef.shape
+        if self._start:
+            fitted = einsum("kri,it->ktr", self.broad, coef)
+        elif t == 1:
+            fitted = short_sum(self.stack[:, :d] * coef[None], 1)[:, None]
+        else:
+            fitted = einsum("kir,it->ktr", self.stack[:, :d], coef)
+        residuals = self._from(d) - fitted
+        residuals = residuals if factors is None else residuals * factors[:, None]
+        if self._start:
+            return _inner(residuals, self.broad, "krj").T
+        return _inner(self.stack if t == 1 else self.stack[:, :d], residuals)[:d]
+
+
+def lay_out(
+    X: Array, y: Array | None, weights: Array | None, labels: Array | None, n_classes: int
+) -> Columns:
+    """Of X, (m, d), and y, (m, t). Without labels, one class means one column of ones."""
+    m, d = X.shape
+    count = block_count(m, d)
+    if m % count and weights is None:
+        weights = jnp.ones(m, X.dtype)
+
+    def cut(leaf: Array) -> Array:
+        if m % count:
+            leaf = jnp.pad(leaf, [(0, -m % count)] + [(0, 0)] * (leaf.ndim - 1))
+        return leaf.reshape(count, -1, *leaf.shape[1:])
+
+    X, y, weights, labels = jax.tree.map(cut, (X, y, weights, labels))
+    if labels is None:
+        indicators = jnp.ones((count, n_classes, X.shape[1]), X.dtype)
+    else:
+        indicators = jax.nn.one_hot(labels, n_classes, dtype=X.dtype, axis=1)
+    broad, narrow = (X[:, :, :0], [X.mT]) if d < NARROW else (X, [])
+    stack = jnp.concatenate([*narrow, *([] if y is None else [y.mT]), indicators], 1)
+    if weights is not None:
+        broad = jnp.where(weights[:, :, None] != 0, broad, 0)
+        stack = jnp.where(weights[:, None] != 0, stack, 0)
+    return Columns(broad, stack, weights, labels)

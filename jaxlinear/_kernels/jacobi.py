@@ -1,9 +1,10 @@
 """One-sided Jacobi rotations, with any batch along trailing axes."""
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
-from .arithmetic import epsilon, reciprocal, varying_like
+from .arithmetic import epsilon, reciprocal, short_sum, varying_like
 
 MAX_SWEEPS = 30
 SETTLED_ROUNDINGS = 128  # a sweep that starts from cosines this small is the last
@@ -16,20 +17,20 @@ def jacobi_svd(matrix: Array, sweeps: int | None = None) -> tuple[Array, Array]:
     The vector of a singular value of zero is zero.
     """
     count = len(matrix)
-    peak = jnp.max(jnp.abs(matrix), (0, 1))
+    peak = short_sum(short_sum(jnp.abs(matrix), 1), 0) / count
     rows = matrix * reciprocal(peak)[None, None]
     if count > 1:
         rows = _orthogonalize(rows, sweeps)
-    squares = jnp.sum(rows * rows, 1)
+    squares = short_sum(rows * rows, 1)
     norms = jnp.sqrt(jnp.where(_above_noise(squares), squares, 0))
     # Sorting by counting: a sort would not run along the lanes.
     index = jnp.arange(len(rows)).reshape(-1, *[1] * (norms.ndim - 1))
     ahead = (norms[None] > norms[:, None]) | (
         (norms[None] == norms[:, None]) & (index[None] < index[:, None])
     )
-    chosen = jnp.sum(ahead, 1, dtype=index.dtype)[None] == index[:count, None]
-    values = jnp.sum(jnp.where(chosen, norms[None], 0), 1)
-    vectors = jnp.sum(jnp.where(chosen[:, :, None], rows[None], 0), 1)
+    chosen = short_sum(ahead.astype(index.dtype), 1)[None] == index[:count, None]
+    values = short_sum(jnp.where(chosen, norms[None], 0), 1)
+    vectors = short_sum(jnp.where(chosen[:, :, None], rows[None], 0), 1)
     return values * peak[None], vectors * reciprocal(values)[:, None]
 
 
@@ -41,35 +42,34 @@ def _above_noise(squares: Array) -> Array:
 def _orthogonalize(rows: Array, sweeps: int | None) -> Array:
     rows = jnp.concatenate([rows, jnp.zeros_like(rows[: len(rows) % 2])])
     half, eps = len(rows) // 2, epsilon(rows)
+    # A round-robin tournament, in which rows i and i + half meet: row 0 stays, the others move on.
+    circle = np.r_[1:half, 2 * half - 1 : half - 1 : -1]
+    source = np.zeros(2 * half, np.int32)
+    source[circle] = np.roll(circle, 1)
+    sign = np.where(source < half, -1, 1).reshape(-1, *[1] * (rows.ndim - 1)).astype(rows.dtype)
 
-    def rotate(_: int, state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        top, bottom, busy = state
-        a, b, cross = (jnp.sum(u * v, 1) for u, v in [(top, top), (bottom, bottom), (top, bottom)])
+    def pick(array: Array, index: np.ndarray) -> Array:
+        return array.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+    def rotate(_: int, state: tuple[Array, Array]) -> tuple[Array, Array]:
+        rows, busy = state
+        squares = short_sum(rows * rows, 1)
+        a, b, cross = squares[:half], squares[half:], short_sum(rows[:half] * rows[half:], 1)
         real = _above_noise(jnp.minimum(a, b))
         busy |= real & (jnp.abs(cross) > SETTLED_ROUNDINGS * eps * jnp.sqrt(a * b))
         gap = (b - a) / 2
         slope = gap + jnp.where(gap < 0, -1, 1) * jnp.sqrt(gap * gap + cross * cross)
-        tangent = jnp.where(real & (cross * cross > 0), cross / slope, 0)
-        cosine = (1 / jnp.sqrt(1 + tangent * tangent))[:, None]
-        sine = cosine * tangent[:, None]
-        top, bottom = cosine * top - sine * bottom, sine * top + cosine * bottom
-        if half > 1:  # a round-robin tournament: the first row stays, the others move round
-            top, bottom = (
-                jnp.concatenate([top[:1], bottom[:1], top[1:-1]]),
-                jnp.concatenate([bottom[1:], top[-1:]]),
-            )
-        return top, bottom, busy
+        tangent = pick(jnp.where(real & (cross * cross > 0), cross / slope, 0), source % half)[:, None]
+        cosine = 1 / jnp.sqrt(1 + tangent * tangent)
+        partner = pick(rows, (source + half) % (2 * half))
+        return cosine * (pick(rows, source) + sign * tangent * partner), busy
 
     idle = varying_like(jnp.zeros((half, *rows.shape[2:]), bool), rows)
+    if sweeps is not None:
+        return lax.fori_loop(0, sweeps * (2 * half - 1), rotate, (rows, idle))[0]
 
-    def sweep(state: tuple[Array, Array, Array, Array]) -> tuple[Array, Array, Array, Array]:
-        top, bottom, _, done = state
-        return *lax.fori_loop(0, 2 * half - 1, rotate, (top, bottom, idle)), done + 1
+    def sweep(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        return *lax.fori_loop(0, 2 * half - 1, rotate, (state[0], idle)), state[2] + 1
 
-    if sweeps is None:
-        start = rows[:half], rows[half:], ~idle, varying_like(jnp.int32(0), rows)
-        result = lax.while_loop(lambda s: jnp.any(s[2]) & (s[3] < MAX_SWEEPS), sweep, start)[:2]
-    else:
-        rounds = sweeps * (2 * half - 1)
-        result = lax.fori_loop(0, rounds, rotate, (rows[:half], rows[half:], idle))[:2]
-    return jnp.concatenate(result)
+    start = rows, ~idle, varying_like(jnp.int32(0), rows)
+    return lax.while_loop(lambda s: jnp.any(s[1]) & (s[2] < MAX_SWEEPS), sweep, start)[0]

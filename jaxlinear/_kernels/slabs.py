@@ -12,7 +12,7 @@ from . import plan, shards
 T = TypeVar("T")
 
 # Float32 dot products stay within a few roundings at this length.
-BLOCK_ROWS = 512
+BLOCK_ROWS = 256
 
 
 def reduce_rows(

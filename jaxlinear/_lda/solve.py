@@ -8,7 +8,7 @@ from jax import Array, lax
 
 from .._core import summary as summaries
 from .._core.covariance import Factored
-from .._core.eigen import Spectrum, leading
+from .._core.eigen import Spectrum, differentiable_pairs
 from .._core.rank import in_range, resolution, triangle_from_moments
 from .._core.rows import Rows, triangle
 from .._core.status import Status, flag, unless_invalid
@@ -171,7 +171,7 @@ def _finish(
     noise = resolution(singular, squared=False) * singular[0]
     spectrum = Spectrum(singular**2, axes, 2 * singular * noise + noise**2)
     between = Factored(whitened, whitened[:, :0], jnp.ones_like(whitened[:, 0]))
-    eigenvalues, axes = leading(spectrum, k, between)
+    eigenvalues, axes = differentiable_pairs((spectrum.values[:k], axes[:k]), spectrum, between)
 
     status = (
         classes.status | whitening.status | flag(spectrum.tied_after(k), Status.TIED_EIGENVALUES)

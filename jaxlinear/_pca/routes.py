@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from .._core.eigen import Spectrum
+from .._core.eigen import Spectrum, oriented
 from .._core.rank import in_range, resolution
 from .._core.status import TRUSTED_ERROR, Status, flag
 from .._kernels.arithmetic import dot, epsilon, finite_or_zero, length, varying_like
@@ -17,8 +17,14 @@ MAX_PASSES = 40
 
 
 class Axes(NamedTuple):
-    spectrum: Spectrum
+    pairs: tuple[Array, Array]  # the kept values and vectors
+    spectrum: Spectrum  # all of them; only derivatives read it, so otherwise it is not stored
     status: Array
+
+
+def _axes(spectrum: Spectrum, k: int, status: Array) -> Axes:
+    pairs = spectrum.values[:k], oriented(spectrum.vectors[:k])
+    return Axes(pairs, spectrum, status | flag(spectrum.tied_after(k), Status.TIED_EIGENVALUES))
 
 
 def by_covariance(covariance: Array, k: int) -> tuple[Axes, Array]:
@@ -28,7 +34,8 @@ def by_covariance(covariance: Array, k: int) -> tuple[Axes, Array]:
     values = jnp.where(values > error, values, 0)
     spectrum = Spectrum(values, vectors, jnp.broadcast_to(error, values.shape))
     sound = in_range(values[0]) & (values[k - 1] > epsilon(values) ** (1 / 3) * values[0])
-    return Axes(spectrum, jnp.int32(0)), sound & ~spectrum.tied_after(k)
+    axes = _axes(spectrum, k, jnp.int32(0))
+    return axes, sound & (axes.status == 0)
 
 
 def by_svd(rows: Array, k: int, squared: bool = False) -> Axes:
@@ -46,7 +53,7 @@ def by_svd(rows: Array, k: int, squared: bool = False) -> Axes:
     vague = (values[:k] > 0) & (uncertainty[:k] > 8 * TRUSTED_ERROR * values[:k])
     lost = (singular[0] > 0) & ~in_range(singular[0] ** 2)
     status = flag(lost | (squared & jnp.any(vague)), Status.ILL_CONDITIONED)
-    return Axes(Spectrum(values, vectors, uncertainty), status)
+    return _axes(Spectrum(values, vectors, uncertainty), k, status)
 
 
 def sketch_size(k: int, shape: tuple[int, ...]) -> int:
@@ -82,9 +89,9 @@ def by_sketch(rows: Array, k: int, key: Array) -> Axes:
     noise = resolution(rows, squared=False) * singular[0]
     values = jnp.where(singular > 2 * noise, singular**2, 0)
     spectrum = Spectrum(values, vectors, 2 * singular * noise + noise**2)
-    return Axes(spectrum, flag(~(error <= TRUSTED_ERROR / 2), Status.NOT_CONVERGED))
+    return _axes(spectrum, k, flag(~(error <= TRUSTED_ERROR / 2), Status.NOT_CONVERGED))
 
 
-def no_axes(r: int, d: int, like: Array) -> Axes:
+def no_axes(k: int, r: int, d: int, like: Array) -> Axes:
     values = jnp.zeros(r, like.dtype)
-    return Axes(Spectrum(values, jnp.zeros((r, d), like.dtype), values), jnp.int32(0))
+    return _axes(Spectrum(values, jnp.zeros((r, d), like.dtype), values), k, jnp.int32(0))

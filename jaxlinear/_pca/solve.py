@@ -2,15 +2,16 @@
 
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from .._core import summary as summaries
 from .._core.covariance import Covariance, Dense, factored, rescaled
-from .._core.eigen import leading, oriented
+from .._core.eigen import differentiable_pairs
 from .._core.rank import triangle_from_moments
 from .._core.rows import Rows, triangle
-from .._core.status import Status, flag, unless_invalid
+from .._core.status import unless_invalid
 from .._core.summary import Summary
 from .._kernels.arithmetic import epsilon, reciprocal, root
 from .._kernels.batching import retry, tiled
@@ -54,7 +55,7 @@ def solve_rows(
         if whole and method == "auto":
             return summary, *_by_covariance(summary, k, standardize)
         r = sketch_size(k, (m, d)) if sketched else min(m, d)
-        return summary, column_scale(summary, standardize), no_axes(r, d, rows.X), usable(summary)
+        return summary, column_scale(summary, standardize), no_axes(k, r, d, rows.X), usable(summary)
 
     def from_rows(rows: Rows, key: Array, total: Array, mean: Pair, scale: Array) -> Axes:
         unit = reciprocal(scale)[None]
@@ -101,7 +102,6 @@ def _finish(
     valid = usable(summary)
     if standardize:
         covariance = rescaled(covariance, column_scale(summary.cleared(valid), True))
-    spectrum = type(axes.spectrum)(*(jnp.where(valid, leaf, 0) for leaf in axes.spectrum))
-    values, vectors = leading(spectrum, k, covariance, partial_spectrum=sketched)
-    status = axes.status | flag(spectrum.tied_after(k), Status.TIED_EIGENVALUES)
-    return Solution(values, oriented(vectors), unless_invalid(valid, status))
+    pairs, spectrum = jax.tree.map(lambda leaf: jnp.where(valid, leaf, 0), axes[:2])
+    values, vectors = differentiable_pairs(pairs, spectrum, covariance, partial_spectrum=sketched)
+    return Solution(values, vectors, unless_invalid(valid, axes.status))

@@ -4,8 +4,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from .._core.rank import clearly_full_rank, in_range
-from .._core.rows import Rows, as_blocks
-from .._kernels.arithmetic import add, dot, epsilon, reciprocal
+from .._core.rows import Rows
+from .._kernels.arithmetic import add, diagonal, dot, epsilon
 from .._kernels.cholesky import cholesky_solve
 from .._kernels.slabs import reduce_rows
 from .solution import Factors, Problem, Solution, intercept_of
@@ -26,7 +26,7 @@ def normal_solution(
     root, coef, condition = cholesky_solve(hessian, moments[d:].T)
     sound = (
         (condition < 0.3 * epsilon(coef) ** (-1 / 3))
-        & clearly_full_rank(jnp.diagonal(hessian), problem.centre.high[0, :d], condition)
+        & clearly_full_rank(diagonal(hessian), problem.centre.high[0, :d], condition)
         & jnp.all(in_range(target_variance + jnp.finfo(coef.dtype).tiny * 1e5))
     )
     factors = Factors(coef, intercept_of(coef, problem.centre), root, jnp.zeros_like(root), None)
@@ -37,23 +37,16 @@ def residual_covariance(rows: Rows, coef: Array, problem: Problem) -> Array:
     """cov(X, y − Xβ), from the rows: the moments have already lost the digits that are wanted."""
 
     def of_slab(rows: Rows, coef: Array, problem: Problem) -> Array:
-        columns, weights, _ = as_blocks(rows)
         high, low = problem.centre
-        centred = (columns - high[:, :, None]) - low[:, :, None]
-        d, t = coef.shape
-        residuals = (
-            dot(jnp.hstack([-coef.T, jnp.eye(t, dtype=coef.dtype)])[None], centred)
-            if t <= d
-            else (centred[:, d:] - dot(coef.T[None], centred[:, :d]))
-        )
-        share = reciprocal(problem.total) * (1 if weights is None else weights[:, None])
-        features = centred if t <= d else centred[:, :d]
-        return dot(features, (share * residuals).mT).sum(0)[:d]
+        columns = rows.columns(0).minus(high).minus(low)
+        if columns.weights is None:
+            return columns.against_residuals(coef, None) / problem.total
+        return columns.against_residuals(coef, columns.weights / problem.total)
 
     return reduce_rows(of_slab, add, rows, coef, problem)
 
 
-def refined(factors: Factors, residual_covariance: Array, problem: Problem) -> Factors:
-    downhill = residual_covariance - problem.penalty * factors.coef
-    coef = factors.coef + dot(factors.root, dot(factors.root.T, downhill))
-    return factors._replace(coef=coef, intercept=intercept_of(coef, problem.centre))
+def refined(coef: Array, root: Array, residual_covariance: Array, problem: Problem) -> tuple[Array, Array]:
+    """The coefficients after one Newton step, and their intercept."""
+    coef += dot(root, dot(root.T, residual_covariance - problem.penalty * coef))
+    return coef, intercept_of(coef, problem.centre)

@@ -10,7 +10,7 @@ from jax import Array, lax
 from .._core.covariance import Covariance, Dense
 from .._core.implicit import with_derivative
 from .._core.summary import Summary
-from .._kernels.arithmetic import dot, reciprocal, varying_like
+from .._kernels.arithmetic import dot, reciprocal, short_sum, varying_like
 from .._kernels.batching import any_member
 from .._kernels.compensated import Pair
 
@@ -58,7 +58,7 @@ class Solution(NamedTuple):
 
 def intercept_of(coef: Array, centre: Pair) -> Array:
     d = len(coef)
-    high, low = (part[0, d:] - jnp.sum(part[0, :d, None] * coef, 0) for part in centre)
+    high, low = (part[0, d:] - short_sum(part[0, :d, None] * coef, 0) for part in centre)
     return high + low
 
 

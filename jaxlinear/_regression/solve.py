@@ -12,7 +12,7 @@ from .._core.rows import Rows, triangle
 from .._core.status import Status, flag, unless_invalid
 from .._core.summary import Summary
 from .._kernels.arithmetic import length
-from .._kernels.batching import improve, retry, tiled
+from .._kernels.batching import retry, tiled
 from .normal import UNREFINED_CONDITION, normal_solution, refined, residual_covariance
 from .precise import precise_solution
 from .solution import Problem, Solution, dense, differentiate, pose, second_moments, unsolved
@@ -26,10 +26,11 @@ def solve_rows(rows: Rows, alpha: Array, intercept: bool, method: str) -> Soluti
     if method == "normal" and not rows.wide:
         return solve_summary(summaries.differentiable_summary(rows), alpha, intercept)
     frozen = lax.stop_gradient((rows, alpha))
-    attempt = partial(
-        _first_attempt, intercept=intercept, normal=method == "auto" and not rows.wide
-    )
+    normal = method == "auto" and not rows.wide
+    attempt = partial(_first_attempt, intercept=intercept, normal=normal)
     summary, problem, solution, sound = tiled(attempt, *frozen)
+    if normal:
+        solution = _refine(solution, sound, frozen[0], problem)
     by_qr = partial(_by_qr, intercept=intercept, method=method)
     solution = retry(problem.valid & ~sound, solution, by_qr, *frozen, problem)
 
@@ -49,18 +50,17 @@ def _first_attempt(
     if not normal:
         (m, d), t = rows.X.shape, rows.parts()[1].shape[1]
         return summary, problem, unsolved(d, min(m, d), t, rows.X), jnp.array(False)
-    solution, sound = by_normal_equation(summary, problem, intercept)
-    factors = improve(
-        sound & (solution.condition > UNREFINED_CONDITION),
-        solution.factors[:2],
-        lambda: refined(
-            solution.factors, residual_covariance(rows, solution.factors.coef, problem), problem
-        )[:2],
-    )
-    solution = solution._replace(
-        factors=solution.factors._replace(coef=factors[0], intercept=factors[1])
-    )
-    return summary, problem, solution, sound
+    return summary, problem, *by_normal_equation(summary, problem, intercept)
+
+
+def _refine(solution: Solution, sound: Array, rows: Rows, problem: Problem) -> Solution:
+    def step(rows: Rows, coef: Array, root: Array, problem: Problem) -> tuple[Array, Array]:
+        return refined(coef, root, residual_covariance(rows, coef, problem), problem)
+
+    factors = solution.factors
+    wanted = sound & (solution.condition > UNREFINED_CONDITION)
+    coef, offset = retry(wanted, factors[:2], step, rows, factors.coef, factors.root, problem, in_tiles=True)
+    return solution._replace(factors=factors._replace(coef=coef, intercept=offset))
 
 
 def by_normal_equation(
