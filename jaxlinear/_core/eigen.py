@@ -40,7 +40,10 @@ def oriented(vectors: Array) -> Array:
 
 
 def differentiable_pairs(
-    pairs: tuple[Array, Array], spectrum: Spectrum, covariance: Covariance, partial_spectrum: bool = False
+    pairs: tuple[Array, Array],
+    spectrum: Spectrum,
+    covariance: Covariance,
+    partial_spectrum: bool = False,
 ) -> tuple[Array, Array]:
     """The leading values and vectors of `spectrum`, differentiable through `covariance`.
 

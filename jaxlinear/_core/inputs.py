@@ -22,6 +22,8 @@ def column_names(table: Data) -> tuple[str, ...] | None:
 
 def numeric(value: Data, name: str) -> Any:
     """A real NumPy or JAX array, in the dtype that it came in. Missing values become NaN."""
+    if value is None:
+        raise TypeError(f"{name} is None; pass numbers")
     if isinstance(value, Array):
         array: Any = value
     elif hasattr(value, "columns"):
@@ -138,9 +140,7 @@ def rows(X: Data, y: Data = None, weights: Data = None, labels: Any = None) -> R
 
 
 def supervised(X: Data, y: Data, weights: Data = None) -> Rows:
-    if y is None:
-        raise TypeError("y is None; pass the targets, of shape (rows,) or (rows, targets)")
-    return rows(X, y, weights)
+    return rows(X, numeric(y, "y"), weights)
 
 
 def ids(value: Data, name: str, n_rows: int) -> Array:
@@ -175,19 +175,19 @@ def id_count(given: Any, name: str, values: Array, weights: Any = None) -> int:
         return int(values.max(initial=0)) + 1
 
 
-def labelled(X: Data, y: Data, n_classes: Any, weights: Data) -> tuple[Rows, int]:
+def labelled(
+    X: Data,
+    y: Data,
+    count: Any,
+    weights: Data,
+    names: tuple[str, str] = ("y", "n_classes"),
+    targets: Data = None,
+) -> tuple[Rows, int]:
+    """Rows with the labels `y`, and how many labels there are. `names` are those of the two."""
     X = matrix(X)
-    checked = rows(X, None, weights, ids(y, "y", len(X)))
+    checked = rows(X, targets, weights, ids(y, names[0], len(X)))
     assert checked.labels is not None
-    return checked, id_count(n_classes, "n_classes", checked.labels, checked.weights)
-
-
-def grouped(X: Data, y: Data, groups: Data, n_groups: Any, weights: Data) -> tuple[Rows, int]:
-    """The groups come back as the rows' labels."""
-    X = matrix(X)
-    checked = rows(X, y, weights, ids(groups, "groups", len(X)))
-    assert checked.labels is not None
-    return checked, id_count(n_groups, "n_groups", checked.labels, checked.weights)
+    return checked, id_count(count, names[1], checked.labels, checked.weights)
 
 
 def features(X: Data, n_features: int, like: Array, name: str = "X") -> Array:

@@ -11,6 +11,7 @@ from .._kernels.arithmetic import einsum, reciprocal
 from .._kernels.compensated import Pair
 from .._kernels.shards import merge_devices, on_any_mesh
 from . import inputs
+from .groups import group_summaries, into_chunks
 from .inputs import Data
 from .result import Batchable, pytree, show, static
 from .rows import Rows
@@ -144,6 +145,12 @@ def _summarize(rows: Rows, *, n_classes: int) -> Summary:
     return differentiable_summary(rows, n_classes)
 
 
+@partial(jax.jit, static_argnames="n_groups")
+@on_any_mesh
+def _summarize_groups(rows: Rows, *, n_groups: int) -> Summary:
+    return group_summaries(into_chunks(rows, n_groups))
+
+
 def moments(
     X: Data,
     y: Data = None,
@@ -172,7 +179,7 @@ def moments(
         rows = inputs.rows(X, y, weights)
         summary = _summarize(rows, n_classes=1)
     else:
-        rows, n_groups = inputs.grouped(X, y, groups, n_groups, weights)
+        rows, n_groups = inputs.labelled(X, groups, n_groups, weights, ("groups", "n_groups"), y)
         summary = _summarize_groups(rows, n_groups=n_groups)
     return Moments(_sums(summary), None if y is None else rows.target_shape)
 

@@ -46,7 +46,7 @@ class Rows(NamedTuple):
         return lay_out(self.X, y, self.weights, self.labels, n_classes)
 
     def row_weights(self) -> Array:
-        return jnp.ones(len(self.X), self.X.dtype) if self.weights is None else self.weights
+        return jnp.ones(self.X.shape[:-1], self.X.dtype) if self.weights is None else self.weights
 
     def shares(self, total: Array) -> Array:
         """Each row's part of the total weight. An absent row has no derivative either."""

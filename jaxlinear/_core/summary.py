@@ -100,7 +100,9 @@ def _of_slab(rows: Rows, n_classes: int, d: int) -> Summary:
     if labels is not None:
         class_shares = diagonal(sums[:, c:]) * per_row
         stray = (labels < 0) | (labels >= n_classes)
-        total = jnp.where(jnp.any(stray if weights is None else stray & (weights != 0)), jnp.nan, total)
+        total = jnp.where(
+            jnp.any(stray if weights is None else stray & (weights != 0)), jnp.nan, total
+        )
     per_class = (reciprocal(class_shares) * per_row)[:, None]
     origin = jnp.where(jnp.arange(c + n_classes)[None] < c, sums * per_class, 0)
 

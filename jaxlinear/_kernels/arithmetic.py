@@ -17,7 +17,7 @@ SHORT = 32
 
 def dot(left: Array, right: Array) -> Array:
     """`left @ right`. The default precision is TF32 on recent GPUs and bfloat16 on TPUs."""
-    if left.ndim == right.ndim == 2 and 0 < len(right) and max(*left.shape, *right.shape) <= TINY:
+    if left.ndim == right.ndim == 2 and len(right) > 0 and max(*left.shape, *right.shape) <= TINY:
         return reduce(operator.add, (left[:, k, None] * right[None, k] for k in range(len(right))))
     return jnp.matmul(left, right, precision=lax.Precision.HIGHEST)
 

@@ -143,7 +143,9 @@ def tiled(function: Callable[..., T], *args: Any) -> T:
     return _over_batch(member, lambda levels, args: by_platform(partial(walk, levels), args), args)
 
 
-def retry(needed: Array, result: T, function: Callable[..., T], *args: Any, in_tiles: bool = False) -> T:
+def retry(
+    needed: Array, result: T, function: Callable[..., T], *args: Any, in_tiles: bool = False
+) -> T:
     """`function(*args)` if `needed`, else `result`. In a batch only the needy members pay.
 
     Unless `in_tiles`, a CPU takes them one at a time, so `function` may call LAPACK: two batched
@@ -157,7 +159,9 @@ def retry(needed: Array, result: T, function: Callable[..., T], *args: Any, in_t
 
     def batch(levels: Levels, everything: Any) -> T:
         own, theirs = levels.split(everything[:2])
-        needed, results = own.vmap(lambda *both: both, own.take(everything[:2], 0, own.count), own.count)
+        needed, results = own.vmap(
+            lambda *both: both, own.take(everything[:2], 0, own.count), own.count
+        )
 
         def walk(plan: Plan, needed: Array, results: T, args: Any) -> T:
             size = piece_size(plan, levels.count, 2 * member_bytes)
@@ -169,19 +173,29 @@ def retry(needed: Array, result: T, function: Callable[..., T], *args: Any, in_t
             def redo(state: tuple[Array, T]) -> tuple[Array, T]:
                 done, results = state
                 if size == 1:
-                    index = lax.dynamic_index_in_dim(queue, done, keepdims=False, allow_negative_indices=False)
+                    index = lax.dynamic_index_in_dim(
+                        queue, done, keepdims=False, allow_negative_indices=False
+                    )
                     redone = member(*theirs.take(args, index))
-                    return done + 1, jax.tree.map(lambda all, new: _put(all, new[None], index), results, redone)
+                    return done + 1, jax.tree.map(
+                        lambda all, new: _put(all, new[None], index), results, redone
+                    )
                 index = queue.at[jnp.minimum(done + places[:size], waiting - 1)].get(**_IN_BOUNDS)
                 redone = theirs.vmap(member, theirs.take(args, index), size)
-                return done + size, jax.tree.map(lambda all, new: all.at[index].set(new, **_IN_BOUNDS), results, redone)
+                return done + size, jax.tree.map(
+                    lambda all, new: all.at[index].set(new, **_IN_BOUNDS), results, redone
+                )
 
             start = varying_like(jnp.int32(0), needed), results
             return lax.while_loop(lambda state: state[0] < waiting, redo, start)[1]
 
         if levels.count == 0:
             return results
-        return lax.cond(jnp.any(needed), lambda: by_platform(walk, needed, results, everything[2]), lambda: results)
+        return lax.cond(
+            jnp.any(needed),
+            lambda: by_platform(walk, needed, results, everything[2]),
+            lambda: results,
+        )
 
     return _over_batch(single, batch, (*varying_like((needed, result), needed, result, args), args))
 

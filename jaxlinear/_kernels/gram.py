@@ -57,7 +57,9 @@ class Columns(NamedTuple):
         """Each row times its factor."""
         if factors is None:
             return self
-        return self._replace(broad=self.broad * factors[:, :, None], stack=self.stack * factors[:, None])
+        return self._replace(
+            broad=self.broad * factors[:, :, None], stack=self.stack * factors[:, None]
+        )
 
     def minus(self, origins: Array) -> "Columns":
         """Each row less the origin, (classes, columns), of its class."""
@@ -68,7 +70,9 @@ class Columns(NamedTuple):
             chosen, *others = (jnp.expand_dims(origin, (0, row_axis)) for origin in origins)
             for label, origin in enumerate(others, 1):  # selects fuse with the subtraction
                 assert self.labels is not None
-                chosen = jnp.where(jnp.expand_dims(self.labels, 3 - row_axis) == label, origin, chosen)
+                chosen = jnp.where(
+                    jnp.expand_dims(self.labels, 3 - row_axis) == label, origin, chosen
+                )
             return chosen
 
         return self._replace(

@@ -59,7 +59,9 @@ def _orthogonalize(rows: Array, sweeps: int | None) -> Array:
         busy |= real & (jnp.abs(cross) > SETTLED_ROUNDINGS * eps * jnp.sqrt(a * b))
         gap = (b - a) / 2
         slope = gap + jnp.where(gap < 0, -1, 1) * jnp.sqrt(gap * gap + cross * cross)
-        tangent = pick(jnp.where(real & (cross * cross > 0), cross / slope, 0), source % half)[:, None]
+        tangent = pick(jnp.where(real & (cross * cross > 0), cross / slope, 0), source % half)[
+            :, None
+        ]
         cosine = 1 / jnp.sqrt(1 + tangent * tangent)
         partner = pick(rows, (source + half) % (2 * half))
         return cosine * (pick(rows, source) + sign * tangent * partner), busy

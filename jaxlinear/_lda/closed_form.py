@@ -12,7 +12,9 @@ from .._core.result import warn
 from .._core.rows import Rows
 from .._kernels.shards import on_any_mesh
 from .fit import LDAFit, check_options, component_count, lda_fit
-from .solve import solve_rows
+from .shrinkage import prepare
+from .solve import solve_tall
+from .wide import solve_wide
 
 
 def lda(
@@ -54,4 +56,6 @@ def lda(
 def _fit(
     rows: Rows, priors: Array | None, shrinkage: Array | None, *, n_classes: int, k: int
 ) -> LDAFit:
-    return lda_fit(*solve_rows(rows, priors, shrinkage, n_classes, k))
+    rows, amount = prepare(rows, n_classes, shrinkage)
+    solve = solve_wide if rows.wide else solve_tall
+    return lda_fit(*solve(rows, priors, amount, n_classes, k))

@@ -16,7 +16,8 @@ from .._core.rows import Rows
 from .._core.summary import Summary
 from .._kernels.arithmetic import dot
 from .._kernels.shards import on_any_mesh
-from .solve import Classes, Solution, solve_summary
+from .classes import Classes
+from .solve import Solution, solve_summary
 
 
 @pytree

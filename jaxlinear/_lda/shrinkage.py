@@ -18,7 +18,16 @@ class Shrunk(NamedTuple):
     valid: Array
 
 
-def fixed(summary: Summary, shrinkage: Array) -> Shrunk:
+def prepare(rows: Rows, n_classes: int, shrinkage: Array | None) -> tuple[Rows, Array | Shrunk]:
+    """None stands for "auto", which needs passes of its own. A number waits for the summary."""
+    return _ledoit_wolf(rows, n_classes) if shrinkage is None else (rows, shrinkage)
+
+
+def resolve(summary: Summary, amount: Array | Shrunk) -> Shrunk:
+    return amount if isinstance(amount, Shrunk) else _fixed(summary, amount)
+
+
+def _fixed(summary: Summary, shrinkage: Array) -> Shrunk:
     """(1 − γ) C + γ tr(C)/d I."""
     valid = summary.valid & (shrinkage >= 0) & (shrinkage <= 1)
     summary, shrinkage = summary.cleared(valid), jnp.where(valid, shrinkage, 0)
@@ -26,7 +35,7 @@ def fixed(summary: Summary, shrinkage: Array) -> Shrunk:
     return Shrunk(1 - shrinkage, target, summary.weight.high, valid)
 
 
-def ledoit_wolf(rows: Rows, n_classes: int) -> tuple[Rows, Shrunk]:
+def _ledoit_wolf(rows: Rows, n_classes: int) -> tuple[Rows, Shrunk]:
     """Shrink each class's correlation matrix by Ledoit and Wolf's amount γₖ, as scikit-learn does.
 
     The rows come back with their weights times 1 − γₖ, which leaves the class means where they are.

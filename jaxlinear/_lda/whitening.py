@@ -62,7 +62,7 @@ def by_svd(
     gain = jnp.where(separates, reciprocal(gaps * jnp.sqrt(floors)), 0)
     separators = jnp.pad(dot(null, turn.T) * gain[None], [(0, 0), (0, d - len(gaps))])
 
-    error = 8 * epsilon(real) * condition ** (2 if squared else 1)
+    error = 2 * epsilon(real) * (condition**2 if squared else 4 * condition)
     return Whitening(
         real + separators[:, ::-1],  # the real directions come first, so the last columns are free
         jnp.where(jnp.any(separates), floors[0], 0),

@@ -55,7 +55,12 @@ def solve_rows(
         if whole and method == "auto":
             return summary, *_by_covariance(summary, k, standardize)
         r = sketch_size(k, (m, d)) if sketched else min(m, d)
-        return summary, column_scale(summary, standardize), no_axes(k, r, d, rows.X), usable(summary)
+        return (
+            summary,
+            column_scale(summary, standardize),
+            no_axes(k, r, d, rows.X),
+            usable(summary),
+        )
 
     def from_rows(rows: Rows, key: Array, total: Array, mean: Pair, scale: Array) -> Axes:
         unit = reciprocal(scale)[None]

@@ -81,17 +81,23 @@ class LinearFit(Result):
         return self._describe("coef", "intercept", "rank", "condition")
 
 
+def assemble(
+    coef: Array,
+    offset: Array,
+    rank: Array,
+    condition: Array,
+    status: Array,
+    intercept: bool,
+    target_shape: tuple[int, ...],
+) -> LinearFit:
+    coef, offset = coef.reshape(len(coef), *target_shape), offset.reshape(target_shape)
+    return nan_if_invalid(LinearFit(coef, offset, rank, condition, status, intercept))
+
+
 def linear_fit(solution: Solution, intercept: bool, target_shape: tuple[int, ...]) -> LinearFit:
-    coef, offset, *_ = solution.factors
-    return nan_if_invalid(
-        LinearFit(
-            coef.reshape(len(coef), *target_shape),
-            offset.reshape(target_shape),
-            solution.rank,
-            solution.condition,
-            solution.status,
-            intercept,
-        )
+    factors, rank, condition, status = solution
+    return assemble(
+        factors.coef, factors.intercept, rank, condition, status, intercept, target_shape
     )
 
 

@@ -46,7 +46,9 @@ def residual_covariance(rows: Rows, coef: Array, problem: Problem) -> Array:
     return reduce_rows(of_slab, add, rows, coef, problem)
 
 
-def refined(coef: Array, root: Array, residual_covariance: Array, problem: Problem) -> tuple[Array, Array]:
+def refined(
+    coef: Array, root: Array, residual_covariance: Array, problem: Problem
+) -> tuple[Array, Array]:
     """The coefficients after one Newton step, and their intercept."""
     coef += dot(root, dot(root.T, residual_covariance - problem.penalty * coef))
     return coef, intercept_of(coef, problem.centre)

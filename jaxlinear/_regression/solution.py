@@ -55,6 +55,9 @@ class Solution(NamedTuple):
     condition: Array
     status: Array
 
+    def with_coef(self, coef: Array, intercept: Array) -> "Solution":
+        return self._replace(factors=self.factors._replace(coef=coef, intercept=intercept))
+
 
 def intercept_of(coef: Array, centre: Pair) -> Array:
     d = len(coef)

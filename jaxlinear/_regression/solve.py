@@ -42,31 +42,38 @@ def solve_rows(rows: Rows, alpha: Array, intercept: bool, method: str) -> Soluti
     return _finish(solution, factored(rows.cleared(problem.valid), centred), problem)
 
 
+def by_cholesky(summary: Summary, alpha: Array, intercept: bool) -> tuple[Problem, Solution, Array]:
+    """The problem, the normal equation's solution, and whether that is sound."""
+    problem = pose(summary, alpha, intercept)
+    return problem, *normal_solution(
+        second_moments(summary, intercept), summary.variance.high, problem
+    )
+
+
 def _first_attempt(
     rows: Rows, alpha: Array, intercept: bool, normal: bool
 ) -> tuple[Summary, Problem, Solution, Array]:
     summary = summaries.summarize(rows, covariance=not rows.wide)
-    problem = pose(summary, alpha, intercept)
-    if not normal:
-        (m, d), t = rows.X.shape, rows.parts()[1].shape[1]
-        return summary, problem, unsolved(d, min(m, d), t, rows.X), jnp.array(False)
-    return summary, problem, *by_normal_equation(summary, problem, intercept)
+    if normal:
+        return summary, *by_cholesky(summary, alpha, intercept)
+    (m, d), t = rows.X.shape, rows.parts()[1].shape[1]
+    return (
+        summary,
+        pose(summary, alpha, intercept),
+        unsolved(d, min(m, d), t, rows.X),
+        jnp.array(False),
+    )
 
 
 def _refine(solution: Solution, sound: Array, rows: Rows, problem: Problem) -> Solution:
     def step(rows: Rows, coef: Array, root: Array, problem: Problem) -> tuple[Array, Array]:
         return refined(coef, root, residual_covariance(rows, coef, problem), problem)
 
-    factors = solution.factors
+    coef, offset, root, *_ = solution.factors
     wanted = sound & (solution.condition > UNREFINED_CONDITION)
-    coef, offset = retry(wanted, factors[:2], step, rows, factors.coef, factors.root, problem, in_tiles=True)
-    return solution._replace(factors=factors._replace(coef=coef, intercept=offset))
-
-
-def by_normal_equation(
-    summary: Summary, problem: Problem, intercept: bool
-) -> tuple[Solution, Array]:
-    return normal_solution(second_moments(summary, intercept), summary.variance.high, problem)
+    return solution.with_coef(
+        *retry(wanted, (coef, offset), step, rows, coef, root, problem, in_tiles=True)
+    )
 
 
 def _by_qr(rows: Rows, alpha: Array, problem: Problem, intercept: bool, method: str) -> Solution:
@@ -82,10 +89,6 @@ def _by_qr(rows: Rows, alpha: Array, problem: Problem, intercept: bool, method: 
 def solve_summary(summary: Summary, alpha: Array, intercept: bool) -> Solution:
     """The same from moments alone, which have squared the condition number."""
 
-    def by_cholesky(summary: Summary, alpha: Array) -> tuple[Problem, Solution, Array]:
-        problem = pose(summary, alpha, intercept)
-        return problem, *by_normal_equation(summary, problem, intercept)
-
     def by_eigenvalues(summary: Summary, problem: Problem) -> Solution:
         moments = second_moments(summary, intercept)
         solution = stable_solution(triangle_from_moments(moments), problem, squared=True)
@@ -94,7 +97,9 @@ def solve_summary(summary: Summary, alpha: Array, intercept: bool) -> Solution:
         return solution._replace(status=solution.status | flag(lost, Status.ILL_CONDITIONED))
 
     frozen = lax.stop_gradient(summary)
-    problem, solution, sound = tiled(by_cholesky, frozen, lax.stop_gradient(alpha))
+    problem, solution, sound = tiled(
+        partial(by_cholesky, intercept=intercept), frozen, lax.stop_gradient(alpha)
+    )
     solution = retry(problem.valid & ~sound, solution, by_eigenvalues, frozen, problem)
     return finish(solution, summary, alpha, intercept)
 

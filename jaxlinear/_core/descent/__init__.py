@@ -1,0 +1,1 @@
+"""The one optax loop behind every iterative fit."""

@@ -1,0 +1,219 @@
+"""Minimising an objective with any optax optimizer, and judging the outcome."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array, lax
+
+from ..._kernels.arithmetic import choose, epsilon, root, varying_like
+from ..._kernels.batching import any_member
+from ..result import Batchable, pytree, show
+from ..rows import Rows
+from ..status import TRUSTED_ERROR, Status, flag
+from .defaults import accelerated, stochastic
+from .progress import Bar
+from .settings import Controls, Settings
+
+
+@pytree
+class Trace(Batchable):
+    """The course of an iterative fit. Entry i is after step i + 1; a stopped run repeats its last.
+
+    Attributes:
+        loss: (steps,), in the user's units. For PCA and LDA it is minus what they maximise.
+        gradient_norm: (steps,), relative to the problem's scale. `tol` is compared with it.
+        steps: how many steps were taken.
+        iterates: with `keep_iterates`, (steps, ...) of `theta`, components or directions.
+        start: with `keep_iterates`, the same before the first step.
+    """
+
+    loss: Array
+    gradient_norm: Array
+    steps: Array
+    iterates: Array | None
+    start: Array | None
+
+    @property
+    def batch_shape(self) -> tuple[int, ...]:
+        """The leading axes; () unless this came out of `vmap` or `scan`."""
+        return tuple(self.steps.shape)
+
+    def __repr__(self) -> str:
+        return f"Trace(steps={show(self.steps)}, loss={show(self.loss)})"
+
+
+class Objective(NamedTuple):
+    """A minibatch argument of None stands for all the rows."""
+
+    value: Callable[[Array, Rows | None], tuple[Array, Array]]  # to minimise; in the user's units
+    gradient: Callable[[Array, Rows | None], Array]  # hand-derived
+    gradient_norm: Callable[[Array, Array], Array]  # free of units, from parameters and gradient
+    export: Callable[[Array], Array]  # parameters in the user's units
+    curvature: Array  # a lower bound on the largest, to start from
+    step_size: Array  # a tenth of the size of each parameter
+    ceiling: Array  # a value that no sensible parameters exceed
+    quadratic: bool
+    cheap: bool  # whether all the rows cost no more than a minibatch
+
+
+class Outcome(NamedTuple):
+    params: Array
+    trace: Trace
+    gradient_norm: Array
+    diverged: Array
+
+    def status(self, tol: Array | None, gap: Array | None = None, comparable: Any = False) -> Array:
+        """`gap` is the relative distance to the closed form, where that is cheap and `comparable`.
+
+        A small gradient alone can hide a large error along a flat direction.
+        """
+        converged = self.gradient_norm <= 30 * default_tol(self.gradient_norm)
+        if gap is not None:
+            near = (gap <= TRUSTED_ERROR / 10) | (converged & (gap <= TRUSTED_ERROR / 2))
+            converged = jnp.where(comparable, near, converged)
+        if tol is not None:
+            converged = jnp.where(tol > 0, self.gradient_norm <= tol, converged)
+        return jnp.where(
+            self.diverged, Status.DIVERGED.value, flag(~converged, Status.NOT_CONVERGED)
+        )
+
+
+def default_tol(like: Array) -> float:
+    return max(8 * epsilon(like), 1e-12)
+
+
+class _Point(NamedTuple):
+    params: Array
+    value: Array
+    gradient: Array
+    loss: Array
+    gradient_norm: Array
+
+
+def descend(
+    objective: Objective, start: Array, rows: Rows, controls: Controls, settings: Settings
+) -> Outcome:
+    tol = default_tol(start) if controls.tol is None else controls.tol
+    optimizer = optax.with_extra_args_support(_optimizer(objective, settings))
+    exact = settings.batch_size is None or objective.cheap
+    bar = Bar(settings.steps)
+    if settings.batch_size is not None:
+        shuffled = jax.random.permutation(controls.key, len(rows.X))
+
+    def minibatch(taken: Array) -> Rows | None:
+        if settings.batch_size is None:
+            return None
+        cursor = (taken.astype(jnp.uint32) * settings.batch_size % len(rows.X)).astype(jnp.int32)
+        # One shuffle, walked round and round: the noise of whole epochs cancels.
+        places = (cursor + jnp.arange(settings.batch_size, dtype=jnp.int32)) % len(rows.X)
+        batch = rows.at(shuffled[places], jnp.array(True))
+        return batch._replace(weights=batch.row_weights() * (len(rows.X) / settings.batch_size))
+
+    def value_of(batch: Rows | None) -> Callable[[Array], Array]:
+        def value(params: Array) -> Array:
+            return objective.value(params, batch)[0]
+
+        if not settings.analytic:
+            return value
+        by_hand = jax.custom_jvp(value)  # a line search differentiates this itself
+        by_hand.defjvps(
+            lambda change, _, params: jnp.sum(objective.gradient(params, batch) * change)
+        )
+        return by_hand
+
+    def visit(params: Array, batch: Rows | None) -> _Point:
+        if settings.analytic:
+            (value, loss), gradient = (
+                objective.value(params, batch),
+                objective.gradient(params, batch),
+            )
+        else:
+            (value, loss), gradient = jax.value_and_grad(objective.value, has_aux=True)(
+                params, batch
+            )
+        if batch is not None and objective.cheap:
+            return visit(params, None)._replace(value=value, gradient=gradient)
+        return _Point(params, value, gradient, loss, objective.gradient_norm(params, gradient))
+
+    def settled(point: _Point) -> Array:
+        return exact & (point.gradient_norm <= tol) & (tol > 0)
+
+    first = visit(start, minibatch(jnp.int32(0)))
+    worst = jnp.maximum(first.value, objective.ceiling)
+
+    State = tuple[_Point, Any, Array, Array, Array]
+
+    def advance(state: State, step: Array) -> State:
+        point, memory, taken, running, exploded = state
+        updates, memory = optimizer.update(
+            point.gradient,
+            memory,
+            point.params,
+            value=point.value,
+            grad=point.gradient,
+            value_fn=value_of(minibatch(step)),
+        )
+        new = visit(optax.apply_updates(point.params, updates), minibatch(step + 1))
+        # The last point that is in range is kept, so that the trace and the fit stay finite.
+        in_range = (new.value <= 1e12 * worst) & jnp.isfinite(new.gradient_norm)
+        moves = running & in_range
+        taken += moves.astype(taken.dtype)
+        return (
+            choose(moves, new, point),
+            memory,
+            taken,
+            moves & ~settled(new),
+            exploded | (running & ~in_range),
+        )
+
+    def step(state: State, index: Array) -> tuple[State, tuple[Array, Array, Array | None]]:
+        state = lax.cond(
+            any_member(state[3]),
+            jax.checkpoint(advance, prevent_cse=False),
+            lambda state, _: state,
+            state,
+            index,
+        )
+        if settings.progress:
+            bar.report(index + 1)
+        point = state[0]
+        return state, (point.loss, point.gradient_norm, export(point.params))
+
+    def export(params: Array) -> Array | None:
+        return objective.export(params) if settings.keep_iterates else None
+
+    state = first, optimizer.init(start), jnp.int32(0), ~settled(first), jnp.array(False)
+    indices = jnp.arange(settings.steps, dtype=jnp.int32)
+    (last, _, taken, _, exploded), (loss, norms, iterates) = lax.scan(
+        step, varying_like(state, first), indices
+    )
+    if settings.batch_size is not None:
+        last = visit(last.params, None)
+        loss, norms = loss.at[-1].set(last.loss), norms.at[-1].set(last.gradient_norm)
+    trace = Trace(loss, norms, taken, iterates, export(start))
+    return Outcome(last.params, trace, last.gradient_norm, exploded | (last.value > 1.5 * worst))
+
+
+def _optimizer(objective: Objective, settings: Settings) -> optax.GradientTransformation:
+    if settings.optimizer is not None:
+        return settings.optimizer
+    if settings.batch_size is not None:
+        return stochastic(lax.stop_gradient(objective.step_size), settings.steps)
+    return accelerated(objective.curvature, 1.0 if objective.quadratic else 0.98)
+
+
+def norm(x: Array) -> Array:
+    """For judging a run, so it has no derivative."""
+    return root(jnp.sum(lax.stop_gradient(x) ** 2))
+
+
+def spoil(trace: Trace, valid: Array) -> Trace:
+    """The trace of invalid input is NaN, like its fit."""
+    loss, norms, iterates, start = jax.tree.map(
+        lambda leaf: jnp.where(valid, leaf, jnp.nan),
+        (trace.loss, trace.gradient_norm, trace.iterates, trace.start),
+    )
+    return Trace(loss, norms, jnp.where(valid, trace.steps, 0), iterates, start)

@@ -1,0 +1,1 @@
+"""Setting two answers, or two gradients, side by side."""

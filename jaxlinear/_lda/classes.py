@@ -1,0 +1,42 @@
+"""The classes' priors and means."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from .._core.status import Status, flag, has, unless_invalid
+from .._core.summary import Summary
+from .._kernels.arithmetic import reciprocal, root
+from .shrinkage import Shrunk
+
+
+class Classes(NamedTuple):
+    priors: Array  # (classes,); 0 for an absent class
+    centre: Array  # (d,)
+    offsets: Array  # (classes, d): the class means less the centre
+    status: Array
+
+    @property
+    def valid(self) -> Array:
+        return ~has(self.status, Status.INVALID_INPUT)
+
+    @property
+    def between_rows(self) -> Array:
+        """One row fewer than there are classes, with the between-class covariance as products."""
+        amplitudes = root(self.priors)[:, None]
+        rows = amplitudes * self.offsets
+        # Σ √πₖ·rowₖ = 0, so a reflection of √π onto the first axis empties the first row.
+        return rows[1:] - amplitudes[1:] * (rows[:1] / (1 + amplitudes[:1]))
+
+
+def weigh_classes(summary: Summary, shrunk: Shrunk, priors: Array | None) -> Classes:
+    present = shrunk.class_weights > 0
+    given = shrunk.class_weights if priors is None else priors
+    valid = (
+        shrunk.valid & jnp.all((given >= 0) & jnp.isfinite(given)) & jnp.any(present & (given > 0))
+    )
+    given = jnp.where(valid & present, given, 0)
+    priors = given * reciprocal(jnp.sum(given))
+    status = unless_invalid(valid, flag(~jnp.all(present), Status.EMPTY_CLASS))
+    return Classes(priors, *summary.cleared(valid).class_offsets(priors), status)

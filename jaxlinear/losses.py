@@ -1,0 +1,152 @@
+"""Each model's objective beside its hand-derived derivative. No derivative here uses autodiff.
+
+`theta` is (d,) with y of shape (m,), or (d, targets) with y of shape (m, targets). A direction is
+(d,), or (d, k) for k of them at once. A symmetric matrix is (d, d), or a function that multiplies
+a (d, k) array by it.
+
+>>> import jaxlinear as jl
+>>> jl.losses.mse_grad([0.0], [[1.0], [2.0]], [2.0, 4.0]).tolist()
+[-10.0]
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array
+
+from ._core import inputs
+from ._kernels.arithmetic import dot
+from ._kernels.inverse import small_inverse
+
+__all__ = [
+    "fisher",
+    "fisher_grad",
+    "lda_lagrangian",
+    "lda_lagrangian_grad",
+    "mse",
+    "mse_grad",
+    "mse_hessian",
+    "pca_lagrangian",
+    "pca_lagrangian_grad",
+    "projected_variance",
+    "projected_variance_grad",
+    "ridge",
+    "ridge_grad",
+]
+
+
+def __dir__() -> list[str]:
+    return __all__
+
+
+def _floats(value: Any, name: str) -> Array:
+    array = inputs.numeric(value, name)
+    return jnp.asarray(inputs.cast(array, inputs.float_type(array)))
+
+
+def _residuals(theta: Any, X: Any, y: Any) -> tuple[Array, Array, Array]:
+    """θ, X and Xθ − y."""
+    theta, rows = _floats(theta, "theta"), inputs.supervised(X, y)
+    if theta.shape != (expected := (rows.X.shape[1], *rows.target_shape)):
+        raise ValueError(f"theta has shape {theta.shape}; for this X and y pass shape {expected}")
+    X = jnp.asarray(rows.X)
+    return theta, X, dot(X, theta) - rows.y
+
+
+def mse(theta: Any, X: Any, y: Any) -> Array:
+    """L(θ) = ‖y − Xθ‖² / m."""
+    _, X, residuals = _residuals(theta, X, y)
+    return jnp.sum(residuals**2) / len(X)
+
+
+def mse_grad(theta: Any, X: Any, y: Any) -> Array:
+    """∂L/∂θ = 2 Xᵀ(Xθ − y) / m."""
+    _, X, residuals = _residuals(theta, X, y)
+    return dot(residuals.T, X).T * (2 / len(X))
+
+
+def mse_hessian(theta: Any, X: Any, y: Any) -> Array:
+    """∂²L/∂θ² = 2 XᵀX / m, (d, d): the same for each target, and for any θ."""
+    _, X, _ = _residuals(theta, X, y)
+    return dot(X.T, X) * (2 / len(X))
+
+
+def ridge(theta: Any, X: Any, y: Any, alpha: Any) -> Array:
+    """L(θ) = ‖y − Xθ‖² + α‖θ‖². Every entry of θ is penalised, so centre X and y first."""
+    theta, _, residuals = _residuals(theta, X, y)
+    return jnp.sum(residuals**2) + alpha * jnp.sum(theta**2)
+
+
+def ridge_grad(theta: Any, X: Any, y: Any, alpha: Any) -> Array:
+    """∂L/∂θ = 2 Xᵀ(Xθ − y) + 2αθ."""
+    theta, X, residuals = _residuals(theta, X, y)
+    return 2 * dot(residuals.T, X).T + 2 * alpha * theta
+
+
+def _columns(directions: Any) -> Array:
+    directions = _floats(directions, "the direction")
+    return directions.reshape(len(directions), -1)
+
+
+def _times(matrix: Any | Callable[[Array], Array], columns: Array) -> Array:
+    if callable(matrix):
+        return matrix(columns)
+    return dot(inputs.shaped(matrix, "the matrix", (len(columns),) * 2, columns.dtype), columns)
+
+
+def _identity(columns: Array) -> Array:
+    return columns
+
+
+def fisher(w: Any, between: Any, within: Any) -> Array:
+    """J(w) = wᵀS_B w / wᵀS_W w, and for several directions tr((WᵀS_W W)⁻¹ WᵀS_B W)."""
+    W = _columns(w)
+    return jnp.sum(small_inverse(dot(W.T, _times(within, W))) * dot(W.T, _times(between, W)).T)
+
+
+def fisher_grad(w: Any, between: Any, within: Any) -> Array:
+    """∂J/∂w = 2 (S_B w − J S_W w) / wᵀS_W w; for several, 2 (S_B W − S_W W M⁻¹ WᵀS_B W) M⁻¹.
+
+    M is WᵀS_W W.
+    """
+    W = _columns(w)
+    apart, together = _times(between, W), _times(within, W)
+    inverse = small_inverse(dot(W.T, together))
+    return 2 * dot(apart - dot(together, dot(inverse, dot(W.T, apart))), inverse).reshape(
+        jnp.shape(jnp.asarray(w))
+    )
+
+
+def projected_variance(a: Any, covariance: Any) -> Array:
+    """V(a) = aᵀΣa / aᵀa, and for several directions the variance within their span."""
+    return fisher(a, covariance, _identity)
+
+
+def projected_variance_grad(a: Any, covariance: Any) -> Array:
+    """∂V/∂a = 2 (Σa − V a) / aᵀa: Fisher's, with the identity for S_W."""
+    return fisher_grad(a, covariance, _identity)
+
+
+def lda_lagrangian(w: Any, multiplier: Any, between: Any, within: Any) -> Array:
+    """wᵀS_B w − λ (wᵀS_W w − 1), for one direction."""
+    W = _columns(w)
+    return jnp.sum(W * _times(between, W)) - multiplier * (jnp.sum(W * _times(within, W)) - 1)
+
+
+def lda_lagrangian_grad(w: Any, multiplier: Any, between: Any, within: Any) -> Array:
+    """∂/∂w = 2 S_B w − 2λ S_W w."""
+    W = _columns(w)
+    return (2 * _times(between, W) - 2 * multiplier * _times(within, W)).reshape(
+        jnp.shape(jnp.asarray(w))
+    )
+
+
+def pca_lagrangian(a: Any, multiplier: Any, covariance: Any) -> Array:
+    """aᵀΣa − λ (aᵀa − 1), for one direction."""
+    return lda_lagrangian(a, multiplier, covariance, _identity)
+
+
+def pca_lagrangian_grad(a: Any, multiplier: Any, covariance: Any) -> Array:
+    """∂/∂a = 2Σa − 2λa."""
+    return lda_lagrangian_grad(a, multiplier, covariance, _identity)
