@@ -51,7 +51,7 @@ def _residuals(theta: Any, X: Any, y: Any) -> tuple[Array, Array, Array]:
     if theta.shape != (expected := (rows.X.shape[1], *rows.target_shape)):
         raise ValueError(f"theta has shape {theta.shape}; for this X and y pass shape {expected}")
     X = jnp.asarray(rows.X)
-    return theta, X, dot(X, theta) - rows.y
+    return theta, X, dot(X, theta) - jnp.asarray(rows.y)
 
 
 def mse(theta: Any, X: Any, y: Any) -> Array:

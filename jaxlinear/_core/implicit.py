@@ -30,7 +30,7 @@ def with_derivative(correction: Callable[[T, Any, Any], T], value: T, inputs: An
 
         def corrected(moved: dict[int, Any]) -> T:
             mixed = (moved.get(i, leaf) for i, leaf in enumerate(leaves))
-            return correction(value, inputs, structure.unflatten(mixed))
+            return correction(value, inputs, jax.tree.unflatten(structure, mixed))
 
         return value, jax.jvp(corrected, ({i: leaves[i] for i in moving},), (moving,))[1]
 

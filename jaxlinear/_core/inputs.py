@@ -131,7 +131,8 @@ def rows(X: Data, y: Data = None, weights: Data = None, labels: Any = None) -> R
     y = None if y is None else per_row(y, "y", len(X), most_axes=2)
     weights = None if weights is None else per_row(weights, "weights", len(X))
     dtype = float_type(X, y)
-    checked = Rows(*(None if a is None else cast(a, dtype) for a in (X, y, weights)), labels)
+    X, y, weights = (None if a is None else cast(a, dtype) for a in (X, y, weights))
+    checked = Rows(X, y, weights, labels)
     if len(X) > 0:
         return checked
     # No rows are the same as rows of weight zero, and those need no special case later.

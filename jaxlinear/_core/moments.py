@@ -1,5 +1,6 @@
 """Summaries that users hold: for streams, groups and shards."""
 
+import dataclasses
 from functools import partial
 from typing import Any, Self
 
@@ -47,7 +48,7 @@ class _Mergeable(Batchable):
         return self._holding(merge_devices(summary_of(self, type(self)), _merge, axis_name))
 
     def _holding(self, summary: Summary) -> Self:
-        return jax.tree.structure(self).unflatten(jax.tree.leaves(_sums(summary)))
+        return dataclasses.replace(self, _sums=_sums(summary))  # type: ignore[type-var]
 
     def _layout(self) -> str:
         raise NotImplementedError

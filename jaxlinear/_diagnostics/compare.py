@@ -67,8 +67,8 @@ def compare(reference: Any, other: Any, trace: Trace | None = None) -> Compariso
     """
     if type(reference) not in _FIELDS or type(other) is not type(reference):
         raise TypeError(
-            f"reference is a {type(reference).__name__} and other a {type(other).__name__}; pass two "
-            "fits of one kind, and take an iterative one from its (fit, trace) pair"
+            f"reference is a {type(reference).__name__} and other a {type(other).__name__}; pass "
+            "two fits of one kind, and take an iterative one from its (fit, trace) pair"
         )
     shapes = [getattr(fit, _FIELDS[type(fit)][0]).shape for fit in (reference, other)]
     if shapes[0] != shapes[1]:

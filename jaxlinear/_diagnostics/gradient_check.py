@@ -89,17 +89,17 @@ def check_gradient(
     """
     params = jax.tree.map(_as_float, params)
     args = jax.tree.map(lambda leaf: _as_float(leaf) if _is_float_data(leaf) else leaf, args)
-    paths, structure = jax.tree.flatten_with_path(params)
+    paths = jax.tree.leaves_with_path(params)
     if not paths:
         raise ValueError("params has no arrays; pass the point at which to check the gradient")
 
     def both(params: Any, args: Any) -> tuple[list[Any], list[Array]]:
         found = gradient(params, *args)
         try:
-            given = [jnp.asarray(leaf) for leaf in structure.flatten_up_to(found)]
+            given = jax.tree.leaves(jax.tree.map(lambda _, leaf: jnp.asarray(leaf), params, found))
         except ValueError as error:
             raise ValueError(
-                f"gradient must return the structure of params, {structure}"
+                f"gradient must return the structure of params, {jax.tree.structure(params)}"
             ) from error
         for (path, leaf), part in zip(paths, given, strict=True):
             if part.shape != leaf.shape:
@@ -111,9 +111,12 @@ def check_gradient(
 
     def nudged(probe: int) -> Any:
         leaves, tree = jax.tree.flatten((params, args))
-        return tree.unflatten(
-            _nudge(leaf, probe * len(leaves) + i) if _is_float_data(leaf) else leaf
-            for i, leaf in enumerate(leaves)
+        return jax.tree.unflatten(
+            tree,
+            [
+                _nudge(leaf, probe * len(leaves) + i) if _is_float_data(leaf) else leaf
+                for i, leaf in enumerate(leaves)
+            ],
         )
 
     with jax.default_matmul_precision("highest"):
@@ -121,7 +124,8 @@ def check_gradient(
     if rtol is None:
         rtol = max(epsilon(leaf) for _, leaf in paths) ** 0.5
     leaves = tuple((jax.tree_util.keystr(path), leaf.shape) for path, leaf in paths)
-    return GradientCheck(*_verdict(samples, rtol), leaves)
+    ok, error, factor, worst, at_worst = _verdict(samples, rtol)
+    return GradientCheck(ok, error, factor, worst, at_worst, leaves)
 
 
 def _is_float_data(leaf: Any) -> bool:

@@ -1,4 +1,4 @@
-"""Tails of Student's t and Fisher's F, which `jax.scipy` lacks, from its incomplete beta function."""
+"""Tails of Student's t and Fisher's F, from the special functions in `jax.scipy`."""
 
 import jax.numpy as jnp
 from jax import Array, lax

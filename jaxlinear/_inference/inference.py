@@ -46,7 +46,8 @@ def inference(
     rows = inputs.supervised(X, y, weights)
     if fit.coef.shape != (shape := (rows.X.shape[1], *rows.target_shape)):
         raise ValueError(
-            f"fit has coef of shape {fit.coef.shape} but X and y need {shape}; pass the data it was fitted to"
+            f"fit has coef of shape {fit.coef.shape} but X and y need {shape}; "
+            "pass the data it was fitted to"
         )
     result = _infer(
         fit, rows, cov=inputs.option(cov, "cov", COVARIANCES), names=inputs.column_names(X)
@@ -81,13 +82,13 @@ def _covariance(
         return noise[:, None, None] * jnp.diag(used.astype(df.dtype))[None], jnp.array(False)
     scores = jnp.pad(scores, [(0, 0), (1, 0)], constant_values=int(intercept))
     slack = 1 - shares * jnp.sum(scores**2, 1, keepdims=True)
-    inflation = {
+    inflations: dict[str, Array | int] = {
         "HC0": 1,
         "HC1": design.problem.size * reciprocal(df),
         "HC2": reciprocal(slack),
         "HC3": reciprocal(slack) ** 2,
-    }[cov]
-    filling = (shares * residuals) ** 2 * inflation
+    }
+    filling = (shares * residuals) ** 2 * inflations[cov]
     pinned = jnp.any(slack <= 10 * resolution(slack, squared=False)) & (cov in ("HC2", "HC3"))
     return lax.map(lambda column: dot(scores.T, column[:, None] * scores), filling.T), pinned
 

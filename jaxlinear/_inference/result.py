@@ -21,7 +21,7 @@ CAUSES = (
     "collinear or constant columns leave some coefficients undetermined; see jl.vif",
     "there are no more rows than coefficients, so no residual degrees of freedom",
     "a row has a leverage of 1, for which HC2 and HC3 are undefined; use HC0 or HC1",
-    "the fit is not the least-squares fit of these data: it is penalised, unconverged or of other rows",
+    "the fit is penalised, unconverged or of other rows, and not the least-squares fit of these",
     "the target is constant, so R² and F are undefined",
 )
 
@@ -108,7 +108,8 @@ class Inference(Result):
             lines += [f"target {target}"] * (self.theta.ndim == 2)
             lines.append(table(names, dict(zip(headings, columns, strict=True))))
             lines.append(
-                f"R² {r2:.4f}, adjusted {adjusted:.4f}; F({self.df_model:.0f}, {self.df_resid:.0f}) "
+                f"R² {r2:.4f}, adjusted {adjusted:.4f}; "
+                f"F({self.df_model:.0f}, {self.df_resid:.0f}) "
                 f"= {f:.5g}, p = {f_p:.3g}; sigma {sigma:.5g}; {self._cov} covariance"
             )
         return "\n".join([*lines, *(f"NaN because {cause}." for cause in self.causes)])

@@ -13,6 +13,8 @@ T = TypeVar("T")
 
 TINY = 6  # a batched product of matrices this small takes a slow path on the CPU
 SHORT = 32
+# For indices known to be good: each check would be one more kernel to compile.
+IN_BOUNDS: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
 
 
 def dot(left: Array, right: Array) -> Array:

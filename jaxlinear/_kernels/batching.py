@@ -16,12 +16,10 @@ from jax.custom_batching import custom_vmap
 from jax.sharding import PartitionSpec
 
 from . import shards
-from .arithmetic import varying_like
+from .arithmetic import IN_BOUNDS, varying_like
 from .plan import Plan, by_platform, piece_size
 
 T = TypeVar("T")
-
-_IN_BOUNDS: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
 
 
 def _bytes(tree: Any) -> int:
@@ -58,7 +56,7 @@ class Levels(NamedTuple):
                 if size == self.count:
                     return flat
                 if size is None and index.ndim:
-                    return flat.at[index].get(**_IN_BOUNDS)
+                    return flat.at[index].get(**IN_BOUNDS)
                 cut = lax.dynamic_slice_in_dim(flat, index, size or 1, allow_negative_indices=False)
                 return cut if size else cut[0]
             members = index if size is None else index + jnp.arange(size, dtype=jnp.int32)
@@ -66,11 +64,13 @@ class Levels(NamedTuple):
             return leaf[tuple(place for place, used in zip(places, mapped, strict=True) if used)]
 
         leaves, structure = jax.tree.flatten(args)
-        return structure.unflatten(map(take_leaf, leaves, self.mapped))
+        return jax.tree.unflatten(structure, map(take_leaf, leaves, self.mapped))
 
     def vmap(self, function: Callable[..., T], args: Any, size: int) -> T:
         """`function` over members as `take` returns them."""
-        axes = jax.tree.structure(args).unflatten(0 if any(m) else None for m in self.mapped)
+        axes = jax.tree.unflatten(
+            jax.tree.structure(args), (0 if any(m) else None for m in self.mapped)
+        )
         return jax.vmap(function, axes, axis_size=size)(*args)
 
 
@@ -108,8 +108,9 @@ def _on_batch_shards(batch: Callable[..., T], levels: Levels, args: Any) -> T:
     if not axes or not max(leaves, key=lambda pair: math.prod(pair[0].shape[sum(pair[1]) :]))[1][0]:
         return local(levels, args)
     split = PartitionSpec(axes)
-    specs = jax.tree.structure(args).unflatten(
-        split if mapped[0] else PartitionSpec() for mapped in levels.mapped
+    specs = jax.tree.unflatten(
+        jax.tree.structure(args),
+        (split if mapped[0] else PartitionSpec() for mapped in levels.mapped),
     )
     sizes = (levels.sizes[0] // shards.device_count(mesh, axes), *levels.sizes[1:])
     return shards.per_device(partial(local, levels._replace(sizes=sizes)), mesh, (specs,), split)(
@@ -180,10 +181,10 @@ def retry(
                     return done + 1, jax.tree.map(
                         lambda all, new: _put(all, new[None], index), results, redone
                     )
-                index = queue.at[jnp.minimum(done + places[:size], waiting - 1)].get(**_IN_BOUNDS)
+                index = queue.at[jnp.minimum(done + places[:size], waiting - 1)].get(**IN_BOUNDS)
                 redone = theirs.vmap(member, theirs.take(args, index), size)
                 return done + size, jax.tree.map(
-                    lambda all, new: all.at[index].set(new, **_IN_BOUNDS), results, redone
+                    lambda all, new: all.at[index].set(new, **IN_BOUNDS), results, redone
                 )
 
             start = varying_like(jnp.int32(0), needed), results

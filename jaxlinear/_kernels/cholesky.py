@@ -50,7 +50,7 @@ def _solve(
 
     # Power iterations on C and C⁻¹. Their few steps need no rescaling, short of a hopeless κ.
     def step(_: int, vectors: tuple[Array, ...]) -> tuple[Array, ...]:
-        _, _, strong, weak = vectors
+        strong, weak = vectors[2:]
         return strong, weak, times(correlation, strong), times(upper, times(lower, weak))
 
     # Uneven entries, so that no symmetry of the data hides an eigenvector from the start.

@@ -112,7 +112,7 @@ class Columns(NamedTuple):
         d = self._start
         width = -(-d // (MOST_PANELS * PANEL)) * PANEL
         edges = [*range(0, max(d - width // 2, 1), width), d]
-        strips = []
+        strips: list[Array] = []
         for start, stop in itertools.pairwise(edges):
             below = jnp.concatenate([self.broad[:, :, start:].mT, self.stack], 1)
             strip = _inner(below, self.broad[:, :, start:stop], "krj")

@@ -4,7 +4,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from .arithmetic import epsilon, reciprocal, short_sum, varying_like
+from .arithmetic import IN_BOUNDS, epsilon, reciprocal, short_sum, varying_like
 
 MAX_SWEEPS = 30
 SETTLED_ROUNDINGS = 128  # a sweep that starts from cosines this small is the last
@@ -49,7 +49,7 @@ def _orthogonalize(rows: Array, sweeps: int | None) -> Array:
     sign = np.where(source < half, -1, 1).reshape(-1, *[1] * (rows.ndim - 1)).astype(rows.dtype)
 
     def pick(array: Array, index: np.ndarray) -> Array:
-        return array.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
+        return array.at[index].get(**IN_BOUNDS)
 
     def rotate(_: int, state: tuple[Array, Array]) -> tuple[Array, Array]:
         rows, busy = state
@@ -71,7 +71,8 @@ def _orthogonalize(rows: Array, sweeps: int | None) -> Array:
         return lax.fori_loop(0, sweeps * (2 * half - 1), rotate, (rows, idle))[0]
 
     def sweep(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        return *lax.fori_loop(0, 2 * half - 1, rotate, (state[0], idle)), state[2] + 1
+        rows, busy = lax.fori_loop(0, 2 * half - 1, rotate, (state[0], idle))
+        return rows, busy, state[2] + 1
 
     start = rows, ~idle, varying_like(jnp.int32(0), rows)
     return lax.while_loop(lambda s: jnp.any(s[1]) & (s[2] < MAX_SWEEPS), sweep, start)[0]

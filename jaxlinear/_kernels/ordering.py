@@ -3,8 +3,45 @@
 import jax.numpy as jnp
 from jax import Array, lax
 
+from .arithmetic import IN_BOUNDS, varying_like
+from .plan import Plan, by_platform
+
+FEWEST_LANES, MOST_LANES = 8, 256
+
 
 def order_by(keys: Array, n_keys: int) -> tuple[Array, Array]:
     """The stable order of `keys`, which are below `n_keys`, and how often each occurs."""
-    counts = jnp.zeros(n_keys, jnp.int32).at[keys].add(1, mode="promise_in_bounds")
-    return lax.sort((keys, lax.iota(jnp.int32, len(keys))), num_keys=1)[1], counts
+    lanes = min(2 * len(keys) // n_keys, len(keys) // MOST_LANES, MOST_LANES)
+
+    def run(plan: Plan, keys: Array) -> tuple[Array, Array]:
+        if plan.on_host and lanes >= FEWEST_LANES:
+            return _by_counting(keys, n_keys, lanes)
+        counts = jnp.zeros(n_keys, jnp.int32).at[keys].add(1, **IN_BOUNDS)
+        return lax.sort((keys, lax.iota(jnp.int32, len(keys))), num_keys=1)[1], counts
+
+    return by_platform(run, keys)
+
+
+def _by_counting(keys: Array, n_keys: int, lanes: int) -> tuple[Array, Array]:
+    """A counting sort, with stretches of the keys counted side by side: XLA's CPU sort is slow."""
+    padded = jnp.pad(keys, (0, -len(keys) % lanes), constant_values=n_keys).reshape(lanes, -1)
+    cells = padded + lax.iota(jnp.int32, lanes)[:, None] * (n_keys + 1)
+
+    def count(table: Array, cells: Array) -> tuple[Array, Array]:
+        table = table.at[cells].add(1, unique_indices=True, **IN_BOUNDS)
+        return table, table.at[cells].get(**IN_BOUNDS) - 1
+
+    empty = varying_like(jnp.zeros(lanes * (n_keys + 1), jnp.int32), keys)
+    table, ranks = lax.scan(count, empty, cells.T)
+    table = table.reshape(lanes, -1)
+    counts = jnp.sum(table, 0, dtype=jnp.int32)
+    starts = lax.scan(lambda start, row: (start + row, start), jnp.cumsum(counts) - counts, table)[
+        1
+    ]
+    places = (starts.ravel().at[cells].get(**IN_BOUNDS) + ranks.T).ravel()
+    order = (
+        jnp.zeros_like(places)
+        .at[places]
+        .set(lax.iota(jnp.int32, len(places)), unique_indices=True, **IN_BOUNDS)
+    )
+    return order[: len(keys)], counts[:n_keys]

@@ -55,7 +55,7 @@ def svd(matrix: Array) -> tuple[Array, Array, Array]:
     matrix = finite_or_zero(matrix)  # LAPACK can loop for ever on an infinity
     rows, columns = matrix.shape
     if rows == columns:
-        return lax.linalg.svd(matrix, full_matrices=False)
+        return lax.linalg.svd(matrix, full_matrices=False, compute_uv=True)
     # CUDA would allocate the full U of a thin matrix, so make it square first.
     basis, square = jnp.linalg.qr(matrix if rows > columns else matrix.T)
     left, values, right = svd(square)
@@ -73,7 +73,7 @@ def graded_svd(matrix: Array) -> tuple[Array, Array, Array]:
     def run(plan: Plan, square: Array) -> tuple[Array, Array, Array]:
         iterate = plan.on_host and len(square) <= GRADED_LIMIT
         algorithm = lax.linalg.SvdAlgorithm.QR if iterate else None
-        return tuple(lax.linalg.svd(square, full_matrices=False, algorithm=algorithm))
+        return lax.linalg.svd(square, full_matrices=False, compute_uv=True, algorithm=algorithm)
 
     left, values, right = by_platform(run, finite_or_zero(square))
     left = dot(basis, left)

@@ -45,7 +45,7 @@ class LDAFit(Result):
         return _transform(self, self._rows(X, "transform"))
 
     def decision_function(self, X: Data) -> Array:
-        """Each class's linear score, (m, classes): its log-probability, up to a constant per row."""
+        """Each class's linear score, (m, classes): its log-probability, less a row's constant."""
         return _decision_function(self, self._rows(X, "decision_function"))
 
     def predict_log_proba(self, X: Data) -> Array:
@@ -183,7 +183,8 @@ def _predict(fit: LDAFit, X: Array) -> Array:
 
 @jax.jit
 def _score(fit: LDAFit, rows: Rows) -> Array:
+    labels = jnp.asarray(rows.labels)
     predicted, weights = _predict(fit, rows.X), rows.row_weights()
-    share = jnp.sum(jnp.where(predicted == rows.labels, weights, 0)) / jnp.sum(weights)
-    usable = rows.weights_valid & jnp.all((weights == 0) | ((predicted >= 0) & (rows.labels >= 0)))
+    share = jnp.sum(jnp.where(predicted == labels, weights, 0)) / jnp.sum(weights)
+    usable = rows.weights_valid & jnp.all((weights == 0) | ((predicted >= 0) & (labels >= 0)))
     return jnp.where(usable, share, jnp.nan)

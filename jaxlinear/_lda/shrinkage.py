@@ -40,11 +40,12 @@ def _ledoit_wolf(rows: Rows, n_classes: int) -> tuple[Rows, Shrunk]:
 
     The rows come back with their weights times 1 − γₖ, which leaves the class means where they are.
     """
-    assert rows.labels is not None
+    labels = rows.labels
+    assert labels is not None
     summary = differentiable_summary(rows, n_classes, covariance=False)
     valid = summary.valid
     rows, summary = rows.cleared(valid), summary.cleared(valid)
-    centred, labels = rows.centred(summary.mean), rows.labels
+    centred = rows.centred(summary.mean)
     m, d = centred.shape
 
     @jax.checkpoint
@@ -64,7 +65,7 @@ def _ledoit_wolf(rows: Rows, n_classes: int) -> tuple[Rows, Shrunk]:
         amount = jnp.where(distance > 16 * epsilon(unit) * energy, amount, 0)
         return amount, amount * level * jnp.where(varies, deviation**2, 1)
 
-    amounts, targets = lax.map(of_class, jnp.arange(n_classes, dtype=labels.dtype))
+    amounts, targets = lax.map(of_class, jnp.arange(n_classes, dtype=jnp.int32))
     shares = summary.weight.high * reciprocal(summary.total)
     kept = jnp.maximum(1 - amounts, epsilon(amounts))
     weights = rows.row_weights() * kept.at[labels].get(mode="clip")

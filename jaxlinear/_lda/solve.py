@@ -1,4 +1,4 @@
-"""Fisher's directions: whiten the within-class covariance, then take the axes of the class means."""
+"""Fisher's directions: whiten the within-class covariance, then find the class means' axes."""
 
 from typing import NamedTuple
 

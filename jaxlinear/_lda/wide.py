@@ -65,5 +65,5 @@ def solve_wide(
         gram - lax.stop_gradient(gram),
     )
     status = unless_invalid(valid, solution.status | flag(~penalised, Status.RANK_DEFICIENT))
-    lifted = (dot(part, basis.T) for part in (solution.directions, solution.coef))
-    return Solution(solution.eigenvalues, *lifted, status), classes
+    directions, coef = (dot(part, basis.T) for part in (solution.directions, solution.coef))
+    return Solution(solution.eigenvalues, directions, coef, status), classes

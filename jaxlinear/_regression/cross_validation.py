@@ -134,7 +134,7 @@ def _search(
 
 
 def _fit_each(fit_at: Callable[[Array], LinearFit], alphas: Array, best: Array) -> LinearFit:
-    """One fit for each penalty that some target chose, with the worst rank, condition and status."""
+    """One fit for each penalty that a target chose, with the worst rank, condition and status."""
 
     def include(sofar: LinearFit, index: Array) -> tuple[LinearFit, None]:
         mine = best == index

@@ -136,9 +136,12 @@ def least_squares(
         term: Callable[[Array, Array, Array], Array], params: Array, batch: Rows | None
     ) -> Array:
         def of_slab(
-            rows: Rows, params: Array, arrays: tuple[Array, ...], problem: Problem
+            rows: Rows, params: Array, arrays: tuple[Array, Array, Array], problem: Problem
         ) -> Array:
-            return term(params, *_design(rows, Coordinates(*arrays, *frame[3:]), problem))
+            return term(
+                params,
+                *_design(rows, Coordinates(*arrays, frame.intercept, frame.standardize), problem),
+            )
 
         return reduce_rows(
             of_slab, add, rows if batch is None else batch, params, frame[:3], problem

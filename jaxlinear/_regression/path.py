@@ -31,7 +31,7 @@ def scores(rows: Rows, alphas: Array, n_folds: int | None, intercept: bool, vali
     found = retry(valid, blank, fast, *lax.stop_gradient((rows, alphas)))
     # An SVD has no derivative at tied values, so the derivative is that of one fit per penalty.
     safe = rows.cleared(valid), jnp.where(valid, alphas, 1)
-    return with_derivative(lambda _, __, moved: plain(*moved, intercept=intercept), found, safe)
+    return with_derivative(lambda _, __, moved: plain(*moved, intercept), found, safe)
 
 
 def _pose(rows: Rows, intercept: bool) -> Problem:

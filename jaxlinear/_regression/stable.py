@@ -116,7 +116,7 @@ def _row_space(found: Directions) -> Array:
     def eliminate(vectors: Array) -> tuple[Array, Array]:
         packed, _, order = lax.linalg.lu(vectors)
         lower = jnp.where(
-            real, jnp.tril(packed, -1) + jnp.eye(*packed.shape, dtype=packed.dtype), 0
+            real, jnp.tril(packed, -1) + jnp.eye(len(packed), len(identity), dtype=packed.dtype), 0
         )
         return jnp.zeros_like(lower).at[order].set(lower), jnp.where(
             real, lower[: len(identity)], identity

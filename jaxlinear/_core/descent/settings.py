@@ -35,7 +35,7 @@ class _SameObject:
         return isinstance(other, _SameObject) and other.value is self.value
 
 
-def _fingerprint(value: Any, tracers: list[Any], depth: int = 0) -> Hashable:
+def _fingerprint(value: Any, tracers: list[Any], depth: int = 0) -> Any:
     """Equal for optimizers that optax built from equal numbers, although `adam(.1) != adam(.1)`.
 
     Anything else counts by identity: a user's function may read globals that have since changed.

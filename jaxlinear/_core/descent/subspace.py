@@ -20,7 +20,7 @@ Operator = Callable[[Array], Array]
 
 
 def covariance_operator(rows: Rows, batch: Rows | None, summary: Summary, unit: Array) -> Operator:
-    """Multiplies by the covariance of the columns times `unit`, from the moments if they are held."""
+    """Multiplies by the covariance of the columns times `unit`, from moments if they are held."""
 
     def of_slab(rows: Rows, summary: Summary, valid: Array, vectors: Array) -> Array:
         return factored(rows.cleared(valid), summary).times(vectors)

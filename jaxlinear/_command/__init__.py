@@ -1,0 +1,1 @@
+"""The command that shows and times the models on generated data."""

@@ -1,0 +1,48 @@
+import warnings
+
+import jax
+import numpy as np
+import pytest
+from hypothesis import HealthCheck, settings
+
+import jaxlinear as jl
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=40,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def strict():
+    """Users may turn these on, so the library must never lean on implicit promotion."""
+    with (
+        jax.numpy_rank_promotion("raise"),
+        jax.numpy_dtype_promotion("strict"),
+        warnings.catch_warnings(),
+    ):
+        warnings.simplefilter("ignore", jl.FitWarning)
+        yield
+
+
+@pytest.fixture(autouse=True, scope="module")
+def release_compiled_programs():
+    """Each holds hundreds of memory maps, of which a process may have only so many."""
+    yield
+    jax.clear_caches()
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+@pytest.fixture
+def x64():
+    with jax.enable_x64(True):
+        yield
