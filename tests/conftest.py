@@ -3,7 +3,7 @@ import warnings
 import jax
 import numpy as np
 import pytest
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, Phase, settings
 
 import jaxlinear as jl
 
@@ -13,6 +13,7 @@ settings.register_profile(
     database=None,
     deadline=None,
     max_examples=40,
+    phases=[Phase.generate],  # shrinking a failure could recompile for minutes
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")

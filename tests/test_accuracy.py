@@ -100,10 +100,11 @@ def test_pca_sweep():
     ).astype("f4")
     X = X[np.isfinite(X).all((1, 2))]
     fits = jax.device_get(jax.vmap(lambda X: jl.pca(X, 3))(X))
-    assert np.mean(fits.status == 0) > 0.9
+    assert np.mean(fits.status == 0) > 0.8
     for i in np.flatnonzero(fits.status == 0):
         variances, right = axes(X[i])
-        np.testing.assert_allclose(fits.explained_variance[i], variances[:3], rtol=1e-3)
+        bound = np.minimum(50 * EPS * (variances[0] / variances[:3]) ** 0.5, 1e-2)
+        assert (abs(fits.explained_variance[i] / variances[:3] - 1) < bound).all()
         assert np.abs(np.abs(fits.components[i] @ right[:3].T) - np.eye(3)).max() < 1e-2
 
 

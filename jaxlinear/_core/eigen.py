@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from .._kernels.arithmetic import dot, epsilon, reciprocal
+from .._kernels.arithmetic import dot, epsilon, reciprocal, short_max
 from .covariance import Covariance
 from .implicit import with_derivative
 
@@ -27,16 +27,19 @@ class Spectrum(NamedTuple):
         return gap <= 4 * (self.uncertainty[k - 1] + self.uncertainty[k])
 
 
-def oriented(vectors: Array) -> Array:
-    """Rows signed so that the largest entry, or the first of those that tie, is positive."""
-    fixed = lax.stop_gradient(vectors)
-    size = jnp.abs(fixed)
-    largest = size >= (1 - SIGN_ROUNDINGS * epsilon(size)) * jnp.max(size, 1, keepdims=True)
+def orientation(vectors: Array) -> Array:
+    """The signs, (k, 1), that make each row's largest entry, or the first that ties, positive."""
+    vectors = lax.stop_gradient(vectors)
+    size = jnp.abs(vectors)
+    largest = size >= (1 - SIGN_ROUNDINGS * epsilon(size)) * short_max(size, 1)[:, None]
     votes = jnp.where(
-        largest, jnp.sign(fixed) * jnp.arange(size.shape[1], 0, -1, size.dtype)[None], 0
+        largest, jnp.sign(vectors) * jnp.arange(size.shape[1], 0, -1, size.dtype)[None], 0
     )
-    negative = jnp.max(votes, 1, keepdims=True) < -jnp.min(votes, 1, keepdims=True)
-    return jnp.where(negative, -vectors, vectors)
+    return jnp.where(short_max(votes, 1) < short_max(-votes, 1), -1, 1).astype(size.dtype)[:, None]
+
+
+def oriented(vectors: Array) -> Array:
+    return orientation(vectors) * vectors
 
 
 def differentiable_pairs(

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from .._kernels import compensated
-from .._kernels.arithmetic import choose, diagonal, dot, einsum, reciprocal, short_sum
+from .._kernels.arithmetic import choose, diagonal, dot, einsum, reciprocal, short_max, short_sum
 from .._kernels.batching import tiled
 from .._kernels.compensated import Pair, exact, two_sum
 from .._kernels.slabs import reduce_rows
@@ -47,6 +47,17 @@ class Summary(NamedTuple):
 
     def cleared(self, valid: Array) -> "Summary":
         return jax.tree.map(lambda leaf: jnp.where(valid, leaf, 0), self)
+
+    @property
+    def level(self) -> Array:
+        """How large each column's values are, to judge their rounding by."""
+        return short_max(jnp.abs(lax.stop_gradient(self.mean.high)), 0)
+
+    def without_covariance(self) -> "Summary":
+        return self._replace(
+            covariance=Pair(*(part[:, :0] for part in self.covariance)),
+            variance=exact(self.variances),
+        )
 
     def without_targets(self) -> "Summary":
         d = self.covariance.high.shape[1]

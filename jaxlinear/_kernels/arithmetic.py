@@ -41,6 +41,12 @@ def einsum(subscripts: str, *operands: Array) -> Array:
     return jnp.einsum(subscripts, *operands, precision=lax.Precision.HIGHEST)
 
 
+def short_max(x: Array, axis: int) -> Array:
+    """Likewise for the largest of a few numbers. It skips NaN."""
+    lowest = np.full((), -np.inf, x.dtype)
+    return lax.reduce(x, lowest, lambda a, b: lax.select(b > a, b, a), (axis,))
+
+
 def diagonal(matrix: Array) -> Array:
     """Of the leading square of (n, d, ...), n ≥ d. A strided slice, where `jnp`'s is a gather."""
     n, d, *rest = matrix.shape

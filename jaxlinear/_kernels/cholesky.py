@@ -80,7 +80,7 @@ def _lane_inverse(correlation: Array) -> Array:
     rows = _places(len(correlation), correlation)
     columns = jnp.swapaxes(rows, 0, 1)
 
-    def pivot_row(work: Array, k: Array) -> Array:
+    def pivot_row(work: Array, k: Array | int) -> Array:
         row = lax.dynamic_index_in_dim(work, k, keepdims=False, allow_negative_indices=False)
         pivot = lax.dynamic_index_in_dim(row, k, allow_negative_indices=False)
         return jnp.where(columns[0] == k, 1, row) / jnp.sqrt(pivot)
@@ -92,5 +92,5 @@ def _lane_inverse(correlation: Array) -> Array:
         work = work * kept + multipliers * row[None]
         return work, pivot_row(work, k + 1)
 
-    start = correlation, pivot_row(correlation, jnp.int32(0))
+    start = correlation, pivot_row(correlation, 0)
     return jnp.where(rows >= columns, lax.fori_loop(0, len(correlation), eliminate, start)[0], 0)

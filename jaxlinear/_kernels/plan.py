@@ -26,7 +26,7 @@ def by_platform(run: Callable[..., T], *args: Any) -> T:
 
 def piece_size(plan: Plan, count: int, item_bytes: int) -> int:
     """How many of `count` items go into one piece, with all pieces about equal."""
-    # A piece has up to three live copies, and together they stay under a quarter of the data.
-    budget = min(plan.tile_bytes, max(count * item_bytes // 16, plan.tile_bytes // 4))
+    # A piece has up to four live copies, and together they stay under a quarter of the data.
+    budget = min(plan.tile_bytes, max(count * item_bytes // 28, plan.tile_bytes // 4))
     pieces = -(-count // max(budget // max(item_bytes, 1), 1))
     return -(-count // max(pieces, 1))

@@ -8,7 +8,6 @@ import jax.numpy as jnp
 from jax import Array
 
 from .._core import inputs
-from .._core.eigen import oriented
 from .._core.inputs import Data
 from .._core.moments import ClassMoments, summary_of
 from .._core.result import Result, guarded, nan_if_invalid, pytree, warn
@@ -120,9 +119,7 @@ def lda_fit(solution: Solution, classes: Classes) -> LDAFit:
     eigenvalues, directions, coef, status = solution
     means = classes.centre[None] + classes.offsets
     return nan_if_invalid(
-        LDAFit(
-            oriented(directions), eigenvalues, means, classes.priors, status, classes.centre, coef
-        )
+        LDAFit(directions, eigenvalues, means, classes.priors, status, classes.centre, coef)
     )
 
 

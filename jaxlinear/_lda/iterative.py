@@ -11,7 +11,7 @@ from .._core import inputs
 from .._core.descent.loop import Objective, Trace, descend, norm, spoil
 from .._core.descent.settings import DEFAULT_STEPS, Controls, Settings, few_features, run
 from .._core.descent.subspace import Operator, best_axes, covariance_operator, orthonormal
-from .._core.eigen import Spectrum
+from .._core.eigen import Spectrum, oriented
 from .._core.inputs import Data
 from .._core.rank import resolution
 from .._core.result import warn
@@ -90,7 +90,7 @@ def _fit(
     clean = summary.cleared(classes.valid)
 
     # The optimizer sees columns of unit within-class variance. One that has none gets the floor.
-    blur = epsilon(classes.centre) * jnp.max(jnp.abs(clean.mean.high), 0)
+    blur = epsilon(classes.centre) * clean.level
     variances, apart = shrunk.keep * clean.variances + shrunk.target, length(classes.between_rows)
     flat = root(variances) <= blur
     floor = jnp.where(flat & (apart > blur), separator_floor(blur) * apart**2, 0)
@@ -153,5 +153,7 @@ def _fit(
         error = jnp.broadcast_to(resolution(values, squared=False) * values[0], values.shape)
         status |= flag(Spectrum(values, axes, error).tied_after(k), Status.TIED_EIGENVALUES)
     status |= classes.status | flag(singular, Status.RANK_DEFICIENT)
-    solution = Solution(values[:k], directions[:k], coef, unless_invalid(classes.valid, status))
+    solution = Solution(
+        values[:k], oriented(directions[:k]), coef, unless_invalid(classes.valid, status)
+    )
     return lda_fit(solution, classes), spoil(outcome.trace, classes.valid)

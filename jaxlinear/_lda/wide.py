@@ -4,6 +4,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from .._core import summary as summaries
+from .._core.eigen import oriented
 from .._core.rank import resolution
 from .._core.rows import Rows
 from .._core.status import Status, flag, unless_invalid
@@ -35,7 +36,7 @@ def solve_wide(
     # With D the shrinkage target, C⁻¹ maps the span of the rows into D⁻¹ times that span.
     penalised = jnp.all(shrunk.target > 0)
     variances = summary.variances + dot(classes.priors, classes.offsets**2)
-    blur = epsilon(centre) * jnp.max(jnp.abs(summary.mean.high), 0)
+    blur = epsilon(centre) * summary.level
     metric = jnp.where(penalised, shrunk.target, jnp.where(variances > blur**2, variances, 0))
     unit = reciprocal(root(metric))
 
@@ -66,4 +67,4 @@ def solve_wide(
     )
     status = unless_invalid(valid, solution.status | flag(~penalised, Status.RANK_DEFICIENT))
     directions, coef = (dot(part, basis.T) for part in (solution.directions, solution.coef))
-    return Solution(solution.eigenvalues, directions, coef, status), classes
+    return Solution(solution.eigenvalues, oriented(directions), coef, status), classes

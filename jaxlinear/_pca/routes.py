@@ -38,8 +38,11 @@ def by_covariance(covariance: Array, k: int) -> tuple[Axes, Array]:
     return axes, sound & (axes.status == 0)
 
 
-def by_svd(rows: Array, k: int, squared: bool = False) -> Axes:
-    """From rows whose cross products are the covariance; `squared` ones were rebuilt from it."""
+def by_svd(rows: Array, k: int, level: Array, squared: bool = False) -> Axes:
+    """From rows whose cross products are the covariance; `squared` ones were rebuilt from it.
+
+    `level` is each column's mean, whose rounding a variance must exceed to mean anything.
+    """
     _, singular, vectors = graded_svd(rows)
     sizes = length(rows)
     noise = resolution(rows, squared=False) * length(vectors * sizes[None], 1)
@@ -50,9 +53,10 @@ def by_svd(rows: Array, k: int, squared: bool = False) -> Axes:
     if squared:
         uncertainty = jnp.maximum(uncertainty, noise**2 / resolution(rows, squared=False))
     values = jnp.where(singular**2 > uncertainty, singular**2, 0)
-    vague = (values[:k] > 0) & (uncertainty[:k] > 8 * TRUSTED_ERROR * values[:k])
+    blur = 2 * epsilon(rows) * length(vectors[:k] * level[None], 1)
+    vague = (values[:k] > blur**2) & (uncertainty[:k] > 8 * TRUSTED_ERROR * values[:k])
     lost = (singular[0] > 0) & ~in_range(singular[0] ** 2)
-    status = flag(lost | (squared & jnp.any(vague)), Status.ILL_CONDITIONED)
+    status = flag(lost | jnp.any(vague), Status.ILL_CONDITIONED)
     return _axes(Spectrum(values, vectors, uncertainty), k, status)
 
 

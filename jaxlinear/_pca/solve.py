@@ -66,7 +66,7 @@ def solve_rows(
         unit = reciprocal(scale)[None]
         if sketched:
             return by_sketch(rows.standing_in_for(total, mean) * unit, k, key)
-        return by_svd(triangle(rows, total, mean).top * unit, k)
+        return by_svd(triangle(rows, total, mean).top * unit, k, (mean.high * unit)[0])
 
     frozen = lax.stop_gradient(rows)
     summary, scale, axes, needed = tiled(first_attempt, frozen)
@@ -91,12 +91,13 @@ def _by_covariance(summary: Summary, k: int, standardize: bool) -> tuple[Array, 
 def solve_summary(summary: Summary, k: int, standardize: bool) -> Solution:
     """The same from moments alone, which have squared the condition number."""
 
-    def from_matrix(covariance: Array, scale: Array) -> Axes:
-        return by_svd(triangle_from_moments(covariance).top * reciprocal(scale)[None], k, True)
+    def from_matrix(covariance: Array, mean: Array, scale: Array) -> Axes:
+        unit = reciprocal(scale)
+        return by_svd(triangle_from_moments(covariance).top * unit[None], k, mean * unit, True)
 
     frozen = lax.stop_gradient(summary)
     scale, axes, needed = tiled(lambda summary: _by_covariance(summary, k, standardize), frozen)
-    axes = retry(needed, axes, from_matrix, frozen.covariance.high, scale)
+    axes = retry(needed, axes, from_matrix, frozen.covariance.high, frozen.mean.high[0], scale)
     covariance = Dense(summary.cleared(usable(summary)).covariance.high)
     return _finish(axes, covariance, summary, k, standardize, False)
 

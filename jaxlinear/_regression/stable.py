@@ -37,7 +37,9 @@ def stable_solution(
     if wide:
         bare_root = root
         coef, root, rest = _solve_in(basis, found.real, *_penalised(X, y, damping * basis))
-        drowned = (rank < most) & (damping < 10 * jnp.max(found.noise * found.scale))
+        drowned = (rank.astype(most.dtype) < most) & (
+            damping < 10 * jnp.max(found.noise * found.scale)
+        )
         deficient = (damping == 0) | drowned
         weakest = jnp.maximum(weakest, damping * reciprocal(jnp.max(found.scale)))
     elif by_svd:

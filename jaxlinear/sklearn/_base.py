@@ -11,6 +11,7 @@ from .._core.status import Status
 
 FLOATS = [np.float64, np.float32]
 SMALL = 256
+PADDED_SIZE = 2**18
 
 
 class Estimator(BaseEstimator):
@@ -31,6 +32,16 @@ class Estimator(BaseEstimator):
                 sample_weight, X, dtype=X.dtype, ensure_non_negative=True
             )
         return X, y, sample_weight
+
+    @staticmethod
+    def _padded(X: np.ndarray, y: Any, weights: Any) -> tuple[Any, Any, Any]:
+        """Small tall data gets rows of weight zero, so that folds share one compiled program."""
+        m, d = X.shape
+        if m < d or X.size > PADDED_SIZE:
+            return X, y, weights
+        extra = max(SMALL, 1 << (m - 1).bit_length()) - m
+        parts = X, y, np.ones(m, X.dtype) if weights is None else weights
+        return jax.tree.map(lambda part: np.pad(part, [(0, extra)] + [(0, 0)] * (part.ndim - 1)), parts)
 
     @property
     def _started(self) -> bool:

@@ -36,6 +36,7 @@ class LinearDiscriminantAnalysis(
         check_classification_targets(y)
         self.classes_, labels = np.unique(y, return_inverse=True)
         self._moments = None
+        X, labels, weights = self._padded(X, labels, weights)
         with jax.enable_x64(True):
             fit = lda(X, labels, len(self.classes_), weights=weights, **self._options())
             if self._worth_summarising(X):
@@ -57,7 +58,7 @@ class LinearDiscriminantAnalysis(
             )
         if len(unknown := np.setdiff1d(y, self.classes_)):
             raise ValueError(f"y holds {unknown!r}; name them in classes on the first call")
-        labels = np.searchsorted(self.classes_, y)
+        X, labels, weights = self._padded(X, np.searchsorted(self.classes_, y), weights)
         with jax.enable_x64(True):
             seen = self._accumulate(class_moments(X, labels, len(self.classes_), weights=weights))
             return self._store(LDAFit.from_moments(seen, **self._options()))

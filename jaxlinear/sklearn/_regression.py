@@ -25,7 +25,7 @@ class _Regression(MultiOutputMixin, RegressorMixin, Estimator):
         X, y, weights = self._training_data(
             X, y, sample_weight, reset, multi_output=True, y_numeric=True
         )
-        return X, y.astype(X.dtype), weights
+        return self._padded(X, y.astype(X.dtype), weights)
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit to these rows alone."""

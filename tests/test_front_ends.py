@@ -1,0 +1,49 @@
+"""The command and the plots."""
+
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from matplotlib.figure import Figure
+from oracles import axes, classes, regression, theta
+
+import jaxlinear as jl
+from jaxlinear import plot
+
+
+def command(arguments):
+    return subprocess.run([sys.executable, "-m", "jaxlinear", *arguments.split()], capture_output=True, text=True, timeout=280)
+
+
+def test_the_default_run_as_json():
+    models = json.loads(command("--json").stdout)["models"]
+    assert list(models) == ["ols", "pca", "lda"]
+    for found in models.values():
+        assert found["gradient_ok"] and found["descent_status"] == "OK" and found["descent_gap"] < 1e-3
+        assert found["error_against_float64"] < 1e-5 and found["fits_per_second"] > 0
+
+
+def test_flags():
+    text = command("--model ridge --batch 3 --rows 20 --features 2 --dtype float64").stdout
+    assert "3 data sets of 20 rows and 2 features, float64" in text and "fits/s" in text
+    assert "--rows must be at least 3" in command("--rows 0").stderr
+
+
+def test_plots_draw_the_fits_numbers_on_the_given_axes(rng):
+    line, bars, dots, histogram = Figure().subplots(4)
+    X, y = regression(rng, 50, 1)
+    assert plot.fitted_line(jl.ols(X, y), X, y, ax=line) is line
+    ends, heights = line.lines[0].get_data()
+    np.testing.assert_allclose(heights, theta(X, y)[0] + theta(X, y)[1] * ends, rtol=1e-5)
+    X, labels = classes(rng, 50, 5)
+    fit, (variances, components) = jl.pca(X, 2), axes(X)
+    heights = [bar.get_height() for bar in plot.scree(fit, ax=bars).patches]
+    np.testing.assert_allclose(heights, variances[:2] / variances.sum(), rtol=1e-5)
+    drawn = plot.projection(fit, X, labels, ax=dots).collections[1].get_offsets()
+    np.testing.assert_allclose(drawn, (X - X.mean(0))[labels == 1] @ components[:2].T, atol=1e-4)
+    plot.projection(jl.lda(X, labels % 2), X, ax=histogram)
+    assert sum(bar.get_height() for bar in histogram.patches) == 50
+    with pytest.raises(TypeError, match="pass a LinearFit"):
+        plot.fitted_line(fit, X, y)

@@ -1,0 +1,81 @@
+"""Every snippet and example runs."""
+
+import doctest
+import importlib
+import pkgutil
+import re
+import runpy
+import subprocess
+import sys
+from pathlib import Path
+
+import matplotlib
+import matplotlib.pyplot as plt
+import pytest
+
+import jaxlinear as jl
+
+matplotlib.use("agg")
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+EXAMPLES = {
+    "carats_and_grams": "RANK_DEFICIENT",
+    "cross_validation": "leave-one-out: alpha 0.00",
+    "diamonds": "price = -2255.77 + 7755.77 * carat",
+    "groups": "Ideal",
+    "optimizers": "steps per digit",
+    "stream": "262,144 rows",
+    "train_through_ridge": "step 300: error on the rows that ridge did not see 0.00",
+    "wine": "largest principal angle",
+}
+
+
+@pytest.fixture(autouse=True)
+def strict(tmp_path, monkeypatch):
+    """In place of the strict settings: snippets run as users run them."""
+    monkeypatch.chdir(tmp_path)
+    yield
+    plt.close("all")
+
+
+def test_docstrings():
+    modules = [module.name for module in pkgutil.walk_packages(jl.__path__, "jaxlinear.")]
+    examples = []
+    for name in modules:
+        module = importlib.import_module(name)
+        source = Path(module.__file__).read_text(encoding="utf-8")
+        for docstring in re.findall(r'"""(.*?)"""', source, re.S):
+            examples.append(doctest.DocTestParser().get_doctest(docstring, {}, name, None, None))
+    runner = doctest.DocTestRunner()
+    outcomes = [runner.run(example) for example in examples]
+    assert sum(outcome.attempted for outcome in outcomes) > 30
+    assert not any(outcome.failed for outcome in outcomes)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_pages(page):
+    text = page.read_text(encoding="utf-8")
+    exec("\n".join(re.findall(r"```python\n(.*?)```", text, re.S)), {})
+    for link in re.findall(r"\]\((?!http)([^)#]+)", text):
+        assert (page.parent / link).exists(), link
+
+
+def test_the_reference_lists_every_public_name():
+    text = (ROOT / "docs/api.md").read_text(encoding="utf-8")
+    plot = importlib.import_module("jaxlinear.plot")
+    assert [name for name in [*jl.__all__, *jl.losses.__all__, *plot.__all__] if f"`{name}" not in text] == []
+
+
+@pytest.mark.parametrize("name", EXAMPLES)
+@pytest.mark.filterwarnings("ignore::jaxlinear.FitWarning")
+def test_examples(name, monkeypatch, capsys):
+    monkeypatch.syspath_prepend(ROOT / "examples")
+    monkeypatch.setattr(sys, "argv", [name, "0.02"])
+    runpy.run_path(str(ROOT / f"examples/{name}.py"))
+    assert EXAMPLES[name] in capsys.readouterr().out
+
+
+def test_the_example_that_sets_up_its_own_devices():
+    assert {path.stem for path in ROOT.glob("examples/[a-z]*.py")} == {*EXAMPLES, "shards"}
+    done = subprocess.run([sys.executable, ROOT / "examples/shards.py"], capture_output=True, text=True, timeout=200)
+    assert done.stdout.count("status=OK") == 2, done.stderr
