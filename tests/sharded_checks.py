@@ -89,6 +89,7 @@ def by_hand(mesh):
 if __name__ == "__main__":
     kind, *rest = sys.argv[1:]
     jax.config.update("jax_platforms", "cpu")
+    jax.config.update("jax_disable_most_optimizations", True)
     jax.config.update("jax_num_cpu_devices", 2 if kind == "processes" else 4)
     if kind == "processes":
         address, process = rest

@@ -7,6 +7,8 @@ from sklearn.model_selection import KFold
 
 import jaxlinear as jl
 
+pytestmark = pytest.mark.usefixtures("quick_compilation")
+
 ALPHAS = np.geomspace(1e-3, 1e3, 7)
 
 

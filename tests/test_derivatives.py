@@ -10,6 +10,8 @@ from oracles import classes, regression
 
 import jaxlinear as jl
 
+pytestmark = pytest.mark.usefixtures("quick_compilation")
+
 
 def scalar(*arrays):
     return sum(jnp.sum(jnp.sin(array + 0.3)) for array in arrays)

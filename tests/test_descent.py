@@ -8,6 +8,8 @@ from sklearn import datasets
 
 import jaxlinear as jl
 
+pytestmark = pytest.mark.usefixtures("quick_compilation")
+
 
 @pytest.mark.parametrize(
     "options",

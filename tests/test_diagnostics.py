@@ -12,6 +12,8 @@ from oracles import SIZES, classes, diamonds, regression, scatters
 import jaxlinear as jl
 from jaxlinear import losses
 
+pytestmark = pytest.mark.usefixtures("quick_compilation")
+
 
 def central_differences(function, point):
     steps = 1e-6 * np.eye(point.size).reshape(-1, *point.shape)

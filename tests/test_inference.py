@@ -13,6 +13,8 @@ from statsmodels.stats.outliers_influence import variance_inflation_factor
 import jaxlinear as jl
 from jaxlinear._inference.distributions import f_tail, t_critical
 
+pytestmark = pytest.mark.usefixtures("quick_compilation")
+
 FIELDS = {
     "stderr": "bse",
     "t_values": "tvalues",

@@ -13,6 +13,8 @@ from oracles import error, theta
 
 import jaxlinear as jl
 
+pytestmark = pytest.mark.usefixtures("quick_compilation")
+
 X = np.random.default_rng(1).integers(0, 2, (20, 3)).astype("f4")
 y = np.arange(20, dtype="f4")
 labels = np.arange(20) % 2

@@ -8,6 +8,8 @@ from oracles import classes
 
 import jaxlinear as jl
 
+pytestmark = pytest.mark.usefixtures("quick_compilation")
+
 X, y = classes(np.random.default_rng(0), 20, 3)
 
 

@@ -14,6 +14,8 @@ from sklearn.utils.estimator_checks import check_estimator
 
 from jaxlinear.sklearn import PCA, LinearDiscriminantAnalysis, LinearRegression, Ridge
 
+pytestmark = pytest.mark.usefixtures("quick_compilation")
+
 IRIS = datasets.load_iris(as_frame=True)
 X, species, width = IRIS.data, IRIS.target_names[IRIS.target], IRIS.target * 1.5
 

@@ -24,7 +24,7 @@ class Spectrum(NamedTuple):
         if k >= len(self.values):
             return jnp.zeros_like(self.values[0], bool)
         gap = self.values[k - 1] - self.values[k]
-        return gap <= 4 * (self.uncertainty[k - 1] + self.uncertainty[k])
+        return gap <= 2 * (self.uncertainty[k - 1] + self.uncertainty[k])
 
 
 def orientation(vectors: Array) -> Array:

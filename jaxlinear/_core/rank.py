@@ -11,7 +11,7 @@ from .._kernels.spectral import library_eigh, svd
 
 # What QR or a Gram matrix may lose, in roundings relative to the largest singular value or
 # eigenvalue of the unit-length columns.
-SOLVER_ROUNDINGS = 12
+SOLVER_ROUNDINGS = 24
 
 
 def resolution(like: Array, squared: bool) -> float:

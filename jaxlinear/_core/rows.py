@@ -36,10 +36,15 @@ class Rows(NamedTuple):
         """X, and y with two axes if there is one."""
         return [self.X] if self.y is None else [self.X, self.y.reshape(len(self.X), -1)]
 
+    def _present(self, part: Array) -> Array:
+        return part if self.weights is None else jnp.where(self.weights[:, None] != 0, part, 0)
+
+    def present_parts(self) -> list[Array]:
+        """`parts`, with zeros in the rows of weight zero."""
+        return [self._present(part) for part in self.parts()]
+
     def table(self) -> Array:
-        """[X | y], with zeros in the rows of weight zero."""
-        table = jnp.hstack(self.parts())
-        return table if self.weights is None else jnp.where(self.weights[:, None] != 0, table, 0)
+        return jnp.hstack(self.present_parts())
 
     def columns(self, n_classes: int) -> Columns:
         y = None if self.y is None else self.parts()[1]
@@ -53,15 +58,18 @@ class Rows(NamedTuple):
         weights = self.row_weights()
         return jnp.where(weights != 0, weights, 0) * reciprocal(total)
 
+    def centred_parts(self, mean: Pair) -> list[Array]:
+        """`present_parts` less the mean, (classes, c), of each row's class."""
+        d = self.X.shape[1]
+
+        def own(word: Array) -> Array:
+            return word if self.labels is None else word.at[self.labels].get(mode="clip")
+
+        pairs = zip(self.present_parts(), [slice(d), slice(d, None)], strict=False)
+        return [self._present((part - own(mean.high[:, span])) - own(mean.low[:, span])) for part, span in pairs]
+
     def centred(self, mean: Pair) -> Array:
-        """[X | y] less the mean, (classes, c), of each row's class."""
-        high, low = (
-            part if self.labels is None else part.at[self.labels].get(mode="clip") for part in mean
-        )
-        centred = (self.table() - high) - low
-        return (
-            centred if self.weights is None else jnp.where(self.weights[:, None] != 0, centred, 0)
-        )
+        return jnp.hstack(self.centred_parts(mean))
 
     def standing_in_for(self, total: Array, mean: Pair) -> Array:
         """The centred rows, scaled so that their cross products are the covariance."""

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from .._kernels import compensated
-from .._kernels.arithmetic import choose, diagonal, dot, einsum, reciprocal, short_max, short_sum
+from .._kernels.arithmetic import choose, column_products, diagonal, dot, einsum, reciprocal, short_max, short_sum
 from .._kernels.batching import tiled
 from .._kernels.compensated import Pair, exact, two_sum
 from .._kernels.slabs import reduce_rows
@@ -172,25 +172,36 @@ def differentiate(summary: Summary, rows: Rows) -> Summary:
     return with_derivative(_correction, summary, rows)
 
 
-# With the means held fixed, dmean = d(Σ w z / Σ w) and dcovariance = d(Σ w z zᵀ / Σ w) for the
-# centred rows z: the means' own movement drops out because Σ w z = 0.
-def _correction(summary: Summary, _: Rows, rows: Rows) -> Summary:
+# For the centred rows z and their shares s of the weight, dmean = Σ (ds z + s dx) within a class,
+# and dcovariance = Σ (ds z zᵀ + s z dxᵀ + s dx zᵀ): the means' movement drops out as Σ s z = 0.
+def _correction(summary: Summary, rows: Rows, moved: Rows) -> Summary:
     usable = summary.valid
-    rows, summary = rows.cleared(usable), summary.cleared(usable)
+    rows, moved, summary = rows.cleared(usable), moved.cleared(usable), summary.cleared(usable)
     n_classes, d = len(summary.weight.high), summary.covariance.high.shape[1]
-    centred = rows.centred(summary.mean)
-    weights = rows.shares(jnp.ones((), centred.dtype))
-    weighted = centred * (weights * reciprocal(jnp.sum(weights)))[:, None]
-    if rows.labels is None:
-        weight, drift = jnp.sum(weights)[None], jnp.sum(weighted, 0)[None]
-    else:
-        member = jax.nn.one_hot(rows.labels, n_classes, dtype=centred.dtype) * weights[:, None]
-        weight = jnp.sum(member, 0)
-        drift = einsum("mk,mc->kc", member * reciprocal(weight)[None], centred)
-    return Summary(
-        summary.size,
-        exact(weight),
-        exact(drift),
-        exact(einsum("mc,md->cd", weighted, centred[:, :d])),
-        exact(jnp.sum(weighted[:, d:] * centred[:, d:], 0)),
-    )
+    one = jnp.ones((), rows.X.dtype)
+    members = jnp.ones((len(rows.X), 1), one.dtype)
+    if rows.labels is not None:
+        members = jax.nn.one_hot(rows.labels, n_classes, dtype=one.dtype)
+
+    # X and y stay apart, so that in reverse each gradient is written in one fused pass.
+    centred = rows.centred_parts(summary.mean)
+    shares = rows.shares(summary.total)[:, None]
+    class_shares = members * rows.shares(one)[:, None] * reciprocal(summary.weight.high)[None]
+    changes = moved.present_parts()
+    mean = jnp.hstack([column_products(class_shares, change) for change in changes])
+    features, feature_changes = centred[0][:, :d], changes[0][:, :d]
+    one_way = jnp.vstack([column_products(shares * z, feature_changes) for z in centred])
+    other_way = [column_products(shares * features, change).T for change in changes[1:]]
+    covariance = one_way + jnp.vstack([one_way[: rows.X.shape[1]].T if d else one_way[: rows.X.shape[1]], *other_way])
+    pairs = list(zip(centred, changes, strict=True))[bool(d) :]
+    variance = jnp.concatenate([one[None][:0], *(2 * jnp.sum(shares * z * dz, 0) for z, dz in pairs)])
+
+    weight = summary.weight.high
+    if rows.weights is not None:
+        table, weights = jnp.hstack(centred), moved.shares(one)[:, None]
+        weight = jnp.sum(members * weights, 0)
+        weighted = table * (weights * reciprocal(jnp.sum(weight)))
+        mean += einsum("mk,mc->kc", members * weights * reciprocal(summary.weight.high)[None], table)
+        covariance += einsum("mc,md->cd", weighted, table[:, :d])
+        variance += jnp.sum(weighted[:, d:] * table[:, d:], 0)
+    return Summary(summary.size, exact(weight), exact(mean), exact(covariance), exact(variance))

@@ -13,7 +13,7 @@ from .._core.rank import resolution
 from .._core.result import is_concrete
 from .._core.rows import Rows
 from .._core.status import TRUSTED_ERROR, FitWarning, Status, explain, flag, unless_invalid
-from .._kernels.arithmetic import dot, einsum, length, reciprocal, root
+from .._kernels.arithmetic import dot, einsum, epsilon, length, reciprocal, root
 from .._kernels.inverse import small_inverse
 from .._kernels.shards import on_any_mesh
 from .._regression.fit import LinearFit
@@ -136,7 +136,7 @@ def _infer(fit: LinearFit, rows: Rows, *, cov: str, names: tuple[str, ...] | Non
         wald = jax.vmap(lambda v, c: dot(v, dot(small_inverse(c + unused), v)), (1, 0))(
             explained, covariance[:, 1:, 1:]
         )
-    f_value, varies = wald / df_model, total > 0
+    f_value, varies = wald / df_model, root(total) > epsilon(total) * jnp.abs(problem.centre.high[0, d:])
     left = unexplained * reciprocal(total)
 
     def known(condition: Array, value: Array) -> Array:

@@ -13,6 +13,7 @@ T = TypeVar("T")
 
 TINY = 6  # a batched product of matrices this small takes a slow path on the CPU
 SHORT = 32
+UNROLLED = 20
 # For indices known to be good: each check would be one more kernel to compile.
 IN_BOUNDS: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
 
@@ -22,6 +23,13 @@ def dot(left: Array, right: Array) -> Array:
     if left.ndim == right.ndim == 2 and len(right) > 0 and max(*left.shape, *right.shape) <= TINY:
         return reduce(operator.add, (left[:, k, None] * right[None, k] for k in range(len(right))))
     return jnp.matmul(left, right, precision=lax.Precision.HIGHEST)
+
+
+def column_products(left: Array, right: Array) -> Array:
+    """`left.T @ right`. For few columns its transpose is elementwise, and needs no temporary."""
+    if not 0 < left.shape[1] <= UNROLLED:
+        return einsum("mi,mj->ij", left, right)
+    return jnp.stack([jnp.sum(left[:, k, None] * right, 0) for k in range(left.shape[1])])
 
 
 def short_sum(x: Array, axis: int) -> Array:

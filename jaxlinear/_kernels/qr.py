@@ -1,5 +1,6 @@
 """Householder QR of a tall matrix that is read a block at a time."""
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -11,7 +12,7 @@ from .arithmetic import dot, length, varying_like
 
 # Rounding grows with the length of a block and with the number of blocks folded into one
 # triangle. Both are bounded, so that the rank tolerance need not grow with the row count.
-LEAF_ROWS = 2048
+LEAF_ROWS = 256
 CHAIN_LENGTH = 16
 
 
@@ -34,13 +35,9 @@ def compress(matrix: Array, n_features: int) -> Triangle:
     return Triangle(jnp.hstack([upper, inside]), length(targets - dot(basis, inside)))
 
 
-def extend(triangle: Triangle, rows: Array) -> Triangle:
-    top, rest = compress(jnp.vstack([triangle.top, rows]), len(triangle.top))
-    return Triangle(top, jnp.hypot(triangle.rest, rest))
-
-
 def merge(first: Triangle, second: Triangle) -> Triangle:
-    return extend(Triangle(first.top, jnp.hypot(first.rest, second.rest)), second.top)
+    top, rest = compress(jnp.vstack([first.top, second.top]), len(first.top))
+    return Triangle(top, jnp.hypot(rest, jnp.hypot(first.rest, second.rest)))
 
 
 def leaf_rows(count: int, n_features: int) -> int:
@@ -51,20 +48,25 @@ def compress_blocks(
     read: Callable[[Array], Array], n_blocks: Array | int, most_blocks: int, n_features: int
 ) -> Triangle:
     """The triangle of the blocks `read(0)` to `read(n_blocks − 1)`, stacked."""
-    first = read(jnp.int32(0))
-    if most_blocks == 1 and len(first) >= n_features:
-        return compress(first, n_features)
-    width, chains = first.shape[1], -(-most_blocks // CHAIN_LENGTH)
+    block = jax.eval_shape(read, jnp.int32(0))
+    width, chains = block.shape[1], -(-most_blocks // max(CHAIN_LENGTH, math.isqrt(most_blocks) // 2))
 
+    def leaf(step: Array) -> Triangle:
+        return compress(jnp.pad(read(step), [(0, max(n_features - block.shape[0], 0)), (0, 0)]), n_features)
+
+    if most_blocks == 1:
+        return leaf(jnp.int32(0))
+
+    # A block is factored by itself first: beside a large triangle its rows would be rounded away.
     def fold(step: Array, stack: Triangle) -> Triangle:
-        extended = extend(jax.tree.map(lambda leaf: leaf[step % chains], stack), read(step))
-        return jax.tree.map(lambda leaf, new: leaf.at[step % chains].set(new), stack, extended)
+        merged = merge(jax.tree.map(lambda part: part[step % chains], stack), leaf(step))
+        return jax.tree.map(lambda part, new: part.at[step % chains].set(new), stack, merged)
 
     empty = Triangle(
-        jnp.zeros((chains, n_features, width), first.dtype),
-        jnp.zeros((chains, width - n_features), first.dtype),
+        jnp.zeros((chains, n_features, width), block.dtype),
+        jnp.zeros((chains, width - n_features), block.dtype),
     )
-    stack = lax.fori_loop(0, n_blocks, fold, varying_like(empty, first))
+    stack = lax.fori_loop(jnp.int32(0), jnp.int32(n_blocks), fold, varying_like(empty, read(jnp.int32(0))))
     if chains == 1:
         return Triangle(stack.top[0], stack.rest[0])
     top, rest = compress(stack.top.reshape(-1, width), n_features)

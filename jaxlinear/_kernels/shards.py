@@ -52,14 +52,17 @@ def device_count(mesh: AbstractMesh, axes: Sequence[str]) -> int:
 def per_device(
     function: Callable[..., T], mesh: AbstractMesh, in_specs: Any, out_specs: Any
 ) -> Callable[..., T]:
-    return jax.shard_map(
-        function,
-        mesh=mesh,
-        in_specs=in_specs,
-        out_specs=out_specs,
-        axis_names=frozenset(mesh.auto_axes),
-        check_vma=False,
-    )
+    # A vmap over an explicit axis reserves it, and only JAX's private API can hand it on.
+    from jax._src import core
+
+    names = frozenset(mesh.auto_axes)
+    mapped = jax.shard_map(function, mesh=mesh, in_specs=in_specs, out_specs=out_specs, axis_names=names, check_vma=False)
+
+    def call(*args: Any) -> T:
+        with core.remove_explicit_mesh_axis_names(core.get_axis_env().explicit_mesh_axis_names):
+            return mapped(*args)
+
+    return call
 
 
 def merge_devices(summary: T, merge: Callable[[T, T], T], axes: Any) -> T:

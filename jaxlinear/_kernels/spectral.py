@@ -12,7 +12,6 @@ from .jacobi import jacobi_svd
 from .plan import Plan, by_platform
 
 JACOBI_LIMIT = 20  # above this size LAPACK is faster, even one matrix at a time
-GRADED_LIMIT = 256  # above this size QR iteration is far slower than divide and conquer
 
 
 def library_eigh(matrix: Array) -> tuple[Array, Array]:
@@ -69,13 +68,7 @@ def graded_svd(matrix: Array) -> tuple[Array, Array, Array]:
     order = jnp.argsort(-length(matrix))
     wide = len(matrix) < matrix.shape[1]
     basis, square = jnp.linalg.qr(matrix[:, order].T if wide else matrix[:, order])
-
-    def run(plan: Plan, square: Array) -> tuple[Array, Array, Array]:
-        iterate = plan.on_host and len(square) <= GRADED_LIMIT
-        algorithm = lax.linalg.SvdAlgorithm.QR if iterate else None
-        return lax.linalg.svd(square, full_matrices=False, compute_uv=True, algorithm=algorithm)
-
-    left, values, right = by_platform(run, finite_or_zero(square))
+    left, values, right = svd(square)
     left = dot(basis, left)
     left, right = (right.T, left.T) if wide else (left, right)
     return left, values, right[:, jnp.argsort(order)]

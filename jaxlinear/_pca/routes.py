@@ -54,7 +54,7 @@ def by_svd(rows: Array, k: int, level: Array, squared: bool = False) -> Axes:
         uncertainty = jnp.maximum(uncertainty, noise**2 / resolution(rows, squared=False))
     values = jnp.where(singular**2 > uncertainty, singular**2, 0)
     blur = 2 * epsilon(rows) * length(vectors[:k] * level[None], 1)
-    vague = (values[:k] > blur**2) & (uncertainty[:k] > 8 * TRUSTED_ERROR * values[:k])
+    vague = (values[:k] > blur**2) & (uncertainty[:k] > 16 * TRUSTED_ERROR * values[:k])
     lost = (singular[0] > 0) & ~in_range(singular[0] ** 2)
     status = flag(lost | jnp.any(vague), Status.ILL_CONDITIONED)
     return _axes(Spectrum(values, vectors, uncertainty), k, status)

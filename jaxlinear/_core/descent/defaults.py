@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import optax
 from jax import Array, lax
 
-from ..._kernels.arithmetic import reciprocal
+from ..._kernels.arithmetic import reciprocal, short_sum
 
 
 class _State(NamedTuple):
@@ -15,6 +15,10 @@ class _State(NamedTuple):
     curvature: Array
     params: Array
     gradient: Array
+
+
+def _inner(a: Array, b: Array) -> Array:
+    return short_sum(lax.stop_gradient(a * b).ravel(), 0)
 
 
 def accelerated(curvature: Array, memory: float) -> optax.GradientTransformation:
@@ -31,11 +35,11 @@ def accelerated(curvature: Array, memory: float) -> optax.GradientTransformation
 
     def update(gradient: Array, state: _State, params: Array) -> tuple[Array, _State]:
         moved, turned = lax.stop_gradient((params - state.params, gradient - state.gradient))
-        seen = jnp.sqrt(jnp.sum(turned**2) * reciprocal(jnp.sum(moved**2)))
+        seen = jnp.sqrt(_inner(turned, turned) * reciprocal(_inner(moved, moved)))
         curvature = jnp.maximum(memory * state.curvature, seen)
         descent = -gradient * reciprocal(curvature)
         velocity = state.coasting + descent
-        age = jnp.where(jnp.sum(gradient * velocity) > 0, 0, state.age + 1)
+        age = jnp.where(_inner(gradient, velocity) > 0, 0, state.age + 1)
         coasting = velocity * (age / (age + 3))
         return descent + coasting, _State(coasting, age, curvature, params, gradient)
 

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import optax
 from jax import Array, lax
 
-from ..._kernels.arithmetic import choose, epsilon, root, varying_like
+from ..._kernels.arithmetic import choose, epsilon, short_sum, varying_like
 from ..._kernels.batching import any_member
 from ..result import Batchable, pytree, show
 from ..rows import Rows
@@ -148,14 +148,9 @@ def descend(
 
     def advance(state: State, step: Array) -> State:
         point, memory, taken, running, exploded = state
-        updates, memory = optimizer.update(
-            point.gradient,
-            memory,
-            point.params,
-            value=point.value,
-            grad=point.gradient,
-            value_fn=value_of(minibatch(step)),
-        )
+        extras = {"value": point.value, "grad": point.gradient, "value_fn": value_of(minibatch(step))}
+        with jax.numpy_dtype_promotion("standard"):  # optax's Adam fails under "strict"
+            updates, memory = optimizer.update(point.gradient, memory, point.params, **extras)
         new = visit(optax.apply_updates(point.params, updates), minibatch(step + 1))
         # The last point that is in range is kept, so that the trace and the fit stay finite.
         in_range = (new.value <= 1e12 * worst) & jnp.isfinite(new.gradient_norm)
@@ -207,7 +202,7 @@ def _optimizer(objective: Objective, settings: Settings) -> optax.GradientTransf
 
 def norm(x: Array) -> Array:
     """For judging a run, so it has no derivative."""
-    return root(jnp.sum(lax.stop_gradient(x) ** 2))
+    return jnp.sqrt(short_sum(lax.stop_gradient(x).ravel() ** 2, 0))
 
 
 def spoil(trace: Trace, valid: Array) -> Trace:
