@@ -44,7 +44,9 @@ def exact(X: np.ndarray, y: np.ndarray) -> np.ndarray:
         columns = [list(map(mpmath.mpf, column)) for column in np.c_[with_ones(X), y].T.tolist()]
         products = mpmath.matrix([[mpmath.fdot(a, b) for b in columns] for a in columns[:-1]])
         p = products.rows
-        return np.array([float(value) for value in mpmath.lu_solve(products[:, :p], products[:, p])])
+        return np.array(
+            [float(value) for value in mpmath.lu_solve(products[:, :p], products[:, p])]
+        )
 
 
 def by_scikit_learn(X: np.ndarray, y: np.ndarray) -> np.ndarray:
@@ -53,7 +55,9 @@ def by_scikit_learn(X: np.ndarray, y: np.ndarray) -> np.ndarray:
 
 
 def by_lineax(X: np.ndarray, y: np.ndarray) -> Any:
-    return lineax.linear_solve(lineax.MatrixLinearOperator(jnp.asarray(with_ones(X))), y, lineax.QR()).value
+    return lineax.linear_solve(
+        lineax.MatrixLinearOperator(jnp.asarray(with_ones(X))), y, lineax.QR()
+    ).value
 
 
 SOLVERS = {
@@ -78,14 +82,26 @@ def wrong_groups() -> dict[str, Any]:
     ids = SIZED.groupby(["cut", "color", "clarity"], observed=True).ngroup().to_numpy()
     sizes, table = np.bincount(ids), np.c_[with_ones(X), y]
     large = np.flatnonzero(sizes >= 20)
-    padded = np.array([np.pad(table[ids == g], [(0, sizes.max() - sizes[g]), (0, 0)]) for g in large])
-    right = np.array([np.linalg.lstsq(rows[:, :-1], rows[:, -1])[0][1:] for rows in padded.astype(float)])
+    padded = np.array(
+        [np.pad(table[ids == g], [(0, sizes.max() - sizes[g]), (0, 0)]) for g in large]
+    )
+    right = np.array(
+        [np.linalg.lstsq(rows[:, :-1], rows[:, -1])[0][1:] for rows in padded.astype(float)]
+    )
     found = {
         "jaxlinear": jl.ols_by_group(X, y, ids).coef[large],
-        "padded vmap(lstsq)": jax.vmap(jnp.linalg.lstsq)(padded[..., :-1], padded[..., -1])[0][:, 1:],
+        "padded vmap(lstsq)": jax.vmap(jnp.linalg.lstsq)(padded[..., :-1], padded[..., -1])[0][
+            :, 1:
+        ],
     }
-    errors = {name: np.linalg.norm(coef - right, axis=1) / np.linalg.norm(right, axis=1) for name, coef in found.items()}
-    return {"groups": len(large), **{name: int(np.sum(error > 0.01)) for name, error in errors.items()}}
+    errors = {
+        name: np.linalg.norm(coef - right, axis=1) / np.linalg.norm(right, axis=1)
+        for name, coef in found.items()
+    }
+    return {
+        "groups": len(large),
+        **{name: int(np.sum(error > 0.01)) for name, error in errors.items()},
+    }
 
 
 def main() -> None:

@@ -28,7 +28,9 @@ class Contender:
     seconds: list[float] = field(default_factory=list)
 
 
-def jitted(name: str, function: Callable[..., Any], *args: Any, error: Callable[[Any], float] | None = None) -> Contender:
+def jitted(
+    name: str, function: Callable[..., Any], *args: Any, error: Callable[[Any], float] | None = None
+) -> Contender:
     """Compile time includes tracing. Peak memory is what XLA reserves beside inputs and outputs."""
     start = time.perf_counter()
     compiled = jax.jit(function).lower(*args).compile()
@@ -108,7 +110,12 @@ def show(rows: list[dict[str, Any]]) -> None:
     lines = [names, *([cell(row.get(name)) for name in names] for row in rows)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     lines.insert(1, ["-" * width for width in widths])
-    print(*("| " + " | ".join(map(str.ljust, line, widths)) + " |" for line in lines), "", sep="\n", flush=True)
+    print(
+        *("| " + " | ".join(map(str.ljust, line, widths)) + " |" for line in lines),
+        "",
+        sep="\n",
+        flush=True,
+    )
 
 
 def save(rows: list[dict[str, Any]], path: Path) -> None:
@@ -116,15 +123,32 @@ def save(rows: list[dict[str, Any]], path: Path) -> None:
     import matplotlib.pyplot as plt
 
     path.parent.mkdir(parents=True, exist_ok=True)
-    path.with_suffix(".json").write_text(json.dumps({"machine": machine(), "results": rows}, indent=1))
+    path.with_suffix(".json").write_text(
+        json.dumps({"machine": machine(), "results": rows}, indent=1)
+    )
     rows = [row for row in rows if row["x fastest peer"]]
     jobs = list(dict.fromkeys(row["job"] for row in rows))
     figure, ax = plt.subplots(figsize=(9, 1.5 + 0.3 * len(jobs)), layout="constrained")
     for index, name in enumerate(dict.fromkeys(row["contender"] for row in rows)):
-        points = [(row["x fastest peer"], jobs.index(row["job"])) for row in rows if row["contender"] == name]
-        ax.scatter(*zip(*points, strict=True), label=name, s=25 if index else 70, marker="osD^v<>"[index % 7], zorder=3)
+        points = [
+            (row["x fastest peer"], jobs.index(row["job"]))
+            for row in rows
+            if row["contender"] == name
+        ]
+        ax.scatter(
+            *zip(*points, strict=True),
+            label=name,
+            s=25 if index else 70,
+            marker="osD^v<>"[index % 7],
+            zorder=3,
+        )
     ax.axvline(1, color="0.5")
-    ax.set(xscale="log", xlabel="speed, as times the fastest peer's", title=machine(), ylim=(len(jobs), -1))
+    ax.set(
+        xscale="log",
+        xlabel="speed, as times the fastest peer's",
+        title=machine(),
+        ylim=(len(jobs), -1),
+    )
     ax.set_yticks(range(len(jobs)), jobs)
     ax.grid(alpha=0.25)
     figure.legend(loc="outside right center", frameon=False)

@@ -32,7 +32,9 @@ def pca(xp: Any, X: Any) -> tuple[Any, Any]:
 
 
 def lda(xp: Any, X: Any, labels: Any) -> tuple[Any, Any]:
-    members = xp.stack([labels == label for label in range(N_CLASSES)], -1) * xp.ones_like(X[..., :1])
+    members = xp.stack([labels == label for label in range(N_CLASSES)], -1) * xp.ones_like(
+        X[..., :1]
+    )
     counts = members.sum(-2)[..., None]
     means = members.mT @ X / counts
     inside = X - members @ means

@@ -45,7 +45,9 @@ def contenders(model: str, data: tuple[jax.Array, ...], quick: bool) -> list[Con
     batched, on_cpu = data[0].ndim == 3, jax.default_backend() == "cpu"
     mapped = jax.vmap if batched else lambda function: function
     one_liner, (ours, answer) = getattr(peers, model), OURS[model]
-    checked = [np.asarray(part[:CHECKED_MEMBERS] if batched else part[None], float) for part in data]
+    checked = [
+        np.asarray(part[:CHECKED_MEMBERS] if batched else part[None], float) for part in data
+    ]
     right = first_of(one_liner(np, *checked))
 
     def error(result: Any) -> float:
@@ -53,7 +55,9 @@ def contenders(model: str, data: tuple[jax.Array, ...], quick: bool) -> list[Con
         found = np.asarray(found.cpu() if hasattr(found, "cpu") else found)
         return worst_error(found if batched else found[None], right)
 
-    found = [jitted("jaxlinear", mapped(ours), *data, error=lambda fit: error(getattr(fit, answer)))]
+    found = [
+        jitted("jaxlinear", mapped(ours), *data, error=lambda fit: error(getattr(fit, answer)))
+    ]
     with jax.default_matmul_precision("highest"):
         found.append(jitted("JAX one-liner", mapped(partial(one_liner, jnp)), *data, error=error))
         if model == "ols" and not quick:
@@ -63,8 +67,18 @@ def contenders(model: str, data: tuple[jax.Array, ...], quick: bool) -> list[Con
         import torch
 
         if on_cpu or torch.cuda.is_available():
-            tensors = [torch.from_numpy(np.array(part)) if on_cpu else torch.from_dlpack(part) for part in data]
-            found.append(Contender("PyTorch", lambda: first_of(one_liner(torch, *tensors)).cpu(), error, peak_bytes=0))
+            tensors = [
+                torch.from_numpy(np.array(part)) if on_cpu else torch.from_dlpack(part)
+                for part in data
+            ]
+            found.append(
+                Contender(
+                    "PyTorch",
+                    lambda: first_of(one_liner(torch, *tensors)).cpu(),
+                    error,
+                    peak_bytes=0,
+                )
+            )
     if on_cpu:
         arrays = [np.array(part) for part in data]
         found.append(Contender("NumPy", lambda: one_liner(np, *arrays), error))
@@ -83,9 +97,18 @@ def main() -> None:
     on_cpu = jax.default_backend() == "cpu"
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--models", nargs="+", choices=OURS, default=list(OURS))
-    parser.add_argument("--shapes", nargs="+", default=CPU_SHAPES if on_cpu else GPU_SHAPES, help="[BATCHx]ROWSxFEATURES")
-    parser.add_argument("--quick", action="store_true", help="leave out the peers that are never fastest")
-    parser.add_argument("--out", type=Path, default=Path("results"), help="folder for JSON and chart")
+    parser.add_argument(
+        "--shapes",
+        nargs="+",
+        default=CPU_SHAPES if on_cpu else GPU_SHAPES,
+        help="[BATCHx]ROWSxFEATURES",
+    )
+    parser.add_argument(
+        "--quick", action="store_true", help="leave out the peers that are never fastest"
+    )
+    parser.add_argument(
+        "--out", type=Path, default=Path("results"), help="folder for JSON and chart"
+    )
     options = parser.parse_args()
 
     bandwidth, arithmetic = ceilings()
@@ -97,8 +120,12 @@ def main() -> None:
             data = make_data(model, shape)
             rows = race(f"{model} {text}", contenders(model, data, options.quick))
             for row in rows:  # one reading of the data, and one full product XᵀX
-                row["x bandwidth floor"] = row["ms"] / 1e3 * bandwidth / sum(part.nbytes for part in data)
-                row["x arithmetic floor"] = row["ms"] / 1e3 * arithmetic / (2 * math.prod(shape) * shape[-1])
+                row["x bandwidth floor"] = (
+                    row["ms"] / 1e3 * bandwidth / sum(part.nbytes for part in data)
+                )
+                row["x arithmetic floor"] = (
+                    row["ms"] / 1e3 * arithmetic / (2 * math.prod(shape) * shape[-1])
+                )
             show(rows)
             results += rows
             save(results, options.out / "speed")

@@ -19,11 +19,16 @@ optimizers = {
     "default": None,
     "L-BFGS": optax.lbfgs(),
 }
-runs = {name: jl.ols_gd(X, y, optimizer=optimizer, keep_iterates=True) for name, optimizer in optimizers.items()}
+runs = {
+    name: jl.ols_gd(X, y, optimizer=optimizer, keep_iterates=True)
+    for name, optimizer in optimizers.items()
+}
 for name, (fit, trace) in runs.items():
     print(f"{name:14} {trace.steps:5} steps, error {jl.compare(exact, fit).error:.1e}")
 
 figure, (left, right) = plt.subplots(1, 2, figsize=(11, 4), layout="constrained")
 plot.convergence(exact, runs, ax=left).set_title("Diamond prices on six columns, float32")
-plot.loss_contours(exact, X, y, runs, entries=(1, 4), ax=right).set_title("The paths of two coefficients")
+plot.loss_contours(exact, X, y, runs, entries=(1, 4), ax=right).set_title(
+    "The paths of two coefficients"
+)
 figure.savefig("optimizers.png", dpi=110)

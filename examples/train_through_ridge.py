@@ -26,7 +26,11 @@ def step(params, state):
     return optax.apply_updates(params, updates), state, value
 
 
-params = {"w": jnp.asarray(rng.normal(size=(2, 24))), "b": jnp.asarray(rng.normal(size=24)), "log_alpha": jnp.zeros(())}
+params = {
+    "w": jnp.asarray(rng.normal(size=(2, 24))),
+    "b": jnp.asarray(rng.normal(size=24)),
+    "log_alpha": jnp.zeros(()),
+}
 state = optimizer.init(params)
 for count in range(301):
     params, state, value = step(params, state)

@@ -14,14 +14,21 @@ from jaxlinear import plot
 
 
 def command(arguments):
-    return subprocess.run([sys.executable, "-m", "jaxlinear", *arguments.split()], capture_output=True, text=True, timeout=280)
+    return subprocess.run(
+        [sys.executable, "-m", "jaxlinear", *arguments.split()],
+        capture_output=True,
+        text=True,
+        timeout=280,
+    )
 
 
 def test_the_default_run_as_json():
     models = json.loads(command("--json").stdout)["models"]
     assert list(models) == ["ols", "pca", "lda"]
     for found in models.values():
-        assert found["gradient_ok"] and found["descent_status"] == "OK" and found["descent_gap"] < 1e-3
+        assert (
+            found["gradient_ok"] and found["descent_status"] == "OK" and found["descent_gap"] < 1e-3
+        )
         assert found["error_against_float64"] < 1e-5 and found["fits_per_second"] > 0
 
 

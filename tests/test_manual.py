@@ -65,7 +65,9 @@ def test_pages(page):
 def test_the_reference_lists_every_public_name():
     text = (ROOT / "docs/api.md").read_text(encoding="utf-8")
     plot = importlib.import_module("jaxlinear.plot")
-    assert [name for name in [*jl.__all__, *jl.losses.__all__, *plot.__all__] if f"`{name}" not in text] == []
+    assert [
+        name for name in [*jl.__all__, *jl.losses.__all__, *plot.__all__] if f"`{name}" not in text
+    ] == []
 
 
 @pytest.mark.parametrize("name", EXAMPLES)
@@ -79,5 +81,7 @@ def test_examples(name, monkeypatch, capsys):
 
 def test_the_example_that_sets_up_its_own_devices():
     assert {path.stem for path in ROOT.glob("examples/[a-z]*.py")} == {*EXAMPLES, "shards"}
-    done = subprocess.run([sys.executable, ROOT / "examples/shards.py"], capture_output=True, text=True, timeout=200)
+    done = subprocess.run(
+        [sys.executable, ROOT / "examples/shards.py"], capture_output=True, text=True, timeout=200
+    )
     assert done.stdout.count("status=OK") == 2, done.stderr

@@ -66,7 +66,10 @@ class Rows(NamedTuple):
             return word if self.labels is None else word.at[self.labels].get(mode="clip")
 
         pairs = zip(self.present_parts(), [slice(d), slice(d, None)], strict=False)
-        return [self._present((part - own(mean.high[:, span])) - own(mean.low[:, span])) for part, span in pairs]
+        return [
+            self._present((part - own(mean.high[:, span])) - own(mean.low[:, span]))
+            for part, span in pairs
+        ]
 
     def centred(self, mean: Pair) -> Array:
         return jnp.hstack(self.centred_parts(mean))

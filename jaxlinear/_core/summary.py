@@ -2,14 +2,23 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from .._kernels import compensated
-from .._kernels.arithmetic import choose, column_products, diagonal, dot, einsum, reciprocal, short_max, short_sum
+from .._kernels.arithmetic import (
+    choose,
+    column_products,
+    diagonal,
+    dot,
+    einsum,
+    reciprocal,
+    short_max,
+    short_sum,
+)
 from .._kernels.batching import tiled
 from .._kernels.compensated import Pair, exact, two_sum
 from .._kernels.slabs import reduce_rows
@@ -17,6 +26,11 @@ from .implicit import with_derivative
 from .rows import Rows
 
 T = TypeVar("T")
+
+# Such data needs LAPACK, whose threads spin after each call and would slow the next tile's
+# products. Its summaries are small enough to store, so a batch is solved in a second walk.
+APART_FEATURES = 24
+APART_ROWS_PER_FEATURE = 16
 
 
 class Summary(NamedTuple):
@@ -87,6 +101,23 @@ def summarize(rows: Rows, n_classes: int = 1, *, covariance: bool = True) -> Sum
     d = rows.X.shape[1] if covariance else 0
     of_slab = partial(_of_slab, n_classes=n_classes, d=d)
     return reduce_rows(of_slab, merge, rows, least=8 * d)
+
+
+def summarize_and_solve(
+    solve: Callable[..., T], rows: Rows, *args: Any, n_classes: int = 1, covariance: bool = True
+) -> tuple[Summary, T]:
+    """The summary and `solve(summary, *args)`, with no derivative, tuned for batches."""
+    of_rows = partial(summarize, n_classes=n_classes, covariance=covariance)
+    m, d = rows.X.shape
+    if d >= APART_FEATURES and m >= APART_ROWS_PER_FEATURE * d:
+        summary = tiled(of_rows, rows)
+        return summary, tiled(solve, summary, *args)
+
+    def both(rows: Rows, *args: Any) -> tuple[Summary, T]:
+        summary = of_rows(rows)
+        return summary, solve(summary, *args)
+
+    return tiled(both, rows, *args)
 
 
 def differentiable_summary(rows: Rows, n_classes: int = 1, *, covariance: bool = True) -> Summary:
@@ -192,16 +223,22 @@ def _correction(summary: Summary, rows: Rows, moved: Rows) -> Summary:
     features, feature_changes = centred[0][:, :d], changes[0][:, :d]
     one_way = jnp.vstack([column_products(shares * z, feature_changes) for z in centred])
     other_way = [column_products(shares * features, change).T for change in changes[1:]]
-    covariance = one_way + jnp.vstack([one_way[: rows.X.shape[1]].T if d else one_way[: rows.X.shape[1]], *other_way])
+    covariance = one_way + jnp.vstack(
+        [one_way[: rows.X.shape[1]].T if d else one_way[: rows.X.shape[1]], *other_way]
+    )
     pairs = list(zip(centred, changes, strict=True))[bool(d) :]
-    variance = jnp.concatenate([one[None][:0], *(2 * jnp.sum(shares * z * dz, 0) for z, dz in pairs)])
+    variance = jnp.concatenate(
+        [one[None][:0], *(2 * jnp.sum(shares * z * dz, 0) for z, dz in pairs)]
+    )
 
     weight = summary.weight.high
     if rows.weights is not None:
         table, weights = jnp.hstack(centred), moved.shares(one)[:, None]
         weight = jnp.sum(members * weights, 0)
         weighted = table * (weights * reciprocal(jnp.sum(weight)))
-        mean += einsum("mk,mc->kc", members * weights * reciprocal(summary.weight.high)[None], table)
+        mean += einsum(
+            "mk,mc->kc", members * weights * reciprocal(summary.weight.high)[None], table
+        )
         covariance += einsum("mc,md->cd", weighted, table[:, :d])
         variance += jnp.sum(weighted[:, d:] * table[:, d:], 0)
     return Summary(summary.size, exact(weight), exact(mean), exact(covariance), exact(variance))

@@ -136,7 +136,10 @@ def _infer(fit: LinearFit, rows: Rows, *, cov: str, names: tuple[str, ...] | Non
         wald = jax.vmap(lambda v, c: dot(v, dot(small_inverse(c + unused), v)), (1, 0))(
             explained, covariance[:, 1:, 1:]
         )
-    f_value, varies = wald / df_model, root(total) > epsilon(total) * jnp.abs(problem.centre.high[0, d:])
+    f_value, varies = (
+        wald / df_model,
+        root(total) > epsilon(total) * jnp.abs(problem.centre.high[0, d:]),
+    )
     left = unexplained * reciprocal(total)
 
     def known(condition: Array, value: Array) -> Array:

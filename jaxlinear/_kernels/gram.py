@@ -45,9 +45,9 @@ class Columns(NamedTuple):
     def _from(self, start: int, stop: int | None = None) -> Array:
         return self.stack[:, start - self._start : None if stop is None else stop - self._start]
 
-    def _against(self, others: Array) -> Array:
-        """`others`, laid out like `stack`, against every column."""
-        narrow = _inner(self.stack, others).T
+    def _against(self, others: Array, c: int) -> Array:
+        """`others`, laid out like `stack`, against the first c columns."""
+        narrow = _inner(others, self._from(self._start, c))
         return jnp.hstack([_inner(others, self.broad, "krj"), narrow]) if self._start else narrow
 
     def _totals(self) -> Array:
@@ -84,13 +84,14 @@ class Columns(NamedTuple):
         """Of the rows times their factors: (classes, columns)."""
         if self.labels is None:
             return self.scaled(factors)._totals()[None]
-        return self._against(self.scaled(factors)._from(c))
+        members = self.scaled(factors)._from(c)
+        return jnp.hstack([self._against(members, c), jnp.diag(_sums(members))])
 
     def products(self, d: int, c: int) -> tuple[Array, Array, Array]:
         """The first c columns against the first d, the others' squares, and the class sums."""
         if d == 0:
             squares = self._replace(broad=self.broad**2, stack=self.stack**2)._totals()[:c]
-            return jnp.zeros((c, 0), squares.dtype), squares, self._against(self._from(c))[:, :c]
+            return jnp.zeros((c, 0), squares.dtype), squares, self._against(self._from(c), c)
         width = self.stack.shape[1]
         if self._start:
             every = self._by_panels()
@@ -112,11 +113,14 @@ class Columns(NamedTuple):
         d = self._start
         width = -(-d // (MOST_PANELS * PANEL)) * PANEL
         edges = [*range(0, max(d - width // 2, 1), width), d]
+        if len(edges) == 2:
+            return _inner(jnp.concatenate([self.broad.mT, self.stack], 1), self.broad, "krj")
         strips: list[Array] = []
         for start, stop in itertools.pairwise(edges):
-            below = jnp.concatenate([self.broad[:, :, start:].mT, self.stack], 1)
-            strip = _inner(below, self.broad[:, :, start:stop], "krj")
-            strips.append(jnp.vstack([*(earlier[start:stop].T for earlier in strips), strip]))
+            panel = self.broad[:, :, start:stop]
+            above = [earlier[start:stop].T for earlier in strips]
+            below = short_sum(einsum("kri,krj->kij", self.broad[:, :, start:], panel), 0)
+            strips.append(jnp.vstack([*above, below, _inner(self.stack, panel, "krj")]))
         return jnp.hstack(strips)
 
     def against_residuals(self, coef: Array, factors: Array | None) -> Array:

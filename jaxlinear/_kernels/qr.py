@@ -49,10 +49,15 @@ def compress_blocks(
 ) -> Triangle:
     """The triangle of the blocks `read(0)` to `read(n_blocks − 1)`, stacked."""
     block = jax.eval_shape(read, jnp.int32(0))
-    width, chains = block.shape[1], -(-most_blocks // max(CHAIN_LENGTH, math.isqrt(most_blocks) // 2))
+    width, chains = (
+        block.shape[1],
+        -(-most_blocks // max(CHAIN_LENGTH, math.isqrt(most_blocks) // 2)),
+    )
 
     def leaf(step: Array) -> Triangle:
-        return compress(jnp.pad(read(step), [(0, max(n_features - block.shape[0], 0)), (0, 0)]), n_features)
+        return compress(
+            jnp.pad(read(step), [(0, max(n_features - block.shape[0], 0)), (0, 0)]), n_features
+        )
 
     if most_blocks == 1:
         return leaf(jnp.int32(0))
@@ -66,7 +71,9 @@ def compress_blocks(
         jnp.zeros((chains, n_features, width), block.dtype),
         jnp.zeros((chains, width - n_features), block.dtype),
     )
-    stack = lax.fori_loop(jnp.int32(0), jnp.int32(n_blocks), fold, varying_like(empty, read(jnp.int32(0))))
+    stack = lax.fori_loop(
+        jnp.int32(0), jnp.int32(n_blocks), fold, varying_like(empty, read(jnp.int32(0)))
+    )
     if chains == 1:
         return Triangle(stack.top[0], stack.rest[0])
     top, rest = compress(stack.top.reshape(-1, width), n_features)

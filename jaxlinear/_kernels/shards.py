@@ -56,7 +56,14 @@ def per_device(
     from jax._src import core
 
     names = frozenset(mesh.auto_axes)
-    mapped = jax.shard_map(function, mesh=mesh, in_specs=in_specs, out_specs=out_specs, axis_names=names, check_vma=False)
+    mapped = jax.shard_map(
+        function,
+        mesh=mesh,
+        in_specs=in_specs,
+        out_specs=out_specs,
+        axis_names=names,
+        check_vma=False,
+    )
 
     def call(*args: Any) -> T:
         with core.remove_explicit_mesh_axis_names(core.get_axis_env().explicit_mesh_axis_names):

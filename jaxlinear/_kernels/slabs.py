@@ -13,6 +13,7 @@ T = TypeVar("T")
 
 # Float32 dot products stay within a few roundings at this length.
 BLOCK_ROWS = 256
+ROWS_PER_COLUMN = 8  # keeps the blocks' own products small beside the rows
 
 
 def reduce_rows(
@@ -57,7 +58,7 @@ def reduce_rows(
 
 def block_count(count: int, width: int) -> int:
     """Into how many blocks a slab's products are cut. One that divides the rows is preferred."""
-    target = max(BLOCK_ROWS, 4 * width)
+    target = max(BLOCK_ROWS, ROWS_PER_COLUMN * width)
     if count <= 2 * target:
         return 1
     fewest = -(-count // target)

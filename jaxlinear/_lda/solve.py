@@ -69,17 +69,18 @@ def solve_tall(
     """`extra` is zero, and its derivative is added to that of the within-class covariance."""
 
     def first_attempt(
-        rows: Rows, priors: Array | None, amount: Amount
-    ) -> tuple[Summary, Summary, Whitening, Array]:
-        summary = summaries.summarize(rows, n_classes)
-        return summary, summary.without_covariance(), *_by_cholesky(summary, priors, amount)
+        summary: Summary, priors: Array | None, amount: Amount
+    ) -> tuple[Summary, Whitening, Array]:
+        return summary.without_covariance(), *_by_cholesky(summary, priors, amount)
 
     def from_rows(rows: Rows, summary: Summary, priors: Array | None, amount: Amount) -> Whitening:
         top = triangle(rows, summary.total, summary.mean).top
         return _by_svd(top, summary, priors, amount, squared=False)
 
     frozen_rows, *options = lax.stop_gradient((rows, priors, amount))
-    summary, brief, whitening, needed = tiled(first_attempt, frozen_rows, *options)
+    summary, (brief, whitening, needed) = summaries.summarize_and_solve(
+        first_attempt, frozen_rows, *options, n_classes=n_classes
+    )
     # Only derivatives read the whole summary, so otherwise a batch does not store it.
     brief = brief._replace(mean=summary.mean)
     whitening = retry(needed, whitening, from_rows, frozen_rows, brief, *options)

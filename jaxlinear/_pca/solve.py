@@ -50,17 +50,11 @@ def solve_rows(
     sketched = method == "randomized"
     whole = not (rows.wide or sketched)
 
-    def first_attempt(rows: Rows) -> tuple[Summary, Array, Axes, Array]:
-        summary = summaries.summarize(rows, covariance=whole)
+    def first_attempt(summary: Summary) -> tuple[Array, Axes, Array]:
         if whole and method == "auto":
-            return summary, *_by_covariance(summary, k, standardize)
+            return _by_covariance(summary, k, standardize)
         r = sketch_size(k, (m, d)) if sketched else min(m, d)
-        return (
-            summary,
-            column_scale(summary, standardize),
-            no_axes(k, r, d, rows.X),
-            usable(summary),
-        )
+        return column_scale(summary, standardize), no_axes(k, r, d, rows.X), usable(summary)
 
     def from_rows(rows: Rows, key: Array, total: Array, mean: Pair, scale: Array) -> Axes:
         unit = reciprocal(scale)[None]
@@ -69,7 +63,9 @@ def solve_rows(
         return by_svd(triangle(rows, total, mean).top * unit, k, (mean.high * unit)[0])
 
     frozen = lax.stop_gradient(rows)
-    summary, scale, axes, needed = tiled(first_attempt, frozen)
+    summary, (scale, axes, needed) = summaries.summarize_and_solve(
+        first_attempt, frozen, covariance=whole
+    )
     axes = retry(needed, axes, from_rows, frozen, key, summary.total, summary.mean, scale)
 
     summary = summaries.differentiate(summary, rows)

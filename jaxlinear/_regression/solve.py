@@ -27,8 +27,12 @@ def solve_rows(rows: Rows, alpha: Array, intercept: bool, method: str) -> Soluti
         return solve_summary(summaries.differentiable_summary(rows), alpha, intercept)
     frozen = lax.stop_gradient((rows, alpha))
     normal = method == "auto" and not rows.wide
-    attempt = partial(_first_attempt, intercept=intercept, normal=normal)
-    summary, problem, solution, sound = tiled(attempt, *frozen)
+    attempt = partial(
+        by_cholesky if normal else partial(_no_attempt, shape=rows.X.shape), intercept=intercept
+    )
+    summary, (problem, solution, sound) = summaries.summarize_and_solve(
+        attempt, *frozen, covariance=not rows.wide
+    )
     if normal:
         solution = _refine(solution, sound, frozen[0], problem)
     by_qr = partial(_by_qr, intercept=intercept, method=method)
@@ -50,19 +54,11 @@ def by_cholesky(summary: Summary, alpha: Array, intercept: bool) -> tuple[Proble
     )
 
 
-def _first_attempt(
-    rows: Rows, alpha: Array, intercept: bool, normal: bool
-) -> tuple[Summary, Problem, Solution, Array]:
-    summary = summaries.summarize(rows, covariance=not rows.wide)
-    if normal:
-        return summary, *by_cholesky(summary, alpha, intercept)
-    (m, d), t = rows.X.shape, rows.parts()[1].shape[1]
-    return (
-        summary,
-        pose(summary, alpha, intercept),
-        unsolved(d, min(m, d), t, rows.X),
-        jnp.array(False),
-    )
+def _no_attempt(
+    summary: Summary, alpha: Array, intercept: bool, shape: tuple[int, ...]
+) -> tuple[Problem, Solution, Array]:
+    (m, d), c = shape, summary.mean.high.shape[1]
+    return pose(summary, alpha, intercept), unsolved(d, min(m, d), c - d, alpha), jnp.array(False)
 
 
 def _refine(solution: Solution, sound: Array, rows: Rows, problem: Problem) -> Solution:

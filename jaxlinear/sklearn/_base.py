@@ -41,7 +41,9 @@ class Estimator(BaseEstimator):
             return X, y, weights
         extra = max(SMALL, 1 << (m - 1).bit_length()) - m
         parts = X, y, np.ones(m, X.dtype) if weights is None else weights
-        return jax.tree.map(lambda part: np.pad(part, [(0, extra)] + [(0, 0)] * (part.ndim - 1)), parts)
+        return jax.tree.map(
+            lambda part: np.pad(part, [(0, extra)] + [(0, 0)] * (part.ndim - 1)), parts
+        )
 
     @property
     def _started(self) -> bool:

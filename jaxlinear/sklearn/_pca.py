@@ -57,7 +57,10 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
             if self._worth_summarising(X):
                 self._accumulate(moments(rows, weights=weights))
             return self._store(
-                lambda k, whiten: pca(rows, k, weights=weights, whiten=whiten, method=method, key=key), len(X)
+                lambda k, whiten: pca(
+                    rows, k, weights=weights, whiten=whiten, method=method, key=key
+                ),
+                len(X),
             )
 
     def partial_fit(self, X: Any, y: Any = None) -> Self:

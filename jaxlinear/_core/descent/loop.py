@@ -148,7 +148,11 @@ def descend(
 
     def advance(state: State, step: Array) -> State:
         point, memory, taken, running, exploded = state
-        extras = {"value": point.value, "grad": point.gradient, "value_fn": value_of(minibatch(step))}
+        extras = {
+            "value": point.value,
+            "grad": point.gradient,
+            "value_fn": value_of(minibatch(step)),
+        }
         with jax.numpy_dtype_promotion("standard"):  # optax's Adam fails under "strict"
             updates, memory = optimizer.update(point.gradient, memory, point.params, **extras)
         new = visit(optax.apply_updates(point.params, updates), minibatch(step + 1))
