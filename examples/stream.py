@@ -32,6 +32,7 @@ with tempfile.TemporaryDirectory() as folder:
 
 fit = jl.LinearFit.from_moments(seen).check()
 print(
-    f"{seen.count:,.0f} rows, {n_chunks * CHUNK_BYTES / 1e9:.2f} GB, in chunks of {CHUNK_BYTES / 1e6:.0f} MB"
+    f"{seen.count:,.0f} rows, {n_chunks * CHUNK_BYTES / 1e9:.2f} GB, "
+    f"in chunks of {CHUNK_BYTES / 1e6:.0f} MB"
 )
 print(f"largest distance from the true coefficients: {np.abs(fit.coef - truth).max():.1e}")

@@ -131,7 +131,10 @@ def fitted_line(fit: LinearFit, X: Data, y: Data, *, ax: Axes | None = None) -> 
     (feature,), target = inputs.column_names(X) or ("x",), getattr(y, "name", None) or "y"
     ends = np.array([np.nanmin(table[:, 0]), np.nanmax(table[:, 0])])
     ax.scatter(*table.T, **_dots(len(table)))
-    equation = f"{target} = {fit.intercept.item():.6g} {fit.coef.item():+.6g} × {feature}"
+    sign = "−" if fit.coef.item() < 0 else "+"
+    equation = (
+        f"{target} = {fit.intercept.item():.6g} {sign} {abs(fit.coef.item()):.6g} × {feature}"
+    )
     ax.plot(ends, np.asarray(fit.predict(ends[:, None])), color="C3", label=equation)
     ax.set(xlabel=feature, ylabel=target)
     ax.legend(frameon=False)

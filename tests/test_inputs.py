@@ -125,6 +125,7 @@ WRONG = {
     "init has shape": lambda: jl.ols_gd(X, y, init=np.zeros(3)),
     "theta has shape": lambda: jl.losses.mse(np.zeros(3), X, y[:, None]),
     "groups must be integers": lambda: jl.ols_by_group(X, y, ["a"] * 20),
+    "n_groups would be": lambda: jl.ols_by_group(X, y, labels + 10**9),
     "alphas has shape": lambda: jl.ridge_cv(X, y, []),
     "folds is 21": lambda: jl.ridge_cv(X, y, [1], folds=21),
     "different shapes": lambda: jl.moments(X).merge(jl.moments(X, y)),

@@ -111,3 +111,14 @@ def test_ten_million_sorted_rows(rng):
     assert error(jl.ols(X, y).coef, right) < 1e-6
     X[:, 2] = X[:, 0] - X[:, 1]
     assert jl.ols(X, y).rank == 2
+
+
+def test_targets_whose_squares_underflow(rng):
+    X, y = regression(rng, 40, 4)
+    X, y = X * np.float32(1e-15), y * np.float32(1e-28)
+    assert error(jl.ridge(X, y, 0.0, weights=np.ones(40)).coef, theta(X, y)[1:]) < 1e-5
+
+
+def test_dummies_are_collinear_however_long_and_sorted(rng):
+    X = np.eye(4)[np.sort(rng.integers(0, 4, 200_000))]
+    assert jl.ols(X, rng.normal(size=len(X))).rank == 3

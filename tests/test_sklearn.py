@@ -36,7 +36,8 @@ TWINS = [
         sklearn.decomposition.PCA(0.95),
         None,
         "transform",
-        "components_ mean_ explained_variance_ explained_variance_ratio_ singular_values_ noise_variance_ n_components_",
+        "components_ mean_ explained_variance_ explained_variance_ratio_ "
+        "singular_values_ noise_variance_ n_components_",
     ),
     (
         LinearDiscriminantAnalysis(),

@@ -16,7 +16,8 @@ from .._kernels.compensated import Pair, exact, two_sum
 from .._kernels.ordering import order_by
 from .._kernels.slabs import BLOCK_ROWS
 from .rows import Rows
-from .summary import Summary, differentiable_summary
+from .summarize import differentiable_summary
+from .summary import Summary
 
 RUN = 128  # chunks are summed in runs, so that rounding does not grow with a group's size
 SMALL_LEAF = 32

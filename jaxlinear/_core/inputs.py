@@ -173,7 +173,13 @@ def id_count(given: Any, name: str, values: Array, weights: Any = None) -> int:
     with jax.ensure_compile_time_eval():
         if weights is not None and not isinstance(weights, jax.core.Tracer):
             values = values * (weights != 0).astype(np.int32)
-        return int(values.max(initial=0)) + 1
+        count = int(values.max(initial=0)) + 1
+    if count > 100 * len(values) + 10_000:
+        raise ValueError(
+            f"{name} would be {count}, for {len(values)} rows; number the ids from 0 with "
+            f"np.unique(ids, return_inverse=True)[1], or pass {name}"
+        )
+    return count
 
 
 def labelled(

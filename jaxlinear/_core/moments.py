@@ -16,7 +16,8 @@ from .groups import group_summaries, into_chunks
 from .inputs import Data
 from .result import Batchable, pytree, show, static
 from .rows import Rows
-from .summary import Summary, differentiable_summary, merge
+from .summarize import differentiable_summary
+from .summary import Summary, merge
 
 
 class _Mergeable(Batchable):

@@ -7,7 +7,7 @@ from jax import Array, lax
 
 from .._core.covariance import Factored, factored
 from .._core.rows import Rows
-from .._core.summary import differentiable_summary
+from .._core.summarize import differentiable_summary
 from .._kernels.arithmetic import dot, epsilon, length, reciprocal, root
 from .._kernels.batching import retry
 from .._kernels.spectral import svd

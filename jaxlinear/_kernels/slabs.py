@@ -17,17 +17,25 @@ ROWS_PER_COLUMN = 8  # keeps the blocks' own products small beside the rows
 
 
 def reduce_rows(
-    summarize: Callable[..., T], merge: Callable[[T, T], T], rows: Any, *shared: Any, least: int = 1
+    summarize: Callable[..., T],
+    merge: Callable[[T, T], T],
+    rows: Any,
+    *shared: Any,
+    least: int = 1,
+    extra_bytes: int = 0,
 ) -> T:
     """`summarize(slab, *shared)` over slabs of `rows`, a pytree of arrays, merged into one.
 
-    A slab has at least `least` rows, to pay for a large summary.
+    A slab has at least `least` rows, to pay for a large summary. `summarize` adds `extra_bytes` to
+    each row.
     """
 
     def slab_rows(chosen: plan.Plan, rows: Any) -> int:
         leaves = jax.tree.leaves(rows)
         count = len(leaves[0])
-        row_bytes = sum(leaf.size * leaf.dtype.itemsize for leaf in leaves) // max(count, 1)
+        row_bytes = (
+            sum(leaf.size * leaf.dtype.itemsize for leaf in leaves) // max(count, 1) + extra_bytes
+        )
         if count * row_bytes <= chosen.tile_bytes:
             return count
         size = max(plan.piece_size(chosen, count, row_bytes), least)

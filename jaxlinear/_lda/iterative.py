@@ -17,7 +17,7 @@ from .._core.rank import resolution
 from .._core.result import warn
 from .._core.rows import Rows
 from .._core.status import TRUSTED_ERROR, Status, flag, unless_invalid
-from .._core.summary import differentiable_summary
+from .._core.summarize import differentiable_summary
 from .._kernels.arithmetic import dot, epsilon, length, reciprocal, root
 from .._kernels.cholesky import cholesky_solve
 from .classes import weigh_classes

@@ -7,7 +7,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from .._core.rows import Rows
-from .._core.summary import Summary, differentiable_summary
+from .._core.summarize import differentiable_summary
+from .._core.summary import Summary
 from .._kernels.arithmetic import dot, epsilon, reciprocal, root
 
 

@@ -7,13 +7,13 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from .._core import summary as summaries
 from .._core.covariance import Factored
 from .._core.eigen import Spectrum, differentiable_pairs, orientation
 from .._core.implicit import with_derivative
 from .._core.rank import in_range, resolution, triangle_from_moments
 from .._core.rows import Rows, triangle
 from .._core.status import Status, flag, unless_invalid
+from .._core.summarize import differentiate_summary, summarize_and_solve
 from .._core.summary import Summary
 from .._kernels.arithmetic import dot, epsilon
 from .._kernels.batching import retry, tiled
@@ -78,7 +78,7 @@ def solve_tall(
         return _by_svd(top, summary, priors, amount, squared=False)
 
     frozen_rows, *options = lax.stop_gradient((rows, priors, amount))
-    summary, (brief, whitening, needed) = summaries.summarize_and_solve(
+    summary, (brief, whitening, needed) = summarize_and_solve(
         first_attempt, frozen_rows, *options, n_classes=n_classes
     )
     # Only derivatives read the whole summary, so otherwise a batch does not store it.
@@ -86,7 +86,7 @@ def solve_tall(
     whitening = retry(needed, whitening, from_rows, frozen_rows, brief, *options)
     found = tiled(partial(_fisher, k=k), whitening, brief, *options)
     return _differentiate(
-        found, whitening, summaries.differentiate(summary, rows), priors, amount, k, extra
+        found, whitening, differentiate_summary(summary, rows), priors, amount, k, extra
     )
 
 

@@ -3,11 +3,11 @@
 import jax.numpy as jnp
 from jax import Array, lax
 
-from .._core import summary as summaries
 from .._core.eigen import oriented
 from .._core.rank import resolution
 from .._core.rows import Rows
 from .._core.status import Status, flag, unless_invalid
+from .._core.summarize import differentiable_summary
 from .._kernels.arithmetic import dot, epsilon, reciprocal, root
 from .._kernels.batching import retry
 from .._kernels.compensated import Pair
@@ -21,7 +21,7 @@ def solve_wide(
     rows: Rows, priors: Array | None, amount: Array | Shrunk, n_classes: int, k: int
 ) -> tuple[Solution, Classes]:
     """Solve in the span of the rows, which holds the answer, and form no d×d matrix."""
-    summary = summaries.differentiable_summary(rows, n_classes, covariance=False)
+    summary = differentiable_summary(rows, n_classes, covariance=False)
     shrunk = resolve(summary, amount)
     classes = weigh_classes(summary, shrunk, priors)
     valid = classes.valid

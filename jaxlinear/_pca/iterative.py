@@ -16,7 +16,7 @@ from .._core.inputs import Data
 from .._core.result import warn
 from .._core.rows import Rows
 from .._core.status import unless_invalid
-from .._core.summary import differentiable_summary
+from .._core.summarize import differentiable_summary
 from .._kernels.arithmetic import dot, reciprocal
 from .closed_form import components_of
 from .fit import PCAFit, pca_fit
@@ -91,9 +91,7 @@ def _fit(
     objective = Objective(
         value,
         lambda params, batch: -losses.projected_variance_grad(params, covariance(batch)),
-        lambda params, gradient: norm(
-            dot(gradient, params.T) if few else gradient * norm(params) / k**0.5
-        ),
+        lambda params, gradient: norm(gradient) * norm(params) / k**0.5,
         lambda params: params.T,
         curvature=2 * jnp.max(variances) * share,
         step_size=jnp.asarray(0.1 / d**0.5, unit.dtype),

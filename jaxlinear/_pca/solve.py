@@ -6,12 +6,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from .._core import summary as summaries
 from .._core.covariance import Covariance, Dense, factored, rescaled
 from .._core.eigen import differentiable_pairs
-from .._core.rank import triangle_from_moments
+from .._core.rank import in_range, triangle_from_moments
 from .._core.rows import Rows, triangle
-from .._core.status import unless_invalid
+from .._core.status import Status, flag, unless_invalid
+from .._core.summarize import differentiable_summary, differentiate_summary, summarize_and_solve
 from .._core.summary import Summary
 from .._kernels.arithmetic import epsilon, reciprocal, root
 from .._kernels.batching import retry, tiled
@@ -45,7 +45,7 @@ def solve_rows(
 ) -> tuple[Solution, Summary]:
     m, d = rows.X.shape
     if method == "covariance" and not rows.wide:
-        summary = summaries.differentiable_summary(rows)
+        summary = differentiable_summary(rows)
         return solve_summary(summary, k, standardize), summary
     sketched = method == "randomized"
     whole = not (rows.wide or sketched)
@@ -63,12 +63,10 @@ def solve_rows(
         return by_svd(triangle(rows, total, mean).top * unit, k, (mean.high * unit)[0])
 
     frozen = lax.stop_gradient(rows)
-    summary, (scale, axes, needed) = summaries.summarize_and_solve(
-        first_attempt, frozen, covariance=whole
-    )
+    summary, (scale, axes, needed) = summarize_and_solve(first_attempt, frozen, covariance=whole)
     axes = retry(needed, axes, from_rows, frozen, key, summary.total, summary.mean, scale)
 
-    summary = summaries.differentiate(summary, rows)
+    summary = differentiate_summary(summary, rows)
     valid = usable(summary)
     covariance: Covariance = Dense(summary.cleared(valid).covariance.high)
     if not whole:
@@ -106,4 +104,8 @@ def _finish(
         covariance = rescaled(covariance, column_scale(summary.cleared(valid), True))
     pairs, spectrum = jax.tree.map(lambda leaf: jnp.where(valid, leaf, 0), axes[:2])
     values, vectors = differentiable_pairs(pairs, spectrum, covariance, partial_spectrum=sketched)
-    return Solution(values, vectors, unless_invalid(valid, axes.status))
+    status = axes.status
+    if standardize:  # a column whose squares underflow would pass for a constant
+        faint = ~in_range(summary.variances) & ~in_range(summary.level**2) & (summary.level > 0)
+        status |= flag(jnp.any(faint), Status.ILL_CONDITIONED)
+    return Solution(values, vectors, unless_invalid(valid, status))

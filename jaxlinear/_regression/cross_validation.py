@@ -14,7 +14,7 @@ from .._core.inputs import Data
 from .._core.result import Result, pytree, warn
 from .._core.rows import Rows
 from .._core.status import Status, has
-from .._core.summary import differentiable_summary
+from .._core.summarize import differentiable_summary
 from .._kernels.arithmetic import varying_like
 from .._kernels.batching import any_member
 from .._kernels.shards import on_any_mesh

@@ -12,7 +12,7 @@ from .._core.inputs import Data
 from .._core.rank import resolution
 from .._core.result import Batchable, is_concrete, pytree, show
 from .._core.rows import Rows, triangle
-from .._core.summary import differentiable_summary
+from .._core.summarize import differentiable_summary
 from .._kernels.arithmetic import length
 from .._kernels.batching import retry
 from .._kernels.shards import on_any_mesh

@@ -13,7 +13,7 @@ from .._core.inputs import Data
 from .._core.result import warn
 from .._core.rows import Rows
 from .._core.status import Status, flag, unless_invalid
-from .._core.summary import differentiable_summary
+from .._core.summarize import differentiable_summary
 from .._kernels.arithmetic import reciprocal
 from .fit import LinearFit, assemble
 from .objective import Coordinates, coordinates, least_squares

@@ -27,7 +27,7 @@ def normal_solution(
     sound = (
         (condition < 0.3 * epsilon(coef) ** (-1 / 3))
         & clearly_full_rank(diagonal(hessian), problem.centre.high[0, :d], condition)
-        & jnp.all(in_range(target_variance + jnp.finfo(coef.dtype).tiny * 1e5))
+        & jnp.all(in_range(target_variance))
     )
     factors = Factors(coef, intercept_of(coef, problem.centre), root, jnp.zeros_like(root), None)
     return Solution(factors, jnp.int32(d), condition, jnp.int32(0)), sound

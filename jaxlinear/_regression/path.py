@@ -9,7 +9,7 @@ from jax import Array, lax
 from .._core.implicit import with_derivative
 from .._core.rank import resolution
 from .._core.rows import Rows
-from .._core.summary import differentiable_summary
+from .._core.summarize import differentiable_summary
 from .._kernels.arithmetic import dot, length, reciprocal, root
 from .._kernels.batching import retry
 from .._kernels.spectral import graded_svd
@@ -31,7 +31,9 @@ def scores(rows: Rows, alphas: Array, n_folds: int | None, intercept: bool, vali
     found = retry(valid, blank, fast, *lax.stop_gradient((rows, alphas)))
     # An SVD has no derivative at tied values, so the derivative is that of one fit per penalty.
     safe = rows.cleared(valid), jnp.where(valid, alphas, 1)
-    return with_derivative(lambda _, __, moved: plain(*moved, intercept), found, safe)
+    return with_derivative(
+        lambda _, __, moved: plain(moved[0], moved[1], intercept=intercept), found, safe
+    )
 
 
 def _pose(rows: Rows, intercept: bool) -> Problem:

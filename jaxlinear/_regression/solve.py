@@ -5,11 +5,11 @@ from functools import partial
 import jax.numpy as jnp
 from jax import Array, lax
 
-from .._core import summary as summaries
 from .._core.covariance import Covariance, factored
 from .._core.rank import in_range, triangle_from_moments
 from .._core.rows import Rows, triangle
 from .._core.status import Status, flag, unless_invalid
+from .._core.summarize import differentiable_summary, differentiate_summary, summarize_and_solve
 from .._core.summary import Summary
 from .._kernels.arithmetic import length
 from .._kernels.batching import retry, tiled
@@ -24,13 +24,13 @@ METHODS = ("auto", "normal", "qr", "svd", "precise")
 def solve_rows(rows: Rows, alpha: Array, intercept: bool, method: str) -> Solution:
     """The differentiable solution of Σ w r² + α‖β‖²."""
     if method == "normal" and not rows.wide:
-        return solve_summary(summaries.differentiable_summary(rows), alpha, intercept)
+        return solve_summary(differentiable_summary(rows), alpha, intercept)
     frozen = lax.stop_gradient((rows, alpha))
     normal = method == "auto" and not rows.wide
     attempt = partial(
         by_cholesky if normal else partial(_no_attempt, shape=rows.X.shape), intercept=intercept
     )
-    summary, (problem, solution, sound) = summaries.summarize_and_solve(
+    summary, (problem, solution, sound) = summarize_and_solve(
         attempt, *frozen, covariance=not rows.wide
     )
     if normal:
@@ -38,7 +38,7 @@ def solve_rows(rows: Rows, alpha: Array, intercept: bool, method: str) -> Soluti
     by_qr = partial(_by_qr, intercept=intercept, method=method)
     solution = retry(problem.valid & ~sound, solution, by_qr, *frozen, problem)
 
-    summary = summaries.differentiate(summary, rows)
+    summary = differentiate_summary(summary, rows)
     if not rows.wide:
         return finish(solution, summary, alpha, intercept)
     problem = pose(summary, alpha, intercept)
