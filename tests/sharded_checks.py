@@ -77,12 +77,18 @@ def members(mesh):
 def by_hand(mesh):
     def local(X, y, labels):
         whole = jl.LinearFit.from_moments(jl.moments(X[:, 1:], y).all_reduce("i"))
-        return whole, jax.tree.map(lambda leaf: jnp.expand_dims(leaf, 0), fit_all(X, y, labels))
+        slopes = jax.grad(lambda y: jl.ols(X, y).coef[2])(y)
+        return (
+            whole,
+            jax.tree.map(lambda leaf: jnp.expand_dims(leaf, 0), fit_all(X, y, labels)),
+            slopes,
+        )
 
     X, y, labels = data(m=4000)
-    mapped = jax.shard_map(local, mesh=mesh, in_specs=P("i"), out_specs=(P(), P("i")))
-    whole, parts = jax.device_get(run(mapped, *place(mesh, X, y, labels), most_moved=100))
+    mapped = jax.shard_map(local, mesh=mesh, in_specs=P("i"), out_specs=(P(), P("i"), P("i")))
+    whole, parts, slopes = jax.device_get(run(mapped, *place(mesh, X, y, labels), most_moved=100))
     assert error(whole.theta, theta(X[:, 1:], y)) < 1e-5
+    assert error(slopes[:1000], np.linalg.pinv(X[:1000] - X[:1000].mean(0, float))[2]) < 1e-3
     check([fit[0] for fit in parts], X[:1000], y[:1000], labels[:1000])
 
 

@@ -53,6 +53,15 @@ def test_small_variances_keep_their_digits_beside_large_ones(rng):
     np.testing.assert_allclose(jl.pca(X, weights=np.ones(50)).explained_variance, right, rtol=1e-4)
 
 
+def test_all_components_of_real_data_in_uneven_units():
+    X = datasets.load_breast_cancer().data.astype("f4")
+    X = np.c_[X, np.zeros(len(X), "f4")]
+    fit, (variances, right) = jl.pca(X), axes(X)
+    assert fit.ok
+    np.testing.assert_allclose(fit.explained_variance[:-1], variances[:-1], rtol=1e-4)
+    np.testing.assert_allclose(fit.components, right, atol=1e-3)
+
+
 def test_wide_data_forms_no_square_matrix(rng):
     X = rng.standard_normal((200, 50_000), "f4") * np.geomspace(3, 1, 200, dtype="f4")[:, None]
     compiled = jax.jit(lambda X: jl.pca(X, 3)).lower(X).compile()

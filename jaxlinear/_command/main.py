@@ -71,13 +71,14 @@ def _examine(model: Model, data: Arrays, closed_form: Any) -> dict[str, Any]:
     first = [part[0] for part in data]
     point = np.linspace(1, 2, first[0].shape[1], dtype=first[0].dtype)
 
-    @jax.jit
     def both(closed_form: Any, first: Any, point: Any, arguments: Any) -> Any:
         fit, trace = model.iterative(*first)
         check = check_gradient(model.loss, model.gradient, point, *arguments)
         return compare(closed_form, fit).error, trace.steps, fit.status, check.ok, check.error
 
-    gap, steps, status, ok, error = both(closed_form, first, point, model.loss_arguments(*first))
+    # It runs once, on one small data set, so optimising it would cost more than it saves.
+    quick = jax.jit(both, compiler_options={"xla_backend_optimization_level": 0})
+    gap, steps, status, ok, error = quick(closed_form, first, point, model.loss_arguments(*first))
     return {
         "descent_gap": float(gap),
         "descent_steps": int(steps),

@@ -6,6 +6,8 @@ from typing import Any, TypeVar
 import jax
 from jax.custom_derivatives import SymbolicZero
 
+from .._kernels.arithmetic import varying_like
+
 T = TypeVar("T")
 
 
@@ -30,9 +32,11 @@ def with_derivative(correction: Callable[[T, Any, Any], T], value: T, inputs: An
 
         def corrected(moved: dict[int, Any]) -> T:
             mixed = (moved.get(i, leaf) for i, leaf in enumerate(leaves))
-            return correction(value, inputs, jax.tree.unflatten(structure, mixed))
+            return varying_like(
+                correction(value, inputs, jax.tree.unflatten(structure, mixed)), value
+            )
 
         return value, jax.jvp(corrected, ({i: leaves[i] for i in moving},), (moving,))[1]
 
     attach.defjvp(rule, symbolic_zeros=True)
-    return attach(value, inputs)
+    return attach(varying_like(value, value, inputs), inputs)

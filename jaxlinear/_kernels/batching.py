@@ -214,7 +214,7 @@ def _any_member_rule(size: int, in_batched: Any, flags: Array) -> tuple[Array, b
 
 def in_lanes(function: Callable[..., T]) -> Callable[..., T]:
     """Batch `function` by giving its arrays trailing axes, which SIMD lanes then run along."""
-    wrapped = custom_vmap(function)
+    wrapped = custom_vmap(lambda *arrays: function(*arrays))  # or it would trace the defaults
 
     @wrapped.def_vmap
     def rule(size: int, in_batched: Any, *args: Array) -> tuple[T, Any]:

@@ -10,19 +10,28 @@ MAX_SWEEPS = 30
 SETTLED_ROUNDINGS = 128  # a sweep that starts from cosines this small is the last
 
 
-def jacobi_svd(matrix: Array, sweeps: int | None = None) -> tuple[Array, Array]:
+def jacobi_svd(
+    matrix: Array, sweeps: int | None = None, graded: bool = False
+) -> tuple[Array, Array]:
     """Singular values, largest first, and right singular vectors as rows, of a matrix not tall.
 
     Rows are rotated in pairs until all are orthogonal, or for a fixed number of `sweeps`.
-    The vector of a singular value of zero is zero.
+    The vector of a singular value of zero is zero. Unless the rows are `graded`, so is one that is
+    under a rounding of the largest.
     """
     count = len(matrix)
+    # A row left over from cancellation never becomes orthogonal: it only shrinks, to this square.
+    floor = (
+        float(jnp.finfo(matrix.dtype).tiny) / epsilon(matrix) ** 1.5
+        if graded
+        else epsilon(matrix) ** 2 / 256
+    )
     peak = short_sum(short_sum(jnp.abs(matrix), 1), 0) / count
     rows = matrix * reciprocal(peak)[None, None]
     if count > 1:
-        rows = _orthogonalize(rows, sweeps)
+        rows = _orthogonalize(rows, sweeps, floor)
     squares = short_sum(rows * rows, 1)
-    norms = jnp.sqrt(jnp.where(_above_noise(squares), squares, 0))
+    norms = jnp.sqrt(jnp.where(squares > floor, squares, 0))
     # Sorting by counting: a sort would not run along the lanes.
     index = jnp.arange(len(rows)).reshape(-1, *[1] * (norms.ndim - 1))
     ahead = (norms[None] > norms[:, None]) | (
@@ -34,12 +43,7 @@ def jacobi_svd(matrix: Array, sweeps: int | None = None) -> tuple[Array, Array]:
     return values * peak[None], vectors * reciprocal(values)[:, None]
 
 
-def _above_noise(squares: Array) -> Array:
-    """A row left over from cancellation never becomes orthogonal: it only shrinks."""
-    return squares > epsilon(squares) ** 2 / 256
-
-
-def _orthogonalize(rows: Array, sweeps: int | None) -> Array:
+def _orthogonalize(rows: Array, sweeps: int | None, floor: float) -> Array:
     rows = jnp.concatenate([rows, jnp.zeros_like(rows[: len(rows) % 2])])
     half, eps = len(rows) // 2, epsilon(rows)
     # A round-robin tournament, in which rows i and i + half meet: row 0 stays, the others move on.
@@ -55,11 +59,11 @@ def _orthogonalize(rows: Array, sweeps: int | None) -> Array:
         rows, busy = state
         squares = short_sum(rows * rows, 1)
         a, b, cross = squares[:half], squares[half:], short_sum(rows[:half] * rows[half:], 1)
-        real = _above_noise(jnp.minimum(a, b))
-        busy |= real & (jnp.abs(cross) > SETTLED_ROUNDINGS * eps * jnp.sqrt(a * b))
-        gap = (b - a) / 2
+        real = jnp.minimum(a, b) > floor
+        busy |= real & (jnp.abs(cross) > SETTLED_ROUNDINGS * eps * jnp.sqrt(a) * jnp.sqrt(b))
+        gap, cross = (b - a) / (2 * (a + b)), cross / (a + b)
         slope = gap + jnp.where(gap < 0, -1, 1) * jnp.sqrt(gap * gap + cross * cross)
-        tangent = pick(jnp.where(real & (cross * cross > 0), cross / slope, 0), source % half)[
+        tangent = pick(jnp.where(real & (jnp.abs(slope) > 0), cross / slope, 0), source % half)[
             :, None
         ]
         cosine = 1 / jnp.sqrt(1 + tangent * tangent)

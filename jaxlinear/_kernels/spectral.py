@@ -11,6 +11,7 @@ from .batching import in_lanes
 from .jacobi import jacobi_svd
 from .plan import Plan, by_platform
 
+GRADED_SIZES = 25, 512
 JACOBI_LIMIT = 20  # above this size LAPACK is faster, even one matrix at a time
 
 
@@ -63,7 +64,10 @@ def svd(matrix: Array) -> tuple[Array, Array, Array]:
 
 
 def graded_svd(matrix: Array) -> tuple[Array, Array, Array]:
-    """`svd` for columns of very different sizes: small singular values keep their digits."""
+    """`svd` for columns of very different sizes: small singular values keep their digits.
+
+    LAPACK holds to that for up to `GRADED_SIZES[0]` columns.
+    """
     matrix = finite_or_zero(matrix)
     order = jnp.argsort(-length(matrix))
     wide = len(matrix) < matrix.shape[1]
@@ -72,3 +76,21 @@ def graded_svd(matrix: Array) -> tuple[Array, Array, Array]:
     left = dot(basis, left)
     left, right = (right.T, left.T) if wide else (left, right)
     return left, values, right[:, jnp.argsort(order)]
+
+
+def graded_axes(matrix: Array) -> tuple[Array, Array]:
+    """The values and right vectors of `graded_svd`, by rotations where LAPACK would lose digits."""
+    if not GRADED_SIZES[0] < matrix.shape[1] <= min(len(matrix), GRADED_SIZES[1]):
+        return graded_svd(matrix)[1:]
+    matrix = finite_or_zero(matrix)
+    sizes = length(matrix)
+
+    def by_rotations() -> tuple[Array, Array]:
+        order = jnp.argsort(-sizes)
+        values, vectors = jacobi_svd(jnp.linalg.qr(matrix[:, order], mode="r"), graded=True)
+        # Null vectors come back as zeros, and QR fills their places. It would blur the others.
+        filled = jnp.where(values[:, None] > 0, vectors, jnp.linalg.qr(vectors.T)[0].T)
+        return values, filled[:, jnp.argsort(order)]
+
+    uneven = jnp.any((sizes > 0) & (100 * sizes < jnp.max(sizes)))
+    return lax.cond(uneven, by_rotations, lambda: graded_svd(matrix)[1:])

@@ -10,7 +10,7 @@ from .._core.eigen import Spectrum, oriented
 from .._core.rank import in_range, resolution
 from .._core.status import TRUSTED_ERROR, Status, flag
 from .._kernels.arithmetic import dot, epsilon, finite_or_zero, length, varying_like
-from .._kernels.spectral import eigh, graded_svd, svd
+from .._kernels.spectral import eigh, graded_axes, svd
 
 OVERSAMPLING = 10
 MAX_PASSES = 40
@@ -43,7 +43,7 @@ def by_svd(rows: Array, k: int, level: Array, squared: bool = False) -> Axes:
 
     `level` is each column's mean, whose rounding a variance must exceed to mean anything.
     """
-    _, singular, vectors = graded_svd(rows)
+    singular, vectors = graded_axes(rows)
     sizes = length(rows)
     noise = resolution(rows, squared=False) * length(vectors * sizes[None], 1)
     # Far under σ₁ an SVD promises nothing, so such a value must be borne out by its vector.

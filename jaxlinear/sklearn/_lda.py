@@ -30,23 +30,23 @@ class LinearDiscriminantAnalysis(
         self.priors = priors
         self.n_components = n_components
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: Any, y: Any) -> Self:
         """Fit to these rows alone."""
-        X, y, weights = self._training_data(X, y, sample_weight, reset=True, ensure_min_samples=2)
+        X, y, _ = self._training_data(X, y, None, reset=True, ensure_min_samples=2)
         check_classification_targets(y)
         self.classes_, labels = np.unique(y, return_inverse=True)
         self._moments = None
-        X, labels, weights = self._padded(X, labels, weights)
+        X, labels, weights = self._padded(X, labels, None)
         with jax.enable_x64(True):
             fit = lda(X, labels, len(self.classes_), weights=weights, **self._options())
             if self._worth_summarising(X):
                 self._accumulate(class_moments(X, labels, len(self.classes_), weights=weights))
             return self._store(fit)
 
-    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
+    def partial_fit(self, X: Any, y: Any, classes: Any = None) -> Self:
         """Fit to these rows and all earlier ones. The first call needs all the `classes`."""
         new = self._is_new()
-        X, y, weights = self._training_data(X, y, sample_weight, reset=new)
+        X, y, _ = self._training_data(X, y, None, reset=new)
         check_classification_targets(y)
         if new and classes is None:
             raise ValueError("classes must be passed on the first call to partial_fit")
@@ -58,7 +58,7 @@ class LinearDiscriminantAnalysis(
             )
         if len(unknown := np.setdiff1d(y, self.classes_)):
             raise ValueError(f"y holds {unknown!r}; name them in classes on the first call")
-        X, labels, weights = self._padded(X, np.searchsorted(self.classes_, y), weights)
+        X, labels, weights = self._padded(X, np.searchsorted(self.classes_, y), None)
         with jax.enable_x64(True):
             seen = self._accumulate(class_moments(X, labels, len(self.classes_), weights=weights))
             return self._store(LDAFit.from_moments(seen, **self._options()))
