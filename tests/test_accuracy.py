@@ -108,6 +108,12 @@ def test_pca_sweep():
         assert np.abs(np.abs(fits.components[i] @ right[:3].T) - np.eye(3)).max() < 1e-2
 
 
+def test_a_mean_that_falls_halfway_between_two_floats(rng):
+    X = (rng.normal(size=(400, 60, 6)) + 8e4).astype("f4")
+    found = jax.vmap(lambda X: jl.pca(X, method="svd"))(X).explained_variance
+    np.testing.assert_allclose(found, [axes(member)[0] for member in X], rtol=5e-6)
+
+
 def test_lda_sweep(rng):
     condition = np.geomspace(1, 1e7, 200)
     base, labels = classes(rng, 200, 90, 5, dtype=float)

@@ -131,7 +131,8 @@ def test_tol_a_warm_start_bad_input_and_no_second_compilation(rng):
         rough, warm = run(tol=1e-2), run(init=np.asarray(theta(X, y)))
         twice, holed = run(X[:, [0, 0, 1]]), run(np.where(X > 3, np.nan, X))
     assert fit.ok and rough[0].ok and warm[1].steps == 0 < rough[1].steps < trace.steps
-    assert twice[0].status == jl.Status.RANK_DEFICIENT
+    # Moments cannot tell an exact dependency from a near one, and say so.
+    assert twice[0].status == jl.Status.RANK_DEFICIENT | jl.Status.ILL_CONDITIONED
     right = theta(X[:, :2], y)
     assert error(twice[0].predict(X[:, [0, 0, 1]]), X[:, :2] @ right[1:] + right[0]) < 1e-4
     assert holed[0].status == jl.Status.INVALID_INPUT and np.isnan(holed[1].loss).all()

@@ -32,11 +32,10 @@ def with_derivative(correction: Callable[[T, Any, Any], T], value: T, inputs: An
 
         def corrected(moved: dict[int, Any]) -> T:
             mixed = (moved.get(i, leaf) for i, leaf in enumerate(leaves))
-            return varying_like(
-                correction(value, inputs, jax.tree.unflatten(structure, mixed)), value
-            )
+            return correction(value, inputs, jax.tree.unflatten(structure, mixed))
 
-        return value, jax.jvp(corrected, ({i: leaves[i] for i in moving},), (moving,))[1]
+        tangent = jax.jvp(corrected, ({i: leaves[i] for i in moving},), (moving,))[1]
+        return value, varying_like(tangent, value)
 
     attach.defjvp(rule, symbolic_zeros=True)
     return attach(varying_like(value, value, inputs), inputs)

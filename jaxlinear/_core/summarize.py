@@ -15,7 +15,7 @@ from .._kernels.arithmetic import (
     reciprocal,
 )
 from .._kernels.batching import tiled
-from .._kernels.compensated import exact, two_sum
+from .._kernels.compensated import exact, settled, two_sum
 from .._kernels.slabs import reduce_rows
 from .implicit import with_derivative
 from .rows import Rows
@@ -81,11 +81,11 @@ def _of_slab(rows: Rows, n_classes: int, d: int) -> Summary:
             jnp.any(stray if weights is None else stray & (weights != 0)), jnp.nan, total
         )
     per_class = (reciprocal(class_shares) * per_row)[:, None]
-    origin = jnp.where(jnp.arange(c + n_classes)[None] < c, sums * per_class, 0)
+    origin = jnp.where(jnp.arange(c + n_classes)[None] < c, settled(sums * per_class), 0)
 
     centred = columns.minus(origin).scaled(None if shares is None else jnp.sqrt(shares))
     cross, squares, missed = centred.products(d, c)
-    drift = missed * per_class
+    drift = settled(missed * per_class)
     excess, excess_squares = spread_of(class_shares, drift, d)
     return Summary(
         exact(size),

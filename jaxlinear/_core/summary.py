@@ -16,7 +16,7 @@ from .._kernels.arithmetic import (
     short_max,
     short_sum,
 )
-from .._kernels.compensated import Pair, exact
+from .._kernels.compensated import Pair, exact, settled
 
 T = TypeVar("T")
 
@@ -72,7 +72,7 @@ class Summary(NamedTuple):
     def class_offsets(self, priors: Array) -> tuple[Array, Array]:
         """The mean of the class means under `priors`, and each less that; 0 for an absent class."""
         present = self.weight.high[:, None] > 0
-        origin = jnp.sum(priors[:, None] * self.mean.high, 0, keepdims=True)
+        origin = settled(jnp.sum(priors[:, None] * self.mean.high, 0, keepdims=True))
         offsets = jnp.where(present, (self.mean.high - origin) + self.mean.low, 0)
         drift = jnp.sum(priors[:, None] * offsets, 0, keepdims=True)
         return (origin + drift)[0], jnp.where(present, offsets - drift, 0)
@@ -99,7 +99,7 @@ def merge(first: Summary, second: Summary) -> Summary:
     def blend(a: Pair, b: Pair, a_share: Array, b_share: Array, extra: Array | float) -> Pair:
         heavy, light = choose(a_share >= b_share, (a, b), (b, a))
         share = jnp.where(a_share >= b_share, b_share, a_share)
-        return compensated.add(heavy, exact(share * _difference(light, heavy) + extra))
+        return compensated.add(heavy, exact(settled(share * _difference(light, heavy) + extra)))
 
     parts = [side.weight.high * reciprocal(weight.high) for side in (first, second)]
     shares = [side.total * per_total for side in (first, second)]

@@ -116,4 +116,5 @@ def varying_like(tree: T, *sources: Any) -> T:
     never = jnp.array(False)
     for leaf in jax.tree.leaves(sources):
         never |= jnp.zeros_like(leaf, bool, shape=())
-    return choose(never, tree, tree)
+    # Not `jnp.where`, which hands an empty array back untouched.
+    return jax.tree.map(lambda leaf: lax.select(never, leaf, leaf), tree)

@@ -17,6 +17,15 @@ def exact(x: Array) -> Pair:
     return Pair(x, jnp.zeros_like(x))
 
 
+def settled(x: Array) -> Array:
+    """x less its last bit, for a product that goes into `two_sum`.
+
+    The compiler may fuse the product into an FMA for one word and not for the other.
+    """
+    info = jnp.finfo(x.dtype)
+    return lax.reduce_precision(x, info.nexp, info.nmant - 1)
+
+
 def two_sum(a: Array, b: Array) -> Pair:
     total = a + b
     from_b = total - a
