@@ -1,4 +1,5 @@
 import functools
+import itertools
 
 import jax
 import jax.numpy as jnp
@@ -9,8 +10,9 @@ from oracles import axes, classes, discriminants, error, regression, theta
 import jaxlinear as jl
 
 
-def working_memory(function, *shapes):
-    arguments = [jax.ShapeDtypeStruct(shape, np.float32) for shape in shapes]
+def working_memory(function, *shapes, last=np.float32):
+    arguments = [jax.ShapeDtypeStruct(shape, np.float32) for shape in shapes[:-1]]
+    arguments.append(jax.ShapeDtypeStruct(shapes[-1], last))
     return jax.jit(function).lower(*arguments).compile().memory_analysis().temp_size_in_bytes
 
 
@@ -43,6 +45,32 @@ def test_batched_pca_and_lda(rng, d):
     for i in range(10, 70):
         assert error(pcas.components[i], axes(X[i])[1][:2]) < 1e-4
         assert error(ldas.directions[i], discriminants(X[i], labels[i])[1]) < 1e-4
+
+
+@pytest.mark.parametrize(("d", "dtype", "tolerance"), [(9, "f4", 2e-5), (24, "f8", 1e-12)])
+def test_a_few_components_of_awkward_members(rng, x64, d, dtype, tolerance):
+    X = rng.normal(size=(8, 40, d)) * np.geomspace(3, 0.3, d)
+    unit = np.linalg.qr(X[0] - X[0].mean(0))[0]
+    X[1, :, ::2] = 5  # dead features
+    X[2] = unit * rng.permutation(np.arange(1, d + 1))  # a diagonal covariance
+    X[3] = X[3, :, :3] @ rng.normal(size=(3, d))  # of rank three
+    X[4], X[5] = 1e15 * X[4], 1e-15 * X[5]
+    X[6] = unit * np.r_[3, 3, 2, np.ones(d - 3)] @ np.linalg.qr(X[6, :d])[0]  # a tie among the kept
+    X[7] = unit * np.r_[4, 3, 2, 2, np.ones(d - 4)]  # and one across the cut
+    X = X.astype(dtype)
+    fits = jax.device_get(jax.vmap(lambda X: jl.pca(X, 3))(X))
+    assert fits.status.tolist() == [0] * 7 + [jl.Status.TIED_EIGENVALUES]
+    for member, found, variances in zip(X, fits.components, fits.explained_variance, strict=True):
+        assert error(variances, axes(member)[0][:3]) < tolerance
+        assert error(found @ found.T, np.eye(3)) < tolerance
+        assert error(found @ np.cov(member.T, dtype=float), variances[:, None] * found) < tolerance
+
+
+def test_the_gradient_of_a_few_components_in_a_batch(rng, x64):
+    X, change = rng.normal(size=(2, 4, 40, 9))
+    gradient = jax.grad(lambda X: jnp.sum(jax.vmap(lambda X: jl.pca(X, 2))(X).components ** 3))
+    up, down = (sum(np.sum(axes(A)[1][:2] ** 3) for A in X + h * change) for h in (1e-6, -1e-6))
+    np.testing.assert_allclose(np.vdot(jax.jit(gradient)(X), change), (up - down) / 2e-6, rtol=1e-6)
 
 
 def test_nested_maps_with_shared_arguments(rng):
@@ -81,15 +109,20 @@ def test_a_repeated_call_compiles_nothing(rng):
         assert jl.ridge(*regression(rng, 9, 2), 2).ok
 
 
-@pytest.mark.parametrize("shape", [(16384, 64, 4), (2**20, 32)])
 @pytest.mark.parametrize(
-    "fit",
-    [jl.ols, lambda X, y: jl.pca(X, 2), lambda X, y: jl.lda(X, y, 3)],
-    ids=["ols", "pca", "lda"],
+    ("model", "shape"),
+    [
+        *itertools.product(["ols", "pca", "lda"], [(16384, 64, 4), (2**20, 32)]),
+        ("pca", (65536, 512)),
+    ],
 )
-def test_working_memory_is_under_a_quarter_of_the_input(shape, fit):
-    fit = jax.vmap(fit) if len(shape) == 3 else fit
-    assert working_memory(fit, shape, shape[:-1]) < 4 * (np.prod(shape) + np.prod(shape[:-1])) / 4
+def test_working_memory_is_under_a_quarter_of_the_input(model, shape):
+    fit = {"ols": jl.ols, "pca": lambda X, y: jl.pca(X, 2), "lda": lambda X, y: jl.lda(X, y, 3)}[
+        model
+    ]
+    fit, y_type = jax.vmap(fit) if len(shape) == 3 else fit, "i4" if model == "lda" else "f4"
+    input_bytes = 4 * (np.prod(shape) + (model != "pca") * np.prod(shape[:-1]))
+    assert working_memory(fit, shape, shape[:-1], last=y_type) < input_bytes / 4
 
 
 def test_a_bootstrap_shares_its_rows():

@@ -10,7 +10,6 @@ from jax import lax
 
 from .._kernels.arithmetic import (
     column_products,
-    diagonal,
     einsum,
     reciprocal,
 )
@@ -34,8 +33,13 @@ def summarize(rows: Rows, n_classes: int = 1, *, covariance: bool = True) -> Sum
     d = rows.X.shape[1] if covariance else 0
     of_slab = partial(_of_slab, n_classes=n_classes, d=d)
     return reduce_rows(
-        of_slab, merge, rows, least=8 * d, extra_bytes=(n_classes - 1) * rows.X.dtype.itemsize
+        of_slab, merge, rows, least=8 * d, extra_bytes=_indicator_bytes(rows, n_classes)
     )
+
+
+def _indicator_bytes(rows: Rows, n_classes: int) -> int:
+    """What the classes' indicator columns add to a row."""
+    return (n_classes - 1) * rows.X.dtype.itemsize
 
 
 def summarize_and_solve(
@@ -44,20 +48,23 @@ def summarize_and_solve(
     """The summary and `solve(summary, *args)`, with no derivative, tuned for batches."""
     of_rows = partial(summarize, n_classes=n_classes, covariance=covariance)
     m, d = rows.X.shape
+    over_rows = partial(tiled, extra_bytes=m * _indicator_bytes(rows, n_classes))
     if d >= APART_FEATURES and m >= APART_ROWS_PER_FEATURE * d:
-        summary = tiled(of_rows, rows)
+        summary = over_rows(of_rows, rows)
         return summary, tiled(solve, summary, *args)
 
     def both(rows: Rows, *args: Any) -> tuple[Summary, T]:
         summary = of_rows(rows)
         return summary, solve(summary, *args)
 
-    return tiled(both, rows, *args)
+    return over_rows(both, rows, *args)
 
 
 def differentiable_summary(rows: Rows, n_classes: int = 1, *, covariance: bool = True) -> Summary:
     of_rows = partial(summarize, n_classes=n_classes, covariance=covariance)
-    return differentiate_summary(tiled(of_rows, lax.stop_gradient(rows)), rows)
+    extra_bytes = len(rows.X) * _indicator_bytes(rows, n_classes)
+    summary = tiled(of_rows, lax.stop_gradient(rows), extra_bytes=extra_bytes)
+    return differentiate_summary(summary, rows)
 
 
 def _of_slab(rows: Rows, n_classes: int, d: int) -> Summary:
@@ -75,22 +82,24 @@ def _of_slab(rows: Rows, n_classes: int, d: int) -> Summary:
     sums = columns.class_sums(c, shares)
     class_shares = jnp.ones(1, size.dtype)
     if labels is not None:
-        class_shares = diagonal(sums[:, c:]) * per_row
+        class_shares = sums[:, c] * per_row
         stray = (labels < 0) | (labels >= n_classes)
         total = jnp.where(
             jnp.any(stray if weights is None else stray & (weights != 0)), jnp.nan, total
         )
     per_class = (reciprocal(class_shares) * per_row)[:, None]
-    origin = jnp.where(jnp.arange(c + n_classes)[None] < c, settled(sums * per_class), 0)
+    origin = settled(sums[:, :c] * per_class)
 
-    centred = columns.minus(origin).scaled(None if shares is None else jnp.sqrt(shares))
+    centred = columns.minus(jnp.pad(origin, [(0, 0), (0, n_classes)])).scaled(
+        None if shares is None else jnp.sqrt(shares)
+    )
     cross, squares, missed = centred.products(d, c)
     drift = settled(missed * per_class)
     excess, excess_squares = spread_of(class_shares, drift, d)
     return Summary(
         exact(size),
         exact(class_shares * total),
-        two_sum(origin[:, :c], drift),
+        two_sum(origin, drift),
         exact(cross * per_row - excess),
         exact(squares * per_row - excess_squares),
     )

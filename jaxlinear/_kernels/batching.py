@@ -118,14 +118,17 @@ def _on_batch_shards(batch: Callable[..., T], levels: Levels, args: Any) -> T:
     )
 
 
-def tiled(function: Callable[..., T], *args: Any) -> T:
-    """`function(*args)`. A batch is walked in tiles, so that no temporary is as large as it."""
+def tiled(function: Callable[..., T], *args: Any, extra_bytes: int = 0) -> T:
+    """`function(*args)`. A batch is walked in tiles, so that no temporary is as large as it.
+
+    `function` adds `extra_bytes` to each member's data.
+    """
     member = jax.jit(function)  # traced once, however often it is batched
     member_bytes = _bytes(args)
     shapes = member.eval_shape(*args)
 
     def walk(levels: Levels, plan: Plan, args: Any) -> T:
-        size = piece_size(plan, levels.count, member_bytes)
+        size = piece_size(plan, levels.count, member_bytes, extra_bytes)
 
         def tile(start: Array) -> T:
             return levels.vmap(member, levels.take(args, start, size), size)
@@ -210,6 +213,18 @@ def any_member(flag: Array) -> Array:
 @any_member.def_vmap
 def _any_member_rule(size: int, in_batched: Any, flags: Array) -> tuple[Array, bool]:
     return any_member(jnp.any(flags)), False
+
+
+def alone_or_batched(alone: Callable[..., T], batched: Callable[..., T]) -> Callable[..., T]:
+    """Two ways to one result: `batched` is faster under `vmap`, and `alone` is quicker to compile."""
+    wrapped = custom_vmap(lambda *arrays: alone(*arrays))
+
+    @wrapped.def_vmap
+    def rule(size: int, in_batched: Any, *args: Array) -> tuple[T, Any]:
+        result = jax.vmap(batched, [0 if b else None for b in in_batched])(*args)
+        return result, jax.tree.map(lambda _: True, result)
+
+    return wrapped
 
 
 def in_lanes(function: Callable[..., T]) -> Callable[..., T]:

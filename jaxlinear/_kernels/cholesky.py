@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.custom_batching import sequential_vmap
 
-from .arithmetic import diagonal, dot, short_sum
+from .arithmetic import diagonal, dot, places, short_sum
 from .batching import in_lanes
 from .plan import Plan, by_platform
 
@@ -54,15 +54,11 @@ def _solve(
         return strong, weak, times(correlation, strong), times(upper, times(lower, weak))
 
     # Uneven entries, so that no symmetry of the data hides an eigenvector from the start.
-    uneven = jnp.cos(2.4 * _places(size, unit[:, None]).astype(rhs.dtype)) + 0 * unit[:, None]
+    uneven = jnp.cos(2.4 * places(size, unit[:, None]).astype(rhs.dtype)) + 0 * unit[:, None]
     vectors = lax.fori_loop(0, POWER_STEPS, step, (uneven,) * 4)
     strong, weak, stronger, weaker = (short_sum(v[:, 0] * v[:, 0], 0) for v in vectors)
     condition = jnp.sqrt(jnp.sqrt((stronger / strong) * (weaker / weak)))
     return Cholesky(unit[:, None] * upper, solution, jnp.maximum(condition, 1))
-
-
-def _places(size: int, like: Array) -> Array:
-    return jnp.arange(size).reshape(size, *[1] * (like.ndim - 1))
 
 
 def _library_inverse(correlation: Array) -> Array:
@@ -77,7 +73,7 @@ def _lane_dot(left: Array, right: Array) -> Array:
 
 def _lane_inverse(correlation: Array) -> Array:
     """L⁻¹ by elimination in place: finished columns hold L⁻¹, the others the Schur complement."""
-    rows = _places(len(correlation), correlation)
+    rows = places(len(correlation), correlation)
     columns = jnp.swapaxes(rows, 0, 1)
 
     def pivot_row(work: Array, k: Array | int) -> Array:

@@ -12,6 +12,7 @@ from .slabs import block_count
 
 SIMD_WIDTH = 4
 NARROW = 16  # fewer features do not fill the registers, so the rows must run along them
+UNTRANSPOSED = 56  # from here on, transposing one side costs more than it saves
 PANEL = 128  # a product of two panels this wide runs at full speed
 MOST_PANELS = 4
 FEW_CLASSES = 8
@@ -19,6 +20,10 @@ FEW_CLASSES = 8
 
 def _inner(left: Array, right: Array, right_axes: str = "kjr") -> Array:
     return short_sum(einsum(f"kir,{right_axes}->kij", left, right), 0)
+
+
+def _across(left: Array, right: Array) -> Array:
+    return short_sum(einsum("kri,krj->kij", left, right), 0)
 
 
 def _sums(stack: Array) -> Array:
@@ -81,28 +86,24 @@ class Columns(NamedTuple):
         )
 
     def class_sums(self, c: int, factors: Array | None) -> Array:
-        """Of the rows times their factors: (classes, columns)."""
+        """Of the rows times their factors, and then of the factors: (classes, c + 1)."""
         if self.labels is None:
             return self.scaled(factors)._totals()[None]
         members = self.scaled(factors)._from(c)
-        return jnp.hstack([self._against(members, c), jnp.diag(_sums(members))])
+        return jnp.hstack([self._against(members, c), _sums(members)[:, None]])
 
     def products(self, d: int, c: int) -> tuple[Array, Array, Array]:
         """The first c columns against the first d, the others' squares, and the class sums."""
         if d == 0:
             squares = self._replace(broad=self.broad**2, stack=self.stack**2)._totals()[:c]
             return jnp.zeros((c, 0), squares.dtype), squares, self._against(self._from(c), c)
-        width = self.stack.shape[1]
         if self._start:
             every = self._by_panels()
-        elif width - d <= SIMD_WIDTH and (d % SIMD_WIDTH or width % SIMD_WIDTH == 0):
-            # The library's product is far faster if its right side fills whole registers.
-            every = _inner(self.stack, self.stack)
+        else:  # the library's product is far faster if its right side fills whole registers
+            every = _inner(self.stack, self.stack[:, : d + -d % SIMD_WIDTH])
+        if every.shape[1] >= c:
             return every[:c, :d], diagonal(every)[d:c], every[c:, :c]
-        else:
-            every = _inner(self.stack, self.stack[:, :d])
-        if c == d:
-            return every[:c], every[:0, 0], every[c:]
+        every = every[:, :d]
         # Targets come with one indicator, and are not multiplied by each other.
         targets = self._from(d, c)
         sums = jnp.hstack([every[c:], _sums(targets * self._from(c))[None]])
@@ -113,13 +114,15 @@ class Columns(NamedTuple):
         d = self._start
         width = -(-d // (MOST_PANELS * PANEL)) * PANEL
         edges = [*range(0, max(d - width // 2, 1), width), d]
-        if len(edges) == 2:
+        if d < UNTRANSPOSED:
             return _inner(jnp.concatenate([self.broad.mT, self.stack], 1), self.broad, "krj")
+        if len(edges) == 2:
+            return _across(jnp.concatenate([self.broad, self.stack.mT], 2), self.broad)
         strips: list[Array] = []
         for start, stop in itertools.pairwise(edges):
             panel = self.broad[:, :, start:stop]
             above = [earlier[start:stop].T for earlier in strips]
-            below = short_sum(einsum("kri,krj->kij", self.broad[:, :, start:], panel), 0)
+            below = _across(self.broad[:, :, start:], panel)
             strips.append(jnp.vstack([*above, below, _inner(self.stack, panel, "krj")]))
         return jnp.hstack(strips)
 

@@ -4,7 +4,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from .arithmetic import IN_BOUNDS, epsilon, reciprocal, short_sum, varying_like
+from .arithmetic import IN_BOUNDS, SHORT, epsilon, places, reciprocal, short_sum, varying_like
 
 MAX_SWEEPS = 30
 SETTLED_ROUNDINGS = 128  # a sweep that starts from cosines this small is the last
@@ -19,28 +19,31 @@ def jacobi_svd(
     The vector of a singular value of zero is zero. Unless the rows are `graded`, so is one that is
     under a rounding of the largest.
     """
-    count = len(matrix)
+    count, eps = len(matrix), epsilon(matrix)
     # A row left over from cancellation never becomes orthogonal: it only shrinks, to this square.
-    floor = (
-        float(jnp.finfo(matrix.dtype).tiny) / epsilon(matrix) ** 1.5
-        if graded
-        else epsilon(matrix) ** 2 / 256
-    )
+    floor = float(jnp.finfo(matrix.dtype).tiny) / eps**1.5 if graded else eps**2 / 256
     peak = short_sum(short_sum(jnp.abs(matrix), 1), 0) / count
     rows = matrix * reciprocal(peak)[None, None]
     if count > 1:
         rows = _orthogonalize(rows, sweeps, floor)
     squares = short_sum(rows * rows, 1)
     norms = jnp.sqrt(jnp.where(squares > floor, squares, 0))
+    values, vectors = _largest_first(norms, rows, count)
+    return values * peak[None], vectors * reciprocal(values)[:, None]
+
+
+def _largest_first(norms: Array, rows: Array, count: int) -> tuple[Array, Array]:
+    if count > SHORT:
+        order = jnp.argsort(-norms, 0)[:count]
+        return jnp.take_along_axis(norms, order, 0), jnp.take_along_axis(rows, order[:, None], 0)
     # Sorting by counting: a sort would not run along the lanes.
-    index = jnp.arange(len(rows)).reshape(-1, *[1] * (norms.ndim - 1))
+    index = places(len(rows), norms)
     ahead = (norms[None] > norms[:, None]) | (
         (norms[None] == norms[:, None]) & (index[None] < index[:, None])
     )
     chosen = short_sum(ahead.astype(index.dtype), 1)[None] == index[:count, None]
     values = short_sum(jnp.where(chosen, norms[None], 0), 1)
-    vectors = short_sum(jnp.where(chosen[:, :, None], rows[None], 0), 1)
-    return values * peak[None], vectors * reciprocal(values)[:, None]
+    return values, short_sum(jnp.where(chosen[:, :, None], rows[None], 0), 1)
 
 
 def _orthogonalize(rows: Array, sweeps: int | None, floor: float) -> Array:
@@ -63,9 +66,8 @@ def _orthogonalize(rows: Array, sweeps: int | None, floor: float) -> Array:
         busy |= real & (jnp.abs(cross) > SETTLED_ROUNDINGS * eps * jnp.sqrt(a) * jnp.sqrt(b))
         gap, cross = (b - a) / (2 * (a + b)), cross / (a + b)
         slope = gap + jnp.where(gap < 0, -1, 1) * jnp.sqrt(gap * gap + cross * cross)
-        tangent = pick(jnp.where(real & (jnp.abs(slope) > 0), cross / slope, 0), source % half)[
-            :, None
-        ]
+        tangent = jnp.where(real & (jnp.abs(slope) > 0), cross / slope, 0)
+        tangent = pick(tangent, source % half)[:, None]
         cosine = 1 / jnp.sqrt(1 + tangent * tangent)
         partner = pick(rows, (source + half) % (2 * half))
         return cosine * (pick(rows, source) + sign * tangent * partner), busy

@@ -35,9 +35,7 @@ def _by_counting(keys: Array, n_keys: int, lanes: int) -> tuple[Array, Array]:
     table, ranks = lax.scan(count, empty, cells.T)
     table = table.reshape(lanes, -1)
     counts = jnp.sum(table, 0, dtype=jnp.int32)
-    starts = lax.scan(lambda start, row: (start + row, start), jnp.cumsum(counts) - counts, table)[
-        1
-    ]
+    _, starts = lax.scan(lambda at, row: (at + row, at), jnp.cumsum(counts) - counts, table)
     places = (starts.ravel().at[cells].get(**IN_BOUNDS) + ranks.T).ravel()
     order = (
         jnp.zeros_like(places)

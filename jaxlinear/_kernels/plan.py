@@ -24,9 +24,9 @@ def by_platform(run: Callable[..., T], *args: Any) -> T:
     return lax.platform_dependent(*args, cpu=partial(run, CPU), default=partial(run, ACCELERATOR))
 
 
-def piece_size(plan: Plan, count: int, item_bytes: int) -> int:
-    """How many of `count` items go into one piece, with all pieces about equal."""
+def piece_size(plan: Plan, count: int, item_bytes: int, extra_bytes: int = 0) -> int:
+    """How many of `count` items go into each of about equal pieces. Each grows by `extra_bytes`."""
     # A piece has up to four live copies, and together they stay under a quarter of the data.
     budget = min(plan.tile_bytes, max(count * item_bytes // 28, plan.tile_bytes // 4))
-    pieces = -(-count // max(budget // max(item_bytes, 1), 1))
+    pieces = -(-count // max(budget // max(item_bytes + extra_bytes, 1), 1))
     return -(-count // max(pieces, 1))

@@ -33,12 +33,10 @@ def reduce_rows(
     def slab_rows(chosen: plan.Plan, rows: Any) -> int:
         leaves = jax.tree.leaves(rows)
         count = len(leaves[0])
-        row_bytes = (
-            sum(leaf.size * leaf.dtype.itemsize for leaf in leaves) // max(count, 1) + extra_bytes
-        )
-        if count * row_bytes <= chosen.tile_bytes:
+        row_bytes = sum(leaf.size * leaf.dtype.itemsize for leaf in leaves) // max(count, 1)
+        if count * (row_bytes + extra_bytes) <= chosen.tile_bytes:
             return count
-        size = max(plan.piece_size(chosen, count, row_bytes), least)
+        size = max(plan.piece_size(chosen, count, row_bytes, extra_bytes), least)
         return min(size - size % BLOCK_ROWS if size > BLOCK_ROWS else size, count)
 
     def walk(chosen: plan.Plan, rows: Any, *shared: Any) -> T:

@@ -20,7 +20,7 @@ from .._core.summarize import differentiable_summary
 from .._kernels.arithmetic import dot, reciprocal
 from .closed_form import components_of
 from .fit import PCAFit, pca_fit
-from .routes import by_covariance
+from .routes import by_eigenvalues
 from .solve import Solution, column_scale, usable
 
 
@@ -109,7 +109,7 @@ def _fit(
 
     if few:
         matrix = lax.stop_gradient(covariance(None)(jnp.eye(d, dtype=unit.dtype)))
-        (_, best), _, status = by_covariance(matrix, k)[0]
+        (_, best), _, status = by_eigenvalues(matrix, k)
         gap = jnp.max(jax.vmap(norm)(best - dot(dot(best, vectors.T), vectors)))
         vectors = aligned(oriented(vectors), best)
         status |= outcome.status(controls.tol, gap, status == 0)

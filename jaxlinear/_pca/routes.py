@@ -9,8 +9,8 @@ from jax import Array, lax
 from .._core.eigen import Spectrum, oriented
 from .._core.rank import in_range, resolution
 from .._core.status import TRUSTED_ERROR, Status, flag
-from .._kernels.arithmetic import dot, epsilon, finite_or_zero, length, varying_like
-from .._kernels.spectral import eigh, graded_axes, svd
+from .._kernels.arithmetic import dot, epsilon, finite_or_zero, length, short_max, varying_like
+from .._kernels.spectral import eigh, graded_axes, leading_eigh, svd
 
 OVERSAMPLING = 10
 MAX_PASSES = 40
@@ -27,15 +27,25 @@ def _axes(spectrum: Spectrum, k: int, status: Array) -> Axes:
     return Axes(pairs, spectrum, status | flag(spectrum.tied_after(k), Status.TIED_EIGENVALUES))
 
 
-def by_covariance(covariance: Array, k: int) -> tuple[Axes, Array]:
-    """The axes, and whether they are about as good as an SVD's: errors are eps times λ₁."""
-    values, vectors = eigh(covariance)
+def _above_rounding(values: Array, vectors: Array) -> Spectrum:
     error = resolution(values, squared=False) * values[0]
-    values = jnp.where(values > error, values, 0)
-    spectrum = Spectrum(values, vectors, jnp.broadcast_to(error, values.shape))
-    sound = in_range(values[0]) & (values[k - 1] > epsilon(values) ** (1 / 3) * values[0])
-    axes = _axes(spectrum, k, jnp.int32(0))
-    return axes, sound & (axes.status == 0)
+    return Spectrum(
+        jnp.where(values > error, values, 0), vectors, jnp.broadcast_to(error, values.shape)
+    )
+
+
+def by_eigenvalues(covariance: Array, k: int) -> Axes:
+    """Errors are eps times λ₁."""
+    return _axes(_above_rounding(*eigh(covariance)), k, jnp.int32(0))
+
+
+def by_covariance(covariance: Array, k: int) -> tuple[Axes, Array]:
+    """The same, found faster, and whether they are about as good as an SVD's."""
+    axes = _axes(_above_rounding(*leading_eigh(covariance, k)), k, jnp.int32(0))
+    values, vectors = axes.pairs
+    sound = in_range(values[0]) & (values[-1] > epsilon(values) ** (1 / 3) * values[0])
+    sound &= (axes.status == 0) & (short_max(jnp.abs(vectors[0]), 0) > 0)
+    return axes._replace(spectrum=_above_rounding(*eigh(covariance))), sound
 
 
 def by_svd(rows: Array, k: int, level: Array, squared: bool = False) -> Axes:
