@@ -106,7 +106,8 @@ def test_several_fits_and_their_gradients_in_one_program_do_not_deadlock(rng):
 def test_a_repeated_call_compiles_nothing(rng):
     jl.ridge(*regression(rng, 9, 2), 1.0)
     with jax.no_tracing():
-        assert jl.ridge(*regression(rng, 9, 2), 2).ok
+        fit = jl.ridge(*regression(rng, 9, 2), 2)
+    assert fit.ok
 
 
 @pytest.mark.parametrize(

@@ -123,6 +123,7 @@ def test_pca(x64, rng, shape, options):
 
 
 @pytest.mark.parametrize(("shape", "auto"), [((30, 4), False), ((12, 15), False), ((30, 4), True)])
+@pytest.mark.slow
 def test_lda(x64, rng, shape, auto):
     X, y = classes(rng, *shape, dtype=float)
     X += rng.normal(size=(shape[0], 1))
@@ -142,6 +143,7 @@ def test_lda(x64, rng, shape, auto):
     check(loss, *cases, second=not auto)
 
 
+@pytest.mark.slow
 def test_groups_and_merged_moments(x64, rng):
     X, y = regression(rng, 60, 3)
     groups = rng.integers(0, 3, 60)
@@ -156,6 +158,7 @@ def test_groups_and_merged_moments(x64, rng):
 
 
 @pytest.mark.parametrize("folds", [None, 3])
+@pytest.mark.slow
 def test_cross_validation_scores(x64, rng, folds):
     def loss(X, y, alphas):
         result = jl.ridge_cv(X, y, alphas, folds=folds)

@@ -154,6 +154,7 @@ def test_minibatches_with_a_progress_bar(rng, capsys):
 
 
 @pytest.mark.parametrize("model", ["ols", "pca", "lda"])
+@pytest.mark.slow
 def test_a_converged_run_has_the_closed_forms_derivative(x64, rng, model):
     X, y = classes(rng, 30, 4, dtype=float)
     fit, reference = {

@@ -22,14 +22,14 @@ def command(arguments):
     )
 
 
+@pytest.mark.slow
 def test_the_default_run_as_json():
     models = json.loads(command("--json").stdout)["models"]
-    assert list(models) == ["ols", "pca", "lda"]
+    assert set(models) == {"ols", "pca", "lda"}
     for found in models.values():
-        assert (
-            found["gradient_ok"] and found["descent_status"] == "OK" and found["descent_gap"] < 1e-3
-        )
-        assert found["error_against_float64"] < 1e-5 and found["fits_per_second"] > 0
+        assert found["gradient_ok"] and found["descent_status"] == "OK"
+        assert found["descent_gap"] < 1e-3
+    assert models["ols"]["error_against_float64"] < 1e-5 and models["ols"]["fits_per_second"] > 0
 
 
 def test_flags():

@@ -23,6 +23,7 @@ X, species, width = IRIS.data, IRIS.target_names[IRIS.target], IRIS.target * 1.5
 @pytest.mark.parametrize(
     "estimator", [LinearRegression(), Ridge(), PCA(), LinearDiscriminantAnalysis()], ids=repr
 )
+@pytest.mark.slow
 def test_check_estimator(estimator):
     results = check_estimator(estimator, on_fail=None, on_skip=None)
     assert len(results) > 40

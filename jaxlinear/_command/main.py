@@ -3,11 +3,11 @@
 import argparse
 import json
 import math
-import sys
 import time
 import timeit
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any
 
 import jax
@@ -28,7 +28,10 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
         formatter_class=argparse.ArgumentDefaultsHelpFormatter,
     )
     parser.add_argument(
-        "--model", choices=["all", *MODELS], default="all", help="all is ols, pca and lda"
+        "--model",
+        nargs="+",
+        choices=MODELS,
+        help="models to check and time; with none, ols, pca and lda are checked and ols is timed",
     )
     parser.add_argument("--batch", type=int, default=4096, help="data sets in the timed batch")
     parser.add_argument("--rows", type=int, default=64, help="rows of each data set")
@@ -44,98 +47,106 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
     return options
 
 
+def _error(model: Model, answers: Any, data: Arrays) -> float:
+    """The worst relative error, against float64, of the first members' answers."""
+    errors = []
+    for found, *member in zip(answers[:CHECKED_MEMBERS], *data, strict=False):
+        right = model.reference(*(part.astype(float) for part in member))
+        errors.append(np.linalg.norm(found - right) / np.linalg.norm(right))
+    return float(np.max(errors))
+
+
 def _time_batch(model: Model, data: Arrays) -> tuple[Any, dict[str, Any]]:
     on_device = jax.device_put(data)
     start = time.perf_counter()
     fit_all = jax.jit(jax.vmap(model.closed_form)).lower(*on_device).compile()
     compile_seconds = time.perf_counter() - start
     fits = jax.device_get(fit_all(*on_device))
-    seconds = min(
-        timeit.repeat(lambda: jax.block_until_ready(fit_all(*on_device)), number=1, repeat=5)
-    )
-    errors = []
-    for found, *member in zip(model.answer(fits)[:CHECKED_MEMBERS], *data, strict=False):
-        right = model.reference(*(part.astype(float) for part in member))
-        errors.append(np.linalg.norm(found - right) / np.linalg.norm(right))
+    runs = timeit.repeat(lambda: jax.block_until_ready(fit_all(*on_device)), number=1, repeat=5)
     return fits[0], {
         "compile_seconds": compile_seconds,
-        "run_seconds": seconds,
-        "fits_per_second": len(data[0]) / seconds,
-        "error_against_float64": float(np.max(errors)),
+        "run_seconds": min(runs),
+        "fits_per_second": len(data[0]) / min(runs),
+        "error_against_float64": _error(model, model.answer(fits), data),
         "flagged": int(np.count_nonzero(fits.status)),
     }
 
 
-def _examine(model: Model, data: Arrays, closed_form: Any) -> dict[str, Any]:
-    """Descent and the gradient check, on the first data set."""
-    first = [part[0] for part in data]
-    point = np.linspace(1, 2, first[0].shape[1], dtype=first[0].dtype)
+def _quickly(function: Callable[..., Any], *args: Any) -> Any:
+    """It runs once, on one small data set, so optimising it would cost more than it saves."""
+    return jax.jit(function, compiler_options={"xla_backend_optimization_level": 0})(*args)
 
-    def both(closed_form: Any, first: Any, point: Any, arguments: Any) -> Any:
+
+def _descend(model: Model, first: Arrays, known: Any) -> dict[str, Any]:
+    """Descent beside the closed form, which may be `known` from a batch."""
+
+    def run(first: Arrays, known: Any) -> Any:
         fit, trace = model.iterative(*first)
-        check = check_gradient(model.loss, model.gradient, point, *arguments)
-        return compare(closed_form, fit).error, trace.steps, fit.status, check.ok, check.error
+        closed_form = model.closed_form(*first) if known is None else known
+        return compare(closed_form, fit).error, trace.steps, fit.status
 
-    # It runs once, on one small data set, so optimising it would cost more than it saves.
-    quick = jax.jit(both, compiler_options={"xla_backend_optimization_level": 0})
-    gap, steps, status, ok, error = quick(closed_form, first, point, model.loss_arguments(*first))
+    gap, steps, status = _quickly(run, first, known)
     return {
         "descent_gap": float(gap),
         "descent_steps": int(steps),
         "descent_status": Status(int(status)).name,
-        "gradient_ok": bool(ok),
-        "gradient_error": float(error),
     }
 
 
-_REPORT = """
-{name}
+def _check_gradient(model: Model, first: Arrays) -> dict[str, Any]:
+    point = np.linspace(1, 2, first[0].shape[1], dtype=first[0].dtype)
+    check = partial(check_gradient, model.loss, model.gradient)
+    found = _quickly(check, point, *model.loss_arguments(*first))
+    return {"gradient_ok": bool(found.ok), "gradient_error": float(found.error)}
+
+
+def _measure(options: argparse.Namespace) -> dict[str, dict[str, Any]]:
+    results: dict[str, dict[str, Any]] = {}
+    untimed = []
+    for name in options.model or ["ols", "pca", "lda"]:
+        model, rng = MODELS[name], np.random.default_rng(0)
+        timed = bool(options.model) or name == "ols"  # each batch takes seconds to compile
+        shape = options.batch if timed else 1, options.rows, options.features
+        data = model.data(rng, rng.standard_normal(shape, options.dtype))
+        known, results[name] = _time_batch(model, data) if timed else (None, {})
+        first = tuple(part[0] for part in data)
+        untimed += [
+            (name, partial(_descend, model, first, known)),
+            (name, partial(_check_gradient, model, first)),
+        ]
+    with ThreadPoolExecutor() as pool:
+        for name, job in [(name, pool.submit(job)) for name, job in untimed]:
+            results[name] |= job.result()
+    return results
+
+
+_CHECKS = """\
   descent against the closed form: {descent_gap:.1e} after {descent_steps} steps ({descent_status})
-  hand-derived gradient against autodiff: {gradient_error:.1e} ({verdict})
-  compile {compile_seconds:.2f} s, run {milliseconds:.3g} ms, {fits_per_second:,.0f} fits/s
+  hand-derived gradient against autodiff: {gradient_error:.1e} ({verdict})"""
+_TIMES = """\
+  batch: compile {compile_seconds:.2f} s, run {milliseconds:.3g} ms, {fits_per_second:,.0f} fits/s
   worst error against float64: {error_against_float64:.1e}; flagged fits: {flagged}"""
+
+
+def _for_json(value: Any) -> Any:
+    return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
 def main(argv: Sequence[str] | None = None) -> None:
     options = _parse(argv)
     jax.config.update("jax_enable_x64", options.dtype == "float64")
-    names = ["ols", "pca", "lda"] if options.model == "all" else [options.model]
-    shape = options.batch, options.rows, options.features
-    results, jobs = {}, []
-    for name in names:
-        rng = np.random.default_rng(0)
-        data = MODELS[name].data(rng, rng.standard_normal(shape, options.dtype))
-        closed_form, results[name] = _time_batch(MODELS[name], data)
-        jobs.append((MODELS[name], data, closed_form))
-    with ThreadPoolExecutor() as pool:  # nothing here is timed, so it may compile side by side
-        for name, found in zip(names, pool.map(_examine, *zip(*jobs, strict=True)), strict=True):
-            results[name] |= found
-
-    device = jax.devices()[0].device_kind
+    results, device = _measure(options), jax.devices()[0].device_kind
     if options.json:
         settings = {name: getattr(options, name) for name in ("batch", "rows", "features", "dtype")}
-        models = {
-            name: {
-                key: None if isinstance(value, float) and not math.isfinite(value) else value
-                for key, value in found.items()
-            }
-            for name, found in results.items()
-        }
-        json.dump(
-            {"device": device, "jax": jax.__version__, **settings, "models": models},
-            sys.stdout,
-            indent=2,
-        )
-        print()
+        report = {"device": device, "jax": jax.__version__, **settings, "models": results}
+        print(json.dumps(jax.tree.map(_for_json, report), indent=2))
         return
     print(
-        f"{shape[0]} data sets of {shape[1]} rows and {shape[2]} features, "
+        f"{options.batch} data sets of {options.rows} rows and {options.features} features, "
         f"{options.dtype}, on {device}"
     )
     for name, found in results.items():
-        verdict = "ok" if found["gradient_ok"] else "WRONG"
-        print(
-            _REPORT.format(
-                name=name, verdict=verdict, milliseconds=1e3 * found["run_seconds"], **found
-            )
-        )
+        print(f"\n{name}")
+        print(_CHECKS.format(verdict="ok" if found["gradient_ok"] else "WRONG", **found))
+        if "run_seconds" in found:
+            print(_TIMES.format(milliseconds=1e3 * found["run_seconds"], **found))

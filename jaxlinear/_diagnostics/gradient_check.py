@@ -109,23 +109,20 @@ def check_gradient(
                 )
         return given, jax.tree.leaves(jax.grad(loss)(params, *args))
 
-    def nudged(probe: int) -> Any:
-        leaves, tree = jax.tree.flatten((params, args))
-        return jax.tree.unflatten(
-            tree,
-            [
-                _nudge(leaf, probe * len(leaves) + i) if _is_float_data(leaf) else leaf
-                for i, leaf in enumerate(leaves)
-            ],
-        )
-
+    leaves, tree = jax.tree.flatten((params, args))
+    moved = [
+        _nudged(leaf, seed) if _is_float_data(leaf) else [leaf] * PROBES
+        for seed, leaf in enumerate(leaves)
+    ]
     with jax.default_matmul_precision("highest"):
-        samples = [both(params, args), *(both(*nudged(probe)) for probe in range(PROBES))]
+        samples = [
+            both(*jax.tree.unflatten(tree, probe)) for probe in (leaves, *zip(*moved, strict=True))
+        ]
     if rtol is None:
         rtol = max(epsilon(leaf) for _, leaf in paths) ** 0.5
-    leaves = tuple((jax.tree_util.keystr(path), leaf.shape) for path, leaf in paths)
+    shapes = tuple((jax.tree_util.keystr(path), leaf.shape) for path, leaf in paths)
     ok, error, factor, worst, at_worst = _verdict(samples, rtol)
-    return GradientCheck(ok, error, factor, worst, at_worst, leaves)
+    return GradientCheck(ok, error, factor, worst, at_worst, shapes)
 
 
 def _is_float_data(leaf: Any) -> bool:
@@ -142,11 +139,12 @@ def _as_float(leaf: Any) -> Array:
 
 
 @jax.jit
-def _nudge(leaf: Array, seed: int) -> Array:
+def _nudged(leaf: Array, seed: int) -> list[Array]:
+    """A copy for each probe, moved by a few roundings."""
+    noise = jax.random.uniform(jax.random.key(seed), (PROBES, *leaf.shape), leaf.dtype, -1, 1)
     # Whole numbers may be labels or counts, which must keep their meaning.
-    noise = jax.random.uniform(jax.random.key(seed), leaf.shape, leaf.dtype, -1, 1)
-    whole = jnp.all(leaf == jnp.round(leaf))
-    return jnp.where(whole, leaf, leaf * (1 + PROBE_ROUNDINGS * epsilon(leaf) * noise))
+    size = jnp.where(jnp.all(leaf == jnp.round(leaf)), 0, PROBE_ROUNDINGS * epsilon(leaf))
+    return [leaf * (1 + size * part) for part in noise]
 
 
 @jax.jit

@@ -216,7 +216,7 @@ def _any_member_rule(size: int, in_batched: Any, flags: Array) -> tuple[Array, b
 
 
 def alone_or_batched(alone: Callable[..., T], batched: Callable[..., T]) -> Callable[..., T]:
-    """Two ways to one result: `batched` is faster under `vmap`, and `alone` is quicker to compile."""
+    """Two ways to one result: `batched` is faster under `vmap`, and `alone` compiles sooner."""
     wrapped = custom_vmap(lambda *arrays: alone(*arrays))
 
     @wrapped.def_vmap

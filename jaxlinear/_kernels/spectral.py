@@ -7,7 +7,7 @@ from jax import Array, lax
 from jax.custom_batching import sequential_vmap
 
 from . import tridiagonal
-from .arithmetic import diagonal, dot, finite_or_zero, length, reciprocal, short_sum
+from .arithmetic import diagonal, dot, epsilon, finite_or_zero, length, reciprocal, short_sum
 from .batching import alone_or_batched, in_lanes
 from .jacobi import jacobi_svd
 from .plan import Plan, by_platform
@@ -67,13 +67,17 @@ def small_svd(matrix: Array) -> Pairs:
         values, left = small_svd(matrix.T)
         return values, dot(left, matrix) * reciprocal(values)[:, None]
 
+    def by_library(matrix: Array) -> Pairs:
+        _, values, vectors = svd(matrix)
+        return values, jnp.where(values[:, None] > epsilon(values) / 16 * values[0], vectors, 0)
+
     def run(plan: Plan, matrix: Array) -> Pairs:
         if not plan.on_host:  # CUDA loops over the members of an SVD with a side above 32
             sweeps = 2 * len(matrix).bit_length() + 1
             return in_lanes(partial(jacobi_svd, sweeps=sweeps))(matrix)
         if len(matrix) > JACOBI_LIMIT:
-            return sequential_vmap(lambda m: svd(m)[1:])(matrix)
-        return in_lanes(jacobi_svd)(matrix)
+            return sequential_vmap(by_library)(matrix)
+        return alone_or_batched(by_library, in_lanes(jacobi_svd))(matrix)
 
     return by_platform(run, matrix)
 

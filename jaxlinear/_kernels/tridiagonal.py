@@ -42,7 +42,7 @@ def by_reflections(matrix: Array) -> Tridiagonal:
         image = short_sum(work * u[None], 1)
         return (work, u, image - u * short_sum(u * image, 0)[None] / 2), u
 
-    start = matrix, jnp.zeros_like(matrix[0]), jnp.zeros_like(matrix[0])
+    start: tuple[Array, ...] = matrix, jnp.zeros_like(matrix[0]), jnp.zeros_like(matrix[0])
     (work, _, _), reflectors = lax.scan(reflect, start, lax.iota(jnp.int32, len(matrix) - 1))
     return Tridiagonal(diagonal(work), diagonal(work[:-1, 1:]), reflectors[:-1])
 
