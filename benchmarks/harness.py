@@ -32,6 +32,7 @@ def jitted(
     name: str, function: Callable[..., Any], *args: Any, error: Callable[[Any], float] | None = None
 ) -> Contender:
     """Compile time includes tracing. Peak memory is what XLA reserves beside inputs and outputs."""
+    jax.block_until_ready(args)
     start = time.perf_counter()
     compiled = jax.jit(function).lower(*args).compile()
     seconds, memory = time.perf_counter() - start, compiled.memory_analysis().temp_size_in_bytes

@@ -156,7 +156,10 @@ def groups() -> Races:
     X, y = map(np.array, make_data("ols", (1_000_000, 8)))
     names = [f"x{i}" for i in range(8)]
     frame = pd.DataFrame(X, columns=names).assign(y=y, group=ids)
-    table = pl.DataFrame({name: frame[name].to_numpy() for name in frame})
+    # polars-ols computes in float64, and fails on float32 columns.
+    table = pl.DataFrame(
+        {name: frame[name].to_numpy(float) for name in [*names, "y"]} | {"group": ids}
+    )
     checked = np.flatnonzero(np.bincount(ids) >= 20)[:200]
     right = np.array(
         [peers.ols(np, X[ids == g].astype(float), y[ids == g].astype(float)) for g in checked]

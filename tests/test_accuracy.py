@@ -56,6 +56,16 @@ def test_ok_is_right_and_well_posed_is_ok(shape):
     assert np.median(ratios) < 1 and ratios.max() < 20
 
 
+def test_a_large_residual_that_is_orthogonal_to_the_columns(rng):
+    X = np.array([conditioned(rng, 60, 6, c) for c in np.geomspace(20, 400, 400)])
+    basis, noise = np.linalg.qr(X)[0], rng.normal(size=(400, 60, 1))
+    noise = (noise - basis @ (basis.mT @ noise))[..., 0] * 10 ** rng.uniform(0, 2.5, (400, 1))
+    X, y = X.astype("f4"), (X.sum(2) + noise).astype("f4")
+    fits = jax.vmap(jl.ols)(X, y)
+    ok = np.asarray(fits.ok)
+    assert ok.mean() > 0.5 and scaled_errors(np.asarray(fits.coef)[ok], X[ok], y[ok]).max() < 1e-2
+
+
 @pytest.mark.parametrize("method", ["normal", "svd"])
 def test_other_methods_flag_what_they_cannot_do(method):
     X, y, condition, offset = problems(60, 6)

@@ -4,11 +4,24 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 import jax
+import jax.numpy as jnp
+from jax import Array
 from jax.custom_derivatives import SymbolicZero
 
 from .._kernels.arithmetic import varying_like
 
 T = TypeVar("T")
+
+
+@jax.custom_jvp
+def differentiating(inputs: Any) -> Array:
+    """1 if a derivative with respect to `inputs` is being taken, and otherwise 0."""
+    return jnp.float32(0)
+
+
+@differentiating.defjvp
+def _differentiating_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
+    return jnp.float32(1), jnp.float32(0)
 
 
 def with_derivative(correction: Callable[[T, Any, Any], T], value: T, inputs: Any) -> T:

@@ -9,7 +9,7 @@ from jax import Array
 from .._kernels import qr, shards
 from .._kernels.arithmetic import reciprocal, root
 from .._kernels.compensated import Pair
-from .._kernels.gram import Columns, lay_out
+from .._kernels.gram import FEW_CLASSES, Columns, lay_out
 
 
 class Rows(NamedTuple):
@@ -63,7 +63,12 @@ class Rows(NamedTuple):
         d = self.X.shape[1]
 
         def own(word: Array) -> Array:
-            return word if self.labels is None else word.at[self.labels].get(mode="clip")
+            if self.labels is None or len(word) > FEW_CLASSES:
+                return word if self.labels is None else word.at[self.labels].get(mode="clip")
+            chosen = word[:1]
+            for label in range(1, len(word)):  # selects fuse with what follows
+                chosen = jnp.where(self.labels[:, None] == label, word[label][None], chosen)
+            return chosen
 
         pairs = zip(self.present_parts(), [slice(d), slice(d, None)], strict=False)
         return [

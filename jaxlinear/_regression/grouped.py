@@ -15,8 +15,8 @@ from .._core.summary import Summary
 from .._kernels.batching import retry, tiled
 from .._kernels.shards import on_any_mesh
 from .fit import LinearFit, linear_fit
-from .normal import refined, residual_covariance
-from .solution import Problem, Solution
+from .normal import moderate, refined, residual_covariance
+from .solution import Problem, Solution, intercept_of
 from .solve import by_cholesky, finish
 from .stable import stable_solution
 
@@ -75,9 +75,9 @@ def _fit(rows: Rows, alpha: Array, *, n_groups: int, intercept: bool) -> LinearF
         summary: Summary,
         *span: Array,
     ) -> LinearFit:
-        solution = solution.with_coef(
-            *refined(solution.factors.coef, solution.factors.root, residual, problem)
-        )
+        coef = refined(solution.factors.coef, solution.factors.root, residual, problem)
+        solution = solution.with_coef(coef, intercept_of(coef, problem.centre))
+        sound &= moderate(solution.condition)
         solution = retry(problem.valid & ~sound, solution, by_qr, frozen_rows, *span, problem)
         return linear_fit(finish(solution, summary, alpha, intercept), intercept, rows.target_shape)
 

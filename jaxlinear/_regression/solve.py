@@ -6,16 +6,26 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from .._core.covariance import Covariance, factored
+from .._core.implicit import differentiating
 from .._core.rank import in_range, triangle_from_moments
 from .._core.rows import Rows, triangle
 from .._core.status import Status, flag, unless_invalid
 from .._core.summarize import differentiable_summary, differentiate_summary, summarize_and_solve
 from .._core.summary import Summary
 from .._kernels.arithmetic import length
-from .._kernels.batching import retry, tiled
-from .normal import UNREFINED_CONDITION, normal_solution, refined, residual_covariance
+from .._kernels.batching import any_member, retry, tiled
+from .normal import UNREFINED_CONDITION, moderate, normal_solution, refined, residual_covariance
 from .precise import precise_solution
-from .solution import Problem, Solution, dense, differentiate, pose, second_moments, unsolved
+from .solution import (
+    Problem,
+    Solution,
+    dense,
+    differentiate,
+    intercept_of,
+    pose,
+    second_moments,
+    unsolved,
+)
 from .stable import stable_solution
 
 METHODS = ("auto", "normal", "qr", "svd", "precise")
@@ -34,6 +44,8 @@ def solve_rows(rows: Rows, alpha: Array, intercept: bool, method: str) -> Soluti
         attempt, *frozen, covariance=not rows.wide
     )
     if normal:
+        # A derivative would read the factor, which refinement does not improve.
+        sound &= moderate(solution.condition) | (differentiating((rows, alpha)) == 0)
         solution = _refine(solution, sound, frozen[0], problem)
     by_qr = partial(_by_qr, intercept=intercept, method=method)
     solution = retry(problem.valid & ~sound, solution, by_qr, *frozen, problem)
@@ -49,9 +61,9 @@ def solve_rows(rows: Rows, alpha: Array, intercept: bool, method: str) -> Soluti
 def by_cholesky(summary: Summary, alpha: Array, intercept: bool) -> tuple[Problem, Solution, Array]:
     """The problem, the normal equation's solution, and whether that is sound."""
     problem = pose(summary, alpha, intercept)
-    return problem, *normal_solution(
-        second_moments(summary, intercept), summary.variance.high, problem
-    )
+    moments = second_moments(summary, intercept)
+    offset = 0 if intercept else summary.mean.high[0, moments.shape[1] :]
+    return problem, *normal_solution(moments, summary.variance.high + offset**2, problem)
 
 
 def _no_attempt(
@@ -62,13 +74,21 @@ def _no_attempt(
 
 
 def _refine(solution: Solution, sound: Array, rows: Rows, problem: Problem) -> Solution:
-    def step(rows: Rows, coef: Array, root: Array, problem: Problem) -> tuple[Array, Array]:
-        return refined(coef, root, residual_covariance(rows, coef, problem), problem)
+    def steps(
+        rows: Rows, coef: Array, root: Array, twice: Array, problem: Problem
+    ) -> tuple[Array, Array]:
+        def step(done: Array, coef: Array) -> Array:
+            better = refined(coef, root, residual_covariance(rows, coef, problem), problem)
+            return jnp.where(twice | (done == 0), better, coef)
+
+        coef = lax.fori_loop(jnp.int32(0), 1 + any_member(twice).astype(jnp.int32), step, coef)
+        return coef, intercept_of(coef, problem.centre)
 
     coef, offset, root, *_ = solution.factors
     wanted = sound & (solution.condition > UNREFINED_CONDITION)
+    twice = ~moderate(solution.condition)
     return solution.with_coef(
-        *retry(wanted, (coef, offset), step, rows, coef, root, problem, in_tiles=True)
+        *retry(wanted, (coef, offset), steps, rows, coef, root, twice, problem, in_tiles=True)
     )
 
 
@@ -96,6 +116,7 @@ def solve_summary(summary: Summary, alpha: Array, intercept: bool) -> Solution:
     problem, solution, sound = tiled(
         partial(by_cholesky, intercept=intercept), frozen, lax.stop_gradient(alpha)
     )
+    sound &= moderate(solution.condition)
     solution = retry(problem.valid & ~sound, solution, by_eigenvalues, frozen, problem)
     return finish(solution, summary, alpha, intercept)
 

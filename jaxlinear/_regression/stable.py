@@ -49,9 +49,8 @@ def stable_solution(
     strongest, eps = found.values[0], epsilon(coef)
     residual = jnp.hypot(rest, triangle.rest)
     target = jnp.hypot(length(triangle.top[:, d:]), triangle.rest)
-    error = _error(
-        length(coef * found.scale[:, None]), target, residual, strongest, weakest, problem, squared
-    )
+    size = length(coef * found.scale[:, None])
+    error = likely_error(size, target, residual, strongest, weakest, problem.size, squared)
     doubtful = ~jnp.all(error <= TRUSTED_ERROR) | ~jnp.all(jnp.isfinite(coef))
     if squared:  # moments cannot tell a weak direction from none
         doubtful |= rank < jnp.minimum(jnp.sum(found.scale > 0).astype(most.dtype), most).astype(
@@ -82,13 +81,13 @@ def _solve_in(basis: Array, used: Array, X: Array, y: Array) -> tuple[Array, Arr
     return both[:, r:], both[:, :r], rest
 
 
-def _error(
+def likely_error(
     size: Array,
     target: Array,
     residual: Array,
-    strongest: Array,
+    strongest: Array | float,
     weakest: Array,
-    problem: Problem,
+    n_rows: Array,
     squared: bool,
 ) -> Array:
     """The likely relative error of the coefficients of unit-length columns, whose norm is `size`.
@@ -100,7 +99,7 @@ def _error(
     if squared:
         roundings = exposed * strongest / weakest**2
     else:
-        roundings = exposed / weakest + 2 * residual / (weakest**2 * jnp.sqrt(problem.size))
+        roundings = exposed / weakest + 2 * residual / (weakest**2 * jnp.sqrt(n_rows))
     # Coefficients that are zero to three digits of the target have no relative error to speak of.
     return 2 * epsilon(size) * roundings * reciprocal(jnp.maximum(size, 1e-3 * target))
 
