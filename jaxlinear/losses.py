@@ -15,7 +15,8 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
-from ._core import inputs
+from ._api import inputs
+from ._api.arrays import floats, shaped
 from ._kernels.arithmetic import dot
 from ._kernels.inverse import small_inverse
 
@@ -40,18 +41,17 @@ def __dir__() -> list[str]:
     return __all__
 
 
-def _floats(value: Any, name: str) -> Array:
-    array = inputs.numeric(value, name)
-    return jnp.asarray(inputs.cast(array, inputs.float_type(array)))
-
-
 def _residuals(theta: Any, X: Any, y: Any) -> tuple[Array, Array, Array]:
     """θ, X and Xθ − y."""
-    theta, rows = _floats(theta, "theta"), inputs.supervised(X, y)
+    theta, rows = floats(theta, "theta"), inputs.supervised(X, y).rows
     if theta.shape != (expected := (rows.X.shape[1], *rows.target_shape)):
         raise ValueError(f"theta has shape {theta.shape}; for this X and y pass shape {expected}")
     X = jnp.asarray(rows.X)
     return theta, X, dot(X, theta) - jnp.asarray(rows.y)
+
+
+def _transposed_times(X: Array, residuals: Array) -> Array:
+    return dot(residuals.T, X).T  # XLA would copy X to transpose it
 
 
 def mse(theta: Any, X: Any, y: Any) -> Array:
@@ -63,7 +63,7 @@ def mse(theta: Any, X: Any, y: Any) -> Array:
 def mse_grad(theta: Any, X: Any, y: Any) -> Array:
     """∂L/∂θ = 2 Xᵀ(Xθ − y) / m."""
     _, X, residuals = _residuals(theta, X, y)
-    return dot(residuals.T, X).T * (2 / len(X))
+    return _transposed_times(X, residuals) * (2 / len(X))
 
 
 def mse_hessian(theta: Any, X: Any, y: Any) -> Array:
@@ -81,18 +81,18 @@ def ridge(theta: Any, X: Any, y: Any, alpha: Any) -> Array:
 def ridge_grad(theta: Any, X: Any, y: Any, alpha: Any) -> Array:
     """∂L/∂θ = 2 Xᵀ(Xθ − y) + 2αθ."""
     theta, X, residuals = _residuals(theta, X, y)
-    return 2 * dot(residuals.T, X).T + 2 * alpha * theta
+    return 2 * _transposed_times(X, residuals) + 2 * alpha * theta
 
 
 def _columns(directions: Any) -> Array:
-    directions = _floats(directions, "the direction")
+    directions = floats(directions, "the direction")
     return directions.reshape(len(directions), -1)
 
 
 def _times(matrix: Any | Callable[[Array], Array], columns: Array) -> Array:
     if callable(matrix):
         return matrix(columns)
-    return dot(inputs.shaped(matrix, "the matrix", (len(columns),) * 2, columns.dtype), columns)
+    return dot(shaped(matrix, "the matrix", (len(columns),) * 2, columns.dtype), columns)
 
 
 def _identity(columns: Array) -> Array:

@@ -11,9 +11,9 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from ._core import inputs
-from ._core.descent.loop import Trace
-from ._core.inputs import Data
+from ._api import inputs
+from ._descent.loop import Trace
+from ._api.arrays import Data
 from ._diagnostics.compare import compare
 from ._lda.fit import LDAFit
 from ._pca.fit import PCAFit

@@ -13,7 +13,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from .._core.status import Status
+from .._api.status import Status
 from .._diagnostics.compare import compare
 from .._diagnostics.gradient_check import check_gradient
 from .models import MODELS, N_CLASSES, Arrays, Model

@@ -1,5 +1,6 @@
 """How far one fit lies from another."""
 
+from functools import partial
 from typing import Any
 
 import jax
@@ -7,10 +8,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from .._core.descent.loop import Trace
-from .._core.result import Batchable, is_concrete, pytree, show, static
-from .._core.tables import table
-from .._kernels.arithmetic import dot, length, reciprocal
+from .._api import arrays
+from .._api.result import Batchable, is_concrete, named, names_of, pytree, show, static
+from .._api.tables import table, terms
+from .._descent.loop import Trace
+from .._factor.driver import fitting
+from .._kernels.arithmetic import dot, length, nan_unless, reciprocal, where
+from .._kernels.device import widen
 from .._kernels.spectral import small_svd
 from .._lda.fit import LDAFit
 from .._pca.fit import PCAFit
@@ -48,15 +52,18 @@ class Comparison(Batchable):
     def __repr__(self) -> str:
         if not is_concrete(self) or self.batch_shape:
             return f"Comparison(error={show(self.error)})"
-        reference, other = (np.asarray(part) for part in self._listed)
-        names = [f"{self._field}{list(index)}" for index in np.ndindex(reference.shape)]
+        (reference, other), error = jax.device_get((self._listed, self.error))
+        numbered = [f"{self._field}{list(index)}" for index in np.ndindex(reference.shape)]
+        names = names_of(self).get("terms", numbered)
         columns = {"reference": reference, "other": other, "difference": other - reference}
         measure = "relative error" if self.angles is None else "largest principal angle (radians)"
-        return f"{table(names, columns)}\n{measure}: {self.error:.3g}"
+        return f"{table(names, columns)}\n{measure}: {error:.3g}"
 
 
 def compare(reference: Any, other: Any, trace: Trace | None = None) -> Comparison:
-    """Measure `other` against `reference`, two fits of one kind and shape, or two batches.
+    """Measure `other` against `reference`, two fits of one kind and shape.
+
+    Either may be a batch, such as a sweep of learning rates, and a regression may be a bare θ.
 
     With the `trace` of a run that kept its iterates, the result has the gap at each step too.
 
@@ -65,47 +72,70 @@ def compare(reference: Any, other: Any, trace: Trace | None = None) -> Compariso
     >>> bool(jl.compare(jl.ols(X, y), jl.ols_gd(X, y)[0]).error < 1e-5)
     True
     """
-    if type(reference) not in _FIELDS or type(other) is not type(reference):
+    fits = [fit for fit in (reference, other) if type(fit) in _FIELDS]
+    kinds = {type(fit) if type(fit) in _FIELDS else LinearFit for fit in (reference, other)}
+    pairs = [
+        fit for fit in (reference, other) if isinstance(fit, tuple) and isinstance(fit[-1], Trace)
+    ]
+    strangers = [
+        fit for fit in (reference, other) if isinstance(fit, Batchable) and fit not in fits
+    ]
+    if len(kinds) > 1 or pairs or strangers:
         raise TypeError(
             f"reference is a {type(reference).__name__} and other a {type(other).__name__}; pass "
             "two fits of one kind, and take an iterative one from its (fit, trace) pair"
         )
-    shapes = [getattr(fit, _FIELDS[type(fit)][0]).shape for fit in (reference, other)]
-    if shapes[0] != shapes[1]:
+    if trace is not None and trace.iterates is None:
+        raise ValueError("trace has no iterates; run the fit with keep_iterates=True")
+    fields = _FIELDS[kinds.pop()]
+    sides = [
+        [
+            getattr(fit, field) if type(fit) in _FIELDS else arrays.floats(fit, name)
+            for field in fields
+        ]
+        for fit, name in [(reference, "reference"), (other, "other")]
+    ]
+    shapes = [side[0].shape for side in sides]
+    axes = (
+        getattr(fits[0], fields[0]).ndim - len(fits[0].batch_shape)
+        if fits
+        else min(map(len, shapes))
+    )
+    batches = [shape[:-axes] for shape in shapes]
+    if shapes[0][-axes:] != shapes[1][-axes:] or (all(batches) and batches[0] != batches[1]):
         raise ValueError(
             f"reference has shape {shapes[0]} but other has {shapes[1]}; fit both to the same "
             "columns with the same options"
         )
-    if trace is not None and trace.iterates is None:
-        raise ValueError("trace has no iterates; run the fit with keep_iterates=True")
-    return _compare(reference, other, None if trace is None else trace.iterates)
+
+    measure = partial(_compare, field=fields[1])
+    for _ in max(batches, key=len):
+        measure = jax.vmap(measure, [0 if batches[side] else None for side in (0, 1, 1)])  # type: ignore[assignment]
+    found = measure(*sides, None if trace is None else trace.iterates)
+    for fit in fits:
+        if isinstance(fit, LinearFit) and fit.feature_names and axes == 1:
+            named(found, terms=terms(fit.feature_names, 0, fit._has_intercept))
+    return found
 
 
-@jax.jit
-def _compare(reference: Any, other: Any, iterates: Array | None) -> Comparison:
-    if reference.batch_shape:
-        return jax.vmap(_compare)(reference, other, iterates)
-    compared, listed = _FIELDS[type(reference)]
-    target = getattr(reference, compared)
-    linear = isinstance(reference, LinearFit)
+@fitting("field")
+def _compare(
+    reference: list[Array], other: list[Array], iterates: Array | None, *, field: str
+) -> Comparison:
+    (target, listed), linear = widen(reference), field == "theta"
 
     def distances(found: Array) -> Array:
-        found = found.astype(target.dtype)
         return _relative_error(target, found)[None] if linear else _angles(target, found)
 
-    final = distances(getattr(other, compared))
-    gaps = (
-        None
-        if iterates is None
-        else lax.map(lambda found: distances(found)[0], iterates, batch_size=64)
-    )
-    both = getattr(reference, listed), getattr(other, listed)
-    return Comparison(final[0], None if linear else final, gaps, both, listed)
+    final, gaps = distances(other[0]), None
+    if iterates is not None:
+        gaps = lax.map(lambda found: distances(found)[0], iterates, batch_size=64)
+    return Comparison(final[0], None if linear else final, gaps, (listed, other[1]), field)
 
 
 def _relative_error(reference: Array, found: Array) -> Array:
     difference = length((found - reference).ravel())
-    return jnp.where(difference == 0, 0, difference / length(reference.ravel()))
+    return where(difference == 0, 0, difference / length(reference.ravel()))
 
 
 def _angles(reference: Array, found: Array) -> Array:
@@ -114,7 +144,7 @@ def _angles(reference: Array, found: Array) -> Array:
     first, second = (_basis(lax.stop_gradient(rows)) for rows in (reference, found))
     overlap = dot(first, second.T)
     sines, cosines = small_svd(first - dot(overlap, second))[0], small_svd(overlap)[0]
-    return jnp.where(finite, jnp.arctan2(sines, cosines[::-1]), jnp.nan)
+    return nan_unless(finite, jnp.arctan2(sines, cosines[::-1]))
 
 
 def _basis(rows: Array) -> Array:

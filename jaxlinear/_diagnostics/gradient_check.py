@@ -2,19 +2,24 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
-from .._core import inputs
-from .._core.result import Batchable, is_concrete, pytree, show, static
-from .._kernels.arithmetic import epsilon, length, reciprocal
+from .._api import arrays, frames
+from .._api.result import Batchable, is_concrete, pytree, show, static
+from .._kernels.arithmetic import choose, epsilon, length, reciprocal
 
 PROBES = 4
 PROBE_ROUNDINGS = 8
+# Other points lie this many times the parameters' own size away. The nearest that will do is used.
+DISTANCES = 0.5 * 8.0 ** np.arange(14)
+# An entry shows how it depends on the parameters once it moves by this many tolerances.
+TELLING = 300
 
 
 @pytree
@@ -32,6 +37,9 @@ class GradientCheck(Batchable):
     factor: Array
     _worst: Array  # an index into all entries, leaf after leaf
     _at_worst: Array  # given, autodiff, tolerance
+    _elsewhere: Array  # whether the verdict is that of another point
+    _transposed: Array
+    _rows: Array  # of the first array among the loss's arguments
     _leaves: tuple[tuple[str, tuple[int, ...]], ...] = static()
 
     @property
@@ -40,24 +48,49 @@ class GradientCheck(Batchable):
         return tuple(self.ok.shape)
 
     def __bool__(self) -> bool:
-        return bool(jnp.all(self.ok))
+        return bool(jax.device_get(self.ok).all())
+
+    def _upgrade(self, state: dict[str, Any]) -> None:
+        for name in "_elsewhere", "_transposed", "_rows":  # release 0.1 had none
+            state.setdefault(
+                name, np.zeros(self.batch_shape, np.int32 if name == "_rows" else bool)
+            )
 
     def __repr__(self) -> str:
         if not is_concrete(self) or self.batch_shape:
             return f"GradientCheck(ok={show(self.ok)}, error={show(self.error)})"
-        given, right, tolerance = np.asarray(self._at_worst)
+        return jax.device_get(self)._report()  # type: ignore[no-any-return]
+
+    def _report(self) -> str:
+        given, right, tolerance = self._at_worst
         lines = [
             f"gradient {'ok' if self.ok else 'WRONG'}: relative error {self.error:.2g}",
             f"worst entry {self._worst_name()}: given {given:.7g}, autodiff {right:.7g}, "
             f"tolerance {tolerance:.2g}",
         ]
+        if self._elsewhere:
+            lines.append("that is at another point: the given one cannot tell right from wrong")
         if not (np.isfinite(given) and np.isfinite(right)):
             lines.append("a gradient holds NaN or infinity")
-        elif np.isclose(self.factor, -1, rtol=1e-3):
-            lines.append("the sign is flipped")
+        elif self._transposed:
+            lines.append("it is transposed")
         elif np.isfinite(self.factor):
-            lines.append(f"it is off by a constant factor: {self.factor:.4g} times the right one")
+            lines.append(self._about_the_factor())
         return "\n".join(lines)
+
+    def _about_the_factor(self) -> str:
+        m = int(self._rows)
+        known = {-1.0: "the sign is flipped"}
+        stated = f"it is off by a constant factor: {self.factor:.6g} times the right one"
+        if m > 4:
+            known[m] = f"{stated}, which is the number of rows; is a 1/m missing?"
+            known[m / 2] = f"{stated}, which is half the number of rows; is a 2/m missing?"
+            known[1 / m] = (
+                f"{stated}, which is one over the number of rows; is there a 1/m too many?"
+            )
+        return next(
+            (words for c, words in known.items() if np.isclose(self.factor, c, 1e-3, 0)), stated
+        )
 
     def _worst_name(self) -> str:
         index = int(self._worst)
@@ -81,18 +114,54 @@ def check_gradient(
     `params` is any pytree of numbers. An entry may differ by `rtol`, which is √eps by default,
     plus the rounding noise of the two gradients. That noise is measured, by moving the parameters
     and float arrays by a few roundings, so a right gradient also passes at the optimum. A wrong
-    one may pass there too: check away from it.
+    one would pass there too, or where the gradient hardly depends on the parameters, so from such
+    a point the check moves on to the nearest one that can tell.
 
     >>> import jaxlinear as jl
     >>> float(jl.check_gradient(lambda x: x**2, lambda x: x, 3.0).factor)
     0.5
     """
-    params = jax.tree.map(_as_float, params)
-    args = jax.tree.map(lambda leaf: _as_float(leaf) if _is_float_data(leaf) else leaf, args)
-    paths = jax.tree.leaves_with_path(params)
-    if not paths:
-        raise ValueError("params has no arrays; pass the point at which to check the gradient")
+    # A right gradient's `factor` is NaN, and the user's functions may work on the host.
+    with (
+        jax.default_matmul_precision("highest"),
+        jax.debug_nans(False),
+        jax.transfer_guard("allow"),
+    ):
+        params = jax.tree.map(_as_float, params)
+        args = jax.tree.map(lambda leaf: _as_float(leaf) if _is_float_data(leaf) else leaf, args)
+        paths = jax.tree.leaves_with_path(params)
+        if not paths:
+            raise ValueError("params has no arrays; pass the point at which to check the gradient")
+        rtol = max(epsilon(leaf) for _, leaf in paths) ** 0.5 if rtol is None else rtol
+        check = partial(_check_at, loss, gradient, args, rtol)
+        here = check(params)
+        elsewhere, there = jnp.array(False), here
+        if arrays.is_traced(here) or here.ok:
+            point, needed = _telling_point(lambda p: jax.grad(loss)(p, *args), params, here)
+            if arrays.is_traced(needed) or needed:
+                there = check(point)
+                defined = jnp.isfinite(loss(point, *args)) & jnp.all(jnp.isfinite(there.right))
+                elsewhere = here.ok & needed & defined & ~there.ok
+        found = choose(elsewhere, there, here)
+        rows = next((len(leaf) for leaf in jax.tree.leaves(args) if np.ndim(leaf)), 0)
+        shapes = tuple((jax.tree_util.keystr(path), leaf.shape) for path, leaf in paths)
+        return GradientCheck(*found[:5], elsewhere, found.transposed, jnp.int32(rows), shapes)  # type: ignore[call-arg,arg-type]
 
+
+class _Verdict(NamedTuple):
+    ok: Array
+    error: Array
+    factor: Array
+    worst: Array
+    at_worst: Array
+    transposed: Array
+    right: Array  # all entries of autodiff's gradient
+    tolerance: Array
+
+
+def _check_at(
+    loss: Callable[..., Any], gradient: Callable[..., Any], args: Any, rtol: float, params: Any
+) -> _Verdict:
     def both(params: Any, args: Any) -> tuple[list[Any], list[Array]]:
         found = gradient(params, *args)
         try:
@@ -101,11 +170,16 @@ def check_gradient(
             raise ValueError(
                 f"gradient must return the structure of params, {jax.tree.structure(params)}"
             ) from error
-        for (path, leaf), part in zip(paths, given, strict=True):
+        for (path, leaf), part in zip(jax.tree.leaves_with_path(params), given, strict=True):
             if part.shape != leaf.shape:
+                hint = (
+                    "it is transposed"
+                    if part.shape == leaf.shape[::-1]
+                    else "return the same shape"
+                )
                 raise ValueError(
                     f"gradient returned shape {part.shape} for params{jax.tree_util.keystr(path)}, "
-                    f"which has shape {leaf.shape}; return the same shape"
+                    f"which has shape {leaf.shape}; {hint}"
                 )
         return given, jax.tree.leaves(jax.grad(loss)(params, *args))
 
@@ -114,28 +188,57 @@ def check_gradient(
         _nudged(leaf, seed) if _is_float_data(leaf) else [leaf] * PROBES
         for seed, leaf in enumerate(leaves)
     ]
-    with jax.default_matmul_precision("highest"):
-        samples = [
-            both(*jax.tree.unflatten(tree, probe)) for probe in (leaves, *zip(*moved, strict=True))
-        ]
-    if rtol is None:
-        rtol = max(epsilon(leaf) for _, leaf in paths) ** 0.5
-    shapes = tuple((jax.tree_util.keystr(path), leaf.shape) for path, leaf in paths)
-    ok, error, factor, worst, at_worst = _verdict(samples, rtol)
-    return GradientCheck(ok, error, factor, worst, at_worst, shapes)
+    probes = leaves, *zip(*moved, strict=True)
+    return _verdict([both(*jax.tree.unflatten(tree, probe)) for probe in probes], rtol)
+
+
+def _telling_point(
+    autodiff: Callable[[Any], Any], params: Any, here: _Verdict
+) -> tuple[Any, Array]:
+    """The nearest point where the gradient has clearly moved, and whether it must be checked."""
+
+    def moved(distance: Array) -> Array:
+        there = _flat(jax.tree.leaves(autodiff(_away(params, distance))), here.right.dtype)
+        return jnp.abs(there - here.right) > TELLING * here.tolerance
+
+    distances = jnp.asarray(DISTANCES, here.right.dtype)
+    # Concrete values let a loss branch on them in Python.
+    moves = (
+        lax.map(moved, distances) if arrays.is_traced(here) else jnp.stack([*map(moved, distances)])
+    )
+    movable = jnp.any(moves, 0)
+    nearest = jnp.argmax(2 * jnp.sum(moves, 1) >= jnp.sum(movable))
+    drowned = jnp.any(movable & (jnp.abs(here.right) < 10 * here.tolerance))
+    return _away(params, distances[nearest]), (nearest > 0) | drowned
+
+
+@jax.jit
+def _away(params: Any, distance: Array) -> Any:
+    """Each entry grows by a random part of `distance`. Its sign stays, as a loss may need."""
+
+    def of_leaf(seed: int, leaf: Array) -> Array:
+        part = jax.random.uniform(jax.random.key(seed), leaf.shape, leaf.dtype, 0.25, 1)
+        typical = jnp.max(jnp.abs(leaf), initial=0)
+        size = jnp.where(leaf != 0, leaf, jnp.where(typical > 0, typical, 1e-4))
+        return leaf + distance.astype(leaf.dtype) * part * size
+
+    leaves, tree = jax.tree.flatten(params)
+    return jax.tree.unflatten(tree, [of_leaf(*pair) for pair in enumerate(leaves)])
+
+
+def _flat(leaves: list[Array], dtype: Any) -> Array:
+    return jnp.concatenate([leaf.ravel().astype(dtype) for leaf in leaves])
 
 
 def _is_float_data(leaf: Any) -> bool:
     if isinstance(leaf, Array | np.ndarray):
         return bool(jnp.issubdtype(leaf.dtype, jnp.floating))
-    return hasattr(leaf, "columns") or (
-        hasattr(leaf, "to_numpy") and np.asarray(leaf).dtype.kind == "f"
-    )
+    series = hasattr(leaf, "to_numpy") and np.ndim(leaf) == 1
+    return frames.is_frame(leaf) or (series and np.asarray(leaf).dtype.kind == "f")
 
 
 def _as_float(leaf: Any) -> Array:
-    array = inputs.numeric(leaf, "params")
-    return jnp.asarray(inputs.cast(array, inputs.float_type(array)))
+    return arrays.floats(leaf, "params")
 
 
 @jax.jit
@@ -148,15 +251,11 @@ def _nudged(leaf: Array, seed: int) -> list[Array]:
 
 
 @jax.jit
-def _verdict(samples: list[Any], rtol: float) -> tuple[Array, Array, Array, Array, Array]:
+def _verdict(samples: list[Any], rtol: float) -> _Verdict:
     dtype = samples[0][1][0].dtype
-    stack = jnp.array(
-        [
-            [jnp.concatenate([leaf.ravel().astype(dtype) for leaf in side]) for side in both]
-            for both in samples
-        ]
+    stack = lax.stop_gradient(
+        jnp.array([[_flat(side, dtype) for side in both] for both in samples])
     )
-    stack = jax.lax.stop_gradient(stack)
     given, right = stack[0]
     noise = jnp.sum(jnp.nanmax(jnp.abs(stack[1:] - stack[:1]), 0, initial=0), 0)
     tolerance = rtol * jnp.abs(right) + 8 * noise + 4 * epsilon(right) * jnp.max(jnp.abs(right))
@@ -174,4 +273,9 @@ def _verdict(samples: list[Any], rtol: float) -> tuple[Array, Array, Array, Arra
     )
     factor = jnp.where(~ok & proportional, factor, jnp.nan)
     error = jnp.where(jnp.all(difference == 0), 0, length(difference) / length(right))
-    return ok, error, factor, worst, jnp.stack([given[worst], right[worst], tolerance[worst]])
+    turned = _flat(
+        [leaf.T if leaf.shape == leaf.T.shape else leaf for leaf in samples[0][0]], dtype
+    )
+    transposed = ~ok & jnp.all(jnp.abs(turned - right) <= tolerance)
+    at_worst = jnp.stack([given[worst], right[worst], tolerance[worst]])
+    return _Verdict(ok, error, factor, worst, at_worst, transposed, right, tolerance)

@@ -5,32 +5,9 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from .._core.covariance import Factored, factored
-from .._core.rows import Rows
-from .._core.summarize import differentiable_summary
-from .._kernels.arithmetic import dot, epsilon, length, reciprocal, root
-from .._kernels.batching import retry
-from .._kernels.spectral import svd
-from .._regression.solution import Problem, Solution, pose
-from .._regression.solve import solve_rows
-
-
-class Design(NamedTuple):
-    problem: Problem
-    centred: Factored
-    solution: Solution
-    spread: Array  # (d,): root mean squares of the centred columns
-
-
-def analyse(rows: Rows, intercept: bool) -> Design:
-    """By QR, since the normal equation's inverse has lost κ² roundings."""
-    zero = jnp.zeros((), rows.X.dtype)
-    summary = differentiable_summary(rows, covariance=False)
-    problem = pose(summary, zero, intercept)
-    summary = summary._replace(mean=problem.centre).cleared(problem.valid)
-    centred = factored(rows.cleared(problem.valid), summary)
-    spread = length(root(centred.shares)[:, None] * centred.features)
-    return Design(problem, centred, solve_rows(rows, zero, intercept, "qr"), spread)
+from .._factor.factor import Factor, factor
+from .._kernels.arithmetic import length, reciprocal, where
+from .._stats.summary import Summary
 
 
 class Span(NamedTuple):
@@ -40,33 +17,27 @@ class Span(NamedTuple):
     """
 
     unit: Array  # (d,)
-    basis: Array  # (d, r), orthonormal, with zero columns past the rank
+    basis: Array  # B, where B Bᵀ projects on the span
     whole: Array
 
-    def holds(self, vectors: Array) -> Array:
-        """For each row of `vectors`, whether it lies in the span."""
-        scaled = vectors * self.unit[None]
-        outside = length(scaled - dot(dot(scaled, self.basis), self.basis.T), 1)
-        return self.whole | (outside <= epsilon(outside) ** 0.4 * jnp.maximum(length(scaled, 1), 1))
+    def holds(self, vectors: Array, eps: Array | float) -> Array:
+        """For each row of `vectors`, whether it lies in the span of data rounded by `eps`."""
+        scaled = vectors * self.unit
+        outside = length(scaled - scaled @ self.basis @ self.basis.T, 1)
+        return self.whole | (outside <= eps**0.4 * jnp.maximum(length(scaled, 1), 1))
 
-    def holds_axes(self) -> Array:
+    def holds_axes(self, eps: Array | float) -> Array:
         """For each coefficient, whether the data determines it."""
-        return self.whole | (1 - jnp.sum(self.basis**2, 1) <= 64 * epsilon(self.basis))
+        return self.whole | (1 - jnp.sum(self.basis**2, 1) <= 64 * eps)
 
 
-def span_of(design: Design) -> Span:
-    problem, centred, solution, spread = lax.stop_gradient(design)
-    level = jnp.abs(problem.centre.high[0, : len(spread)])
-    varies = spread > epsilon(spread) * level
-    unit = reciprocal(jnp.where(varies, spread, jnp.where(level > 0, level, 1)))
-    image = jnp.where(varies[:, None], centred.times(solution.factors.root), 0) * unit[:, None]
-
-    def orthonormal(image: Array, rank: Array) -> Array:
-        return jnp.where(
-            jnp.arange(image.shape[1], dtype=rank.dtype)[None] < rank, svd(image)[0], 0
-        )
-
-    whole = solution.rank == len(spread)
-    return Span(
-        unit, retry(~whole, jnp.zeros_like(image), orthonormal, image, solution.rank), whole
+def analyse(summary: Summary) -> tuple[Summary, Factor, Span]:
+    """The summary of unit-length columns, its factor, and its span."""
+    spread, level = lax.stop_gradient((summary.spread, summary.level))
+    unit = reciprocal(
+        where(spread > summary.data_epsilon * level, spread, where(level > 0, level, 1))
     )
+    scaled = summary.scaled(unit)
+    found = factor(scaled)
+    null = lax.stop_gradient(found.null)
+    return scaled, found, Span(unit, jnp.eye(len(unit)) - null @ null.T, ~found.deficient)

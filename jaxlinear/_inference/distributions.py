@@ -4,7 +4,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy import special
 
-from .._kernels.arithmetic import epsilon, varying_like
+from .._kernels.arithmetic import epsilon, nan_unless
 
 
 def _many(df: Array) -> Array:
@@ -52,6 +52,6 @@ def t_critical(level: Array, df: Array) -> Array:
         short = t_two_tails(jnp.exp(middle), df) > 1 - level
         return jnp.where(short, middle, bounds[0]), jnp.where(short, bounds[1], middle)
 
-    start = varying_like((low, jnp.maximum(high, low + 1)), df)
+    start = low + 0 * df, jnp.maximum(high, low + 1) + 0 * df
     low, high = lax.fori_loop(0, jnp.finfo(df.dtype).nmant + 5, halve, start)
-    return jnp.where((df > 0) & (level > 0) & (level < 1), jnp.exp((low + high) / 2), jnp.nan)
+    return nan_unless((df > 0) & (level > 0) & (level < 1), jnp.exp((low + high) / 2))

@@ -7,11 +7,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from .._core import inputs
-from .._core.inputs import Data
-from .._core.result import Result, is_concrete, pytree, static
-from .._core.tables import table
-from .._kernels.arithmetic import dot, einsum, root
+from .._api import arrays, inputs, options, tables
+from .._api.arrays import Data
+from .._api.result import Result, is_concrete, named, pytree, static
+from .._factor.driver import fitting
+from .._kernels.arithmetic import epsilon, nan_unless, root
+from .._kernels.device import widen
+from .._stats.rows import Rows
 from .design import Span
 from .distributions import t_critical
 
@@ -23,6 +25,10 @@ CAUSES = (
     "a row has a leverage of 1, for which HC2 and HC3 are undefined; use HC0 or HC1",
     "the fit is penalised, unconverged or of other rows, and not the least-squares fit of these",
     "the target is constant, so R² and F are undefined",
+    "the fit is perfect: its residuals are only rounding, so no test is defined",
+    "the robust covariance is singular, as with dummies of one row, so some tests are undefined",
+    "there are too few clusters: t tests need two, and F more than there are slopes",
+    "there is no slope for F to test",
 )
 
 
@@ -35,9 +41,10 @@ class Inference(Result):
     Attributes:
         theta, stderr, t_values, p_values: (p,), in the order of the fit's `theta`.
         sigma: the residual standard error, for a weight of 1.
-        r2, adjusted_r2: about the mean, or about zero if there is no intercept.
+        r2, adjusted_r2: about the mean, or about zero if there is no intercept or constant column.
         f_value, f_p_value: the test that all slopes are zero, under the chosen covariance.
-        df_model, df_resid: the rank, and the rows of non-zero weight less all that was fitted.
+        df_model, df_resid: the slopes tested, and the rows of non-zero weight less all that was
+            fitted. Clustered tests have one degree of freedom fewer than there are clusters.
         status: bits of `Status`.
     """
 
@@ -58,19 +65,22 @@ class Inference(Result):
     _whiten: Array  # (d, r)
     _covariance: Array  # (t, 1 + r, 1 + r): of the fitted mean and the whitened slopes
     _span: tuple[Array, Array, Array]
-    _names: tuple[str, ...] | None = static()
+    _target_unit: Array  # (t,): the unit that `_covariance` is in
+    _df_tests: Array
     _cov: str = static()
 
     @property
     def causes(self) -> tuple[str, ...]:
         """In words, why any figure is NaN."""
-        bits = np.asarray(self._causes)
+        bits = jax.device_get(self._causes)
         return tuple(cause for bit, cause in enumerate(CAUSES) if np.any(bits >> bit & 1))
 
     def confidence_interval(self, level: Any = 0.95) -> tuple[Array, Array]:
         """Lower and upper bounds on `theta`, from Student's t."""
-        self._require_single("confidence_interval")
-        return _around(self.theta, self.stderr, self._level(level), self.df_resid)
+        bounds = _confidence
+        for _ in self.batch_shape:
+            bounds = jax.vmap(bounds, (0, 0, None, 0))
+        return bounds(self.theta, self.stderr, self._level(level), self._df_tests)
 
     def prediction_interval(
         self, X: Data, level: Any = 0.95, *, weights: Data = None, noise: bool = True
@@ -81,59 +91,88 @@ class Inference(Result):
         the fitted rows gets NaN.
         """
         self._require_single("prediction_interval")
-        rows = inputs.rows(inputs.features(X, len(self._centre), self._centre), None, weights)
-        noise_weights = (
-            1 / rows.row_weights() if inputs.boolean(noise, "noise") else np.zeros(1, rows.X.dtype)
+        rows = inputs.table(X, None, weights, like=self).rows
+        X = inputs.new_rows(rows.X, len(self._centre), self._centre)
+        return _predict(
+            rows._replace(X=X), self, self._level(level), noise=options.boolean(noise, "noise")
         )
-        return _predict(self, rows.X, noise_weights, self._level(level))
+
+    def to_table(self, level: Any = 0.95) -> dict[str, np.ndarray]:
+        """Columns for `pd.DataFrame` or `pl.DataFrame`, with a row for each member and term."""
+        names = "coef", "stderr", "t_value", "p_value", "lower", "upper"
+        return tables.tidy(self, self._terms(), dict(zip(names, self._by_term(level), strict=True)))
+
+    def _terms(self) -> list[str]:
+        d, p = self._centre.shape[-1], self.theta.shape[len(self.batch_shape)]
+        return tables.terms(self.feature_names, d, p > d)
+
+    def _by_term(self, level: Any) -> tuple[Array, ...]:
+        return (
+            self.theta,
+            self.stderr,
+            self.t_values,
+            self.p_values,
+            *self.confidence_interval(level),
+        )
+
+    def _upgrade(self, state: dict[str, Any]) -> None:
+        if "_names" in state:  # release 0.1
+            named(self, feature_names=state.pop("_names"))
+            state["_target_unit"] = np.ones(self._covariance.shape[:-2], self._covariance.dtype)
+            state["_df_tests"] = self.df_resid
 
     def _level(self, level: Any) -> Array:
         if isinstance(level, int | float) and not 0 < level < 1:
             raise ValueError(f"level is {level}; pass a number between 0 and 1, such as 0.95")
-        return inputs.shaped(level, "level", (), self.theta.dtype)
+        return arrays.shaped(level, "level", (), self.theta.dtype)
 
     def __repr__(self) -> str:
         if not is_concrete(self) or self.batch_shape:
             return self._describe("theta", "stderr")
-        d, p = len(self._centre), len(self.theta)
-        names = ["intercept"] * (p - d) + list(self._names or (f"x{i}" for i in range(d)))
+        names, p = self._terms(), len(self.theta)
         headings = "coef", "stderr", "t", "p", "[0.025", "0.975]"
-        figures = self.theta, self.stderr, self.t_values, self.p_values, *self.confidence_interval()
+        figures, df = jax.device_get((self._by_term(0.95), (self.df_model, self._df_tests)))
         overall = self.r2, self.adjusted_r2, self.f_value, self.f_p_value, self.sigma
         lines = []
         for target, (r2, adjusted, f, f_p, sigma) in enumerate(
-            zip(*map(np.ravel, overall), strict=True)
+            zip(*map(np.ravel, jax.device_get(overall)), strict=True)
         ):
             columns = (np.reshape(figure, (p, -1))[:, target] for figure in figures)
             lines += [f"target {target}"] * (self.theta.ndim == 2)
-            lines.append(table(names, dict(zip(headings, columns, strict=True))))
+            lines.append(tables.table(names, dict(zip(headings, columns, strict=True))))
             lines.append(
                 f"R² {r2:.4f}, adjusted {adjusted:.4f}; "
-                f"F({self.df_model:.0f}, {self.df_resid:.0f}) "
+                f"F({df[0]:.0f}, {df[1]:.0f}) "
                 f"= {f:.5g}, p = {f_p:.3g}; sigma {sigma:.5g}; {self._cov} covariance"
             )
         return "\n".join([*lines, *(f"NaN because {cause}." for cause in self.causes)])
 
 
-@jax.jit
 def _around(centre: Array, stderr: Array, level: Array, df: Array) -> tuple[Array, Array]:
     margin = t_critical(level, df) * stderr
     return centre - margin, centre + margin
 
 
-def fitted_variance(centred: Array, whiten: Array, covariance: Array) -> Array:
-    """Of the fitted values at `centred` rows: (m, t)."""
-    scores = jnp.pad(dot(centred, whiten), [(0, 0), (1, 0)], constant_values=1)
-    return jnp.sum(einsum("mi,tij->mtj", scores, covariance) * scores[:, None], 2)
+_confidence = fitting()(_around)
 
 
-@jax.jit
-def _predict(result: Inference, X: Array, noise: Array, level: Array) -> tuple[Array, Array]:
-    centred, d = X - result._centre[None], len(result._centre)
+def fitted_variance(contrasts: Array, covariance: Array) -> Array:
+    """Of combinations, (m, 1 + d), of the fitted mean and the whitened slopes: (m, t)."""
+    return jnp.sum((contrasts @ covariance) * contrasts, 2).T
+
+
+@fitting("noise")
+def _predict(rows: Rows, result: Inference, level: Array, *, noise: bool) -> tuple[Array, Array]:
+    X, d = widen(rows.X), len(result._centre)
     theta = result.theta.reshape(len(result.theta), -1)
-    fitted = dot(X, theta[-d:]) + (theta[:1] if len(theta) > d else 0)
-    variance = fitted_variance(centred, result._whiten, result._covariance)
-    variance += noise[:, None] * result.sigma.reshape(1, -1) ** 2
-    stderr = jnp.where(Span(*result._span).holds(centred)[:, None], root(variance), jnp.nan)
+    fitted = X @ theta[-d:] + (theta[:1] if len(theta) > d else 0)
+    centred = X - result._centre
+    contrasts = jnp.pad(centred @ result._whiten, [(0, 0), (1, 0)], constant_values=1)
+    stderr = root(fitted_variance(contrasts, result._covariance)) * result._target_unit
+    if noise:
+        stderr = jnp.hypot(
+            stderr, result.sigma.ravel() / jnp.sqrt(widen(rows.row_weights()))[:, None]
+        )
+    stderr = nan_unless(Span(*result._span).holds(centred, epsilon(rows.X))[:, None], stderr)
     shape = len(X), *result.theta.shape[1:]
-    return _around(fitted.reshape(shape), stderr.reshape(shape), level, result.df_resid)
+    return _around(fitted.reshape(shape), stderr.reshape(shape), level, result._df_tests)

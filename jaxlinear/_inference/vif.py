@@ -1,6 +1,5 @@
 """Variance inflation factors."""
 
-import warnings
 from typing import Any
 
 import jax
@@ -8,15 +7,16 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from .._core import inputs
-from .._core.inputs import Data
-from .._core.result import is_concrete
-from .._core.rows import Rows
-from .._core.status import FitWarning, Status, explain
-from .._core.tables import table
-from .._kernels.arithmetic import length
-from .._kernels.shards import on_any_mesh
-from .design import analyse, span_of
+from .._api import inputs, tables
+from .._api.arrays import Data
+from .._api.messages import listing, warn
+from .._api.result import is_concrete
+from .._api.status import FitWarning, Status, explain, flag, unless_invalid
+from .._factor.driver import fitting, summarise
+from .._factor.tolerances import TRUSTED_ERROR
+from .._kernels.arithmetic import nan_unless, where
+from .._stats.rows import Rows
+from .design import analyse
 
 
 class _Named(np.ndarray):
@@ -25,7 +25,11 @@ class _Named(np.ndarray):
     names: tuple[str, ...] | None = None
 
     def __repr__(self) -> str:
-        return repr(np.asarray(self)) if self.names is None else table(self.names, {"vif": self})
+        return (
+            repr(np.asarray(self))
+            if self.names is None
+            else tables.table(self.names, {"vif": self})
+        )
 
     __str__ = __repr__
 
@@ -41,27 +45,30 @@ def vif(X: Data, *, weights: Data = None) -> Any:
     >>> jl.vif([[1, 1], [1, -1], [-1, 1], [-1, -1]]).round(4).tolist()
     [1.0, 1.0]
     """
-    factors, status = _vif(inputs.rows(X, None, weights))
+    table = inputs.table(X, None, weights)
+    factors, status = _vif(table.rows)
     if not is_concrete(factors):
         return factors
-    names = inputs.column_names(X)
-    collinear = [names[i] if names else str(i) for i in np.flatnonzero(np.isinf(factors))]
+    table.check_rounding()
+    names, (values, status) = table.feature_names, jax.device_get((factors, status))
+    collinear = [names[i] if names else str(i) for i in np.flatnonzero(np.isinf(values))]
     if collinear:
-        message = f"columns {', '.join(collinear)} are constant or collinear; drop or combine some"
-        warnings.warn(f"{Status.RANK_DEFICIENT.name}: {message}.", FitWarning, 2)
+        message = f"columns {listing(collinear)} are constant or collinear; drop or combine some"
+        warn(f"{Status.RANK_DEFICIENT.name}: {message}.", FitWarning)
     elif status:
-        warnings.warn(explain(np.asarray(status)), FitWarning, 2)
+        warn(explain(status) + table.gaps(), FitWarning)
     if names is None:
         return factors
-    named = np.asarray(factors).view(_Named)
+    named = values.view(_Named)
     named.names = names
     return named
 
 
-@jax.jit
-@on_any_mesh
+@fitting()
 def _vif(rows: Rows) -> tuple[Array, Array]:
-    design = analyse(rows._replace(y=jnp.zeros_like(rows.X[:, 0])), intercept=True)
-    factors = length(design.solution.factors.root * design.spread[:, None], 1) ** 2
-    factors = jnp.where(span_of(design).holds_axes(), factors, jnp.inf)
-    return jnp.where(design.problem.valid, factors, jnp.nan), design.solution.status
+    """The diagonal of the inverse of the correlation matrix."""
+    summary, found, span = analyse(summarise(rows))
+    factors = jnp.sum(found.root**2, 1) * summary.spread**2
+    factors = where(span.holds_axes(summary.data_epsilon), factors, jnp.inf)
+    status = flag(~(found.error <= TRUSTED_ERROR), Status.ILL_CONDITIONED)
+    return nan_unless(summary.valid, factors), unless_invalid(summary.valid, status)

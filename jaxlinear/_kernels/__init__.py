@@ -1,1 +1,1 @@
-"""Arrays in, arrays out: the only code that knows about back ends, layouts and meshes."""
+"""Arrays in, arrays out: the only code that knows a device or a JAX internal."""

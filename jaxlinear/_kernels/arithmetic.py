@@ -1,7 +1,6 @@
-"""Products at full precision, and operations whose derivatives stay finite at zero."""
+"""Small sums and products that fuse, and operations whose derivatives stay finite at zero."""
 
-import operator
-from functools import reduce
+from functools import partial
 from typing import Any, TypeVar
 
 import jax
@@ -11,48 +10,84 @@ from jax import Array, lax
 
 T = TypeVar("T")
 
-TINY = 6  # a batched product of matrices this small takes a slow path on the CPU
 SHORT = 32
-UNROLLED = 20
+TINY_PRODUCT = (
+    256  # up to this many multiplications, a batched library call costs more than it does
+)
 # For indices known to be good: each check would be one more kernel to compile.
 IN_BOUNDS: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
 
 
+def where(condition: Any, if_true: Any, if_false: Any) -> Array:
+    """`jnp.where` for one dtype. That one is a nested `jit`, which slows every first call."""
+    dtype = jnp.result_type(if_true, if_false)
+    parts = [
+        part if isinstance(part, Array) else np.asarray(part, kind)
+        for part, kind in [(condition, bool), (if_true, dtype), (if_false, dtype)]
+    ]
+    shape = np.broadcast_shapes(*(part.shape for part in parts))
+    axes = range(len(shape))
+    test, *values = (
+        part
+        if part.shape == shape
+        else lax.broadcast_in_dim(part, shape, axes[len(shape) - part.ndim :])
+        for part in parts
+    )
+    return lax.select(test, *(lax.convert_element_type(value, dtype) for value in values))
+
+
+def choose(condition: Array, if_true: T, if_false: T) -> T:
+    """`where` over two pytrees."""
+    return jax.tree.map(partial(where, condition), if_true, if_false)
+
+
+def cleared(keep: Array, tree: T) -> T:
+    """`tree`, or zeros in its place."""
+    return jax.tree.map(lambda leaf: where(keep, leaf, np.zeros((), leaf.dtype)), tree)
+
+
+def nan_unless(known: Array, value: Array) -> Array:
+    """It makes no NaN where all is known, as `jax_debug_nans` wants, and none in a gradient."""
+    return where(known, value, 0 / lax.convert_element_type(known, value.dtype))
+
+
 def dot(left: Array, right: Array) -> Array:
-    """`left @ right`. The default precision is TF32 on recent GPUs and bfloat16 on TPUs."""
-    if left.ndim == right.ndim == 2 and len(right) > 0 and max(*left.shape, *right.shape) <= TINY:
-        return reduce(operator.add, (left[:, k, None] * right[None, k] for k in range(len(right))))
+    """`left @ right`, at full precision also outside `widened`."""
+    if left.ndim == right.ndim == 2 and 0 < left.size * right.shape[1] <= TINY_PRODUCT:
+        return short_sum(lax.expand_dims(left, [2]) * lax.expand_dims(right, [0]), 1)
     return jnp.matmul(left, right, precision=lax.Precision.HIGHEST)
 
 
-def column_products(left: Array, right: Array) -> Array:
-    """`left.T @ right`. For few columns its transpose is elementwise, and needs no temporary."""
-    if not 0 < left.shape[1] <= UNROLLED:
-        return einsum("mi,mj->ij", left, right)
-    return jnp.stack([jnp.sum(left[:, k, None] * right, 0) for k in range(left.shape[1])])
-
-
-def short_sum(x: Array, axis: int) -> Array:
-    """A sum of a few terms that fuses with its neighbours, for code that is not differentiated.
+@partial(jax.custom_jvp, nondiff_argnums=[1])
+def short_sum(x: Array, axis: int = 0) -> Array:
+    """A sum of a few terms that fuses with its neighbours.
 
     XLA's CPU back end gives any plain sum to a library that is up to 40 times slower on these
     shapes. It does not recognise this one.
     """
     if x.shape[axis] == 1:
-        return jnp.squeeze(x, axis)
+        return lax.squeeze(x, [axis])
     if x.shape[axis] > SHORT:
-        return jnp.sum(x, axis)
-    return lax.reduce(x, np.zeros((), x.dtype), lambda a, b: a - (-b), (axis % x.ndim,))
+        return lax.reduce_sum(x, [axis])
+    return lax.reduce(x, np.zeros((), x.dtype), _disguised_add, (axis,))
 
 
-def einsum(subscripts: str, *operands: Array) -> Array:
-    return jnp.einsum(subscripts, *operands, precision=lax.Precision.HIGHEST)
+def _disguised_add(a: Array, b: Array) -> Array:
+    return lax.sub(a, lax.neg(b))
 
 
-def short_max(x: Array, axis: int) -> Array:
-    """Likewise for the largest of a few numbers. It skips NaN."""
-    lowest = np.full((), -np.inf, x.dtype)
-    return lax.reduce(x, lowest, lambda a, b: lax.select(b > a, b, a), (axis,))
+@short_sum.defjvp
+def _short_sum_jvp(axis: int, primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    return short_sum(*primals, axis), lax.reduce_sum(*tangents, [axis])
+
+
+def _larger(a: Array, b: Array) -> Array:
+    return lax.select(lax.gt(b, a), b, a)
+
+
+def short_max(x: Array, axis: int = 0) -> Array:
+    """Likewise for the largest of a few numbers. It skips NaN, and has no derivative."""
+    return lax.reduce(lax.stop_gradient(x), np.full((), -np.inf, x.dtype), _larger, (axis,))
 
 
 def diagonal(matrix: Array) -> Array:
@@ -61,18 +96,28 @@ def diagonal(matrix: Array) -> Array:
     return lax.slice_in_dim(matrix.reshape(n * d, *rest), 0, d * d, d + 1)
 
 
+def as_diagonal(entries: Array) -> Array:
+    index = places(len(entries), entries)
+    return where(index[:, None] == index, entries, 0)
+
+
 def places(size: int, like: Array) -> Array:
     """0 to size − 1 along the first of as many axes as `like` has."""
-    return jnp.arange(size, dtype=jnp.int32).reshape(size, *[1] * (like.ndim - 1))
+    return lax.broadcasted_iota(jnp.int32, (size, *[1] * (like.ndim - 1)), 0)
 
 
-def epsilon(array: Array) -> float:
+def is_float(array: Any) -> bool:
+    return bool(jnp.issubdtype(array.dtype, jnp.floating))
+
+
+def epsilon(array: Any) -> float:
     return float(jnp.finfo(array.dtype).eps)
 
 
 def reciprocal(x: Array) -> Array:
     """1/x, and 0 at 0."""
-    return lax.select(x == 0, jnp.zeros_like(x), _inverse(jnp.where(x == 0, 1, x)))
+    zero = x == 0
+    return where(zero, 0, _inverse(where(zero, 1, x)))
 
 
 @jax.custom_jvp
@@ -82,14 +127,15 @@ def _inverse(x: Array) -> Array:
 
 @_inverse.defjvp
 def _inverse_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
-    # JAX's own rule forms x⁻², which leaves float32's range long before the derivative does.
+    # JAX's own rule forms x⁻², which leaves the range of floats long before the derivative does.
     inverse = _inverse(*primals)
     return inverse, -(tangents[0] * inverse) * inverse
 
 
 def root(x: Array) -> Array:
     """√x, and 0 where x ≤ 0."""
-    return jnp.where(x <= 0, 0, jnp.sqrt(jnp.where(x <= 0, 1, x)))
+    empty = x <= 0
+    return where(empty, 0, lax.sqrt(where(empty, 1, x)))
 
 
 def length(x: Array, axis: int = 0) -> Array:
@@ -99,16 +145,11 @@ def length(x: Array, axis: int = 0) -> Array:
 
 
 def finite_or_zero(x: Array) -> Array:
-    return jnp.where(jnp.isfinite(x), x, 0)
-
-
-def choose(condition: Array, if_true: T, if_false: T) -> T:
-    """`jnp.where` over two pytrees."""
-    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), if_true, if_false)
+    return where(lax.is_finite(x), x, 0)
 
 
 def add(left: T, right: T) -> T:
-    return jax.tree.map(jnp.add, left, right)
+    return jax.tree.map(lax.add, left, right)
 
 
 def varying_like(tree: T, *sources: Any) -> T:

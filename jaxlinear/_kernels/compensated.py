@@ -1,16 +1,20 @@
 """Double-word arithmetic: about twice the working precision, from the working dtype alone."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
 
 
 class Pair(NamedTuple):
-    """The unevaluated sum `high + low`, where `high` is that sum rounded."""
+    """The unevaluated sum `high + low`."""
 
     high: Array
     low: Array
+
+    @property
+    def value(self) -> Array:
+        return self.high + self.low
 
 
 def exact(x: Array) -> Pair:
@@ -65,4 +69,14 @@ def total(a: Pair, axis: int) -> Pair:
 
 def power_of_two(x: Array) -> Array:
     """A power of two near x, or 1 at 0: scaling by it rounds nothing."""
-    return jnp.ldexp(jnp.ones_like(x), jnp.frexp(x)[1])
+    near = lax.reduce_precision(lax.stop_gradient(x), jnp.finfo(x.dtype).nexp, 0)
+    return lax.select((near > 0) & lax.is_finite(near), near, lax.full_like(near, 1))
+
+
+def split(pair: Pair, dtype: Any) -> Pair:
+    """The same sum as two words that `dtype` holds. The first has all of the derivative."""
+    info = jnp.finfo(dtype)
+    # Not a cast and back, which XLA deletes on a GPU.
+    high = lax.reduce_precision(pair.value, info.nexp, info.nmant)
+    low = lax.stop_gradient((pair.high - high) + pair.low)
+    return Pair(high.astype(dtype), low.astype(dtype))

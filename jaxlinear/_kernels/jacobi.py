@@ -4,7 +4,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from .arithmetic import IN_BOUNDS, SHORT, epsilon, places, reciprocal, short_sum, varying_like
+from .arithmetic import IN_BOUNDS, SHORT, epsilon, places, reciprocal, short_sum, where
 
 MAX_SWEEPS = 30
 SETTLED_ROUNDINGS = 128  # a sweep that starts from cosines this small is the last
@@ -27,7 +27,7 @@ def jacobi_svd(
     if count > 1:
         rows = _orthogonalize(rows, sweeps, floor)
     squares = short_sum(rows * rows, 1)
-    norms = jnp.sqrt(jnp.where(squares > floor, squares, 0))
+    norms = jnp.sqrt(where(squares > floor, squares, 0))
     values, vectors = _largest_first(norms, rows, count)
     return values * peak[None], vectors * reciprocal(values)[:, None]
 
@@ -42,8 +42,8 @@ def _largest_first(norms: Array, rows: Array, count: int) -> tuple[Array, Array]
         (norms[None] == norms[:, None]) & (index[None] < index[:, None])
     )
     chosen = short_sum(ahead.astype(index.dtype), 1)[None] == index[:count, None]
-    values = short_sum(jnp.where(chosen, norms[None], 0), 1)
-    return values, short_sum(jnp.where(chosen[:, :, None], rows[None], 0), 1)
+    values = short_sum(where(chosen, norms[None], 0), 1)
+    return values, short_sum(where(chosen[:, :, None], rows[None], 0), 1)
 
 
 def _orthogonalize(rows: Array, sweeps: int | None, floor: float) -> Array:
@@ -65,14 +65,14 @@ def _orthogonalize(rows: Array, sweeps: int | None, floor: float) -> Array:
         real = jnp.minimum(a, b) > floor
         busy |= real & (jnp.abs(cross) > SETTLED_ROUNDINGS * eps * jnp.sqrt(a) * jnp.sqrt(b))
         gap, cross = (b - a) / (2 * (a + b)), cross / (a + b)
-        slope = gap + jnp.where(gap < 0, -1, 1) * jnp.sqrt(gap * gap + cross * cross)
-        tangent = jnp.where(real & (jnp.abs(slope) > 0), cross / slope, 0)
+        slope = gap + where(gap < 0, -1, 1) * jnp.sqrt(gap * gap + cross * cross)
+        tangent = where(real & (jnp.abs(slope) > 0), cross / slope, 0)
         tangent = pick(tangent, source % half)[:, None]
         cosine = 1 / jnp.sqrt(1 + tangent * tangent)
         partner = pick(rows, (source + half) % (2 * half))
         return cosine * (pick(rows, source) + sign * tangent * partner), busy
 
-    idle = varying_like(jnp.zeros((half, *rows.shape[2:]), bool), rows)
+    idle = jnp.zeros((half, *rows.shape[2:]), bool)
     if sweeps is not None:
         return lax.fori_loop(0, sweeps * (2 * half - 1), rotate, (rows, idle))[0]
 
@@ -80,5 +80,5 @@ def _orthogonalize(rows: Array, sweeps: int | None, floor: float) -> Array:
         rows, busy = lax.fori_loop(0, 2 * half - 1, rotate, (state[0], idle))
         return rows, busy, state[2] + 1
 
-    start = rows, ~idle, varying_like(jnp.int32(0), rows)
+    start = rows, ~idle, jnp.int32(0)
     return lax.while_loop(lambda s: jnp.any(s[1]) & (s[2] < MAX_SWEEPS), sweep, start)[0]

@@ -3,8 +3,8 @@
 import jax.numpy as jnp
 from jax import Array, lax
 
-from .arithmetic import IN_BOUNDS, varying_like
-from .plan import Plan, by_platform
+from . import device
+from .arithmetic import IN_BOUNDS
 
 FEWEST_LANES, MOST_LANES = 8, 256
 
@@ -12,14 +12,10 @@ FEWEST_LANES, MOST_LANES = 8, 256
 def order_by(keys: Array, n_keys: int) -> tuple[Array, Array]:
     """The stable order of `keys`, which are below `n_keys`, and how often each occurs."""
     lanes = min(2 * len(keys) // n_keys, len(keys) // MOST_LANES, MOST_LANES)
-
-    def run(plan: Plan, keys: Array) -> tuple[Array, Array]:
-        if plan.on_host and lanes >= FEWEST_LANES:
-            return _by_counting(keys, n_keys, lanes)
-        counts = jnp.zeros(n_keys, jnp.int32).at[keys].add(1, **IN_BOUNDS)
-        return lax.sort((keys, lax.iota(jnp.int32, len(keys))), num_keys=1)[1], counts
-
-    return by_platform(run, keys)
+    if device.current().is_cpu and lanes >= FEWEST_LANES:
+        return _by_counting(keys, n_keys, lanes)
+    counts = jnp.zeros(n_keys, jnp.int32).at[keys].add(1, **IN_BOUNDS)
+    return lax.sort((keys, lax.iota(jnp.int32, len(keys))), num_keys=1)[1], counts
 
 
 def _by_counting(keys: Array, n_keys: int, lanes: int) -> tuple[Array, Array]:
@@ -31,11 +27,13 @@ def _by_counting(keys: Array, n_keys: int, lanes: int) -> tuple[Array, Array]:
         table = table.at[cells].add(1, unique_indices=True, **IN_BOUNDS)
         return table, table.at[cells].get(**IN_BOUNDS) - 1
 
-    empty = varying_like(jnp.zeros(lanes * (n_keys + 1), jnp.int32), keys)
+    empty = jnp.zeros(lanes * (n_keys + 1), jnp.int32)
     table, ranks = lax.scan(count, empty, cells.T)
     table = table.reshape(lanes, -1)
     counts = jnp.sum(table, 0, dtype=jnp.int32)
-    _, starts = lax.scan(lambda at, row: (at + row, at), jnp.cumsum(counts) - counts, table)
+    _, starts = lax.scan(
+        lambda at, row: (at + row, at), jnp.cumsum(counts, dtype=jnp.int32) - counts, table
+    )
     places = (starts.ravel().at[cells].get(**IN_BOUNDS) + ranks.T).ravel()
     order = (
         jnp.zeros_like(places)

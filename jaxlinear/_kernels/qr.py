@@ -1,80 +1,90 @@
-"""Householder QR of a tall matrix that is read a block at a time."""
+"""QR factorisations that keep only the triangle."""
 
-import math
-from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from .arithmetic import dot, length, varying_like
+from .arithmetic import length, places, reciprocal, short_max, short_sum, where
+from .batching import in_lanes, one_at_a_time
 
-# Rounding grows with the length of a block and with the number of blocks folded into one
-# triangle. Both are bounded, so that the rank tolerance need not grow with the row count.
+# Rounding grows with the length of a block. Bounding it keeps the rank's tolerance free of m.
 LEAF_ROWS = 256
-CHAIN_LENGTH = 16
+SMALL = 400  # entries; a library call for each such matrix costs more than its arithmetic
+
+householder = one_at_a_time(lambda matrix: tuple(jnp.linalg.qr(matrix)))
+_upper = one_at_a_time(partial(jnp.linalg.qr, mode="r"))
 
 
 class Triangle(NamedTuple):
-    """[X | y] compressed: ‖y − Xβ‖² = ‖top[:, d:] − top[:, :d] β‖² + rest², for each target."""
+    """[X | y] compressed: ‖y − Xβ‖² = ‖top − upper β‖² + rest², for each target."""
 
-    top: Array
-    rest: Array
+    upper: Array  # (d, d)
+    top: Array  # (d, t)
+    rest: Array  # (t,)
 
 
-def compress(matrix: Array, n_features: int) -> Triangle:
-    """The triangle of [X | y], where X is the first `n_features` columns and is not wide."""
-    if matrix.shape[1] <= 2 * n_features + 8:
-        upper = jnp.linalg.qr(matrix, mode="r")
-        return Triangle(upper[:n_features], length(upper[n_features:, n_features:]))
-    # Many targets: they need not be made orthogonal to each other.
-    basis, upper = jnp.linalg.qr(matrix[:, :n_features])
-    targets = matrix[:, n_features:]
-    inside = dot(basis.T, targets)
-    return Triangle(jnp.hstack([upper, inside]), length(targets - dot(basis, inside)))
+def compress(X: Array, y: Array) -> Triangle:
+    """The triangle of X, (m, d), and y, (m, t). Heavy rows should come first."""
+    d, t = X.shape[1], y.shape[1]
+    X, y = (jnp.pad(part, [(0, max(d - len(X), 0)), (0, 0)]) for part in (X, y))
+    if len(X) > 4 * d:
+        apart = t > d + 8  # many targets need not be made orthogonal to each other
+    else:
+        apart = len(X) * (d + t) > SMALL  # a change of penalty: mapped targets can share it
+    if apart and t:
+        basis, upper = householder(X)
+        top = basis.T @ y
+        return Triangle(upper, top, length(y - basis @ top))
+    both = jnp.hstack([X, y])
+    upper = in_lanes(_by_projections)(both) if both.size <= SMALL else _upper(both)
+    return Triangle(upper[:d, :d], upper[:d, d:], length(upper[d:, d:]))
+
+
+def with_rows(triangle: Triangle, X: Array, y: Array) -> Triangle:
+    """The triangle of these rows on top of its own."""
+    found = compress(jnp.vstack([X, triangle.upper]), jnp.vstack([y, triangle.top]))
+    return found._replace(rest=jnp.hypot(found.rest, triangle.rest))
+
+
+def compress_tall(X: Array, y: Array) -> Triangle:
+    """The same by a tree of short blocks, each level of which is one batched call."""
+    leaf = max(LEAF_ROWS, 8 * X.shape[1])
+    if len(X) <= 2 * leaf:
+        return compress(X, y)
+    count = -(-len(X) // leaf)
+
+    def blocks(part: Array) -> Array:
+        return jnp.pad(part, [(0, count * leaf - len(X)), (0, 0)]).reshape(
+            count, leaf, part.shape[1]
+        )
+
+    return merge_stack(jax.vmap(compress)(blocks(X), blocks(y)))
+
+
+def merge_stack(stack: Triangle) -> Triangle:
+    count, d, t = stack.top.shape
+    if count == 1:
+        return Triangle(*(part[0] for part in stack))
+    merged = compress_tall(stack.upper.reshape(count * d, d), stack.top.reshape(count * d, t))
+    return merged._replace(rest=jnp.hypot(merged.rest, length(stack.rest)))
 
 
 def merge(first: Triangle, second: Triangle) -> Triangle:
-    top, rest = compress(jnp.vstack([first.top, second.top]), len(first.top))
-    return Triangle(top, jnp.hypot(rest, jnp.hypot(first.rest, second.rest)))
+    return with_rows(first._replace(rest=jnp.hypot(first.rest, second.rest)), *second[:2])
 
 
-def leaf_rows(count: int, n_features: int) -> int:
-    return min(count, max(LEAF_ROWS, 4 * n_features))
+def _by_projections(matrix: Array) -> Array:
+    """Modified Gram-Schmidt, whose triangle is as accurate as Householder's. Lanes may trail."""
+    peak = short_max(jnp.abs(matrix), 0)[None]
+    index = places(matrix.shape[1], matrix[0])
 
+    def step(work: Array, k: Array) -> tuple[Array, Array]:
+        column = lax.dynamic_index_in_dim(work, k, 1, allow_negative_indices=False)
+        column *= reciprocal(lax.sqrt(short_sum(column * column, 0)))[None]
+        row = where(index >= k, short_sum(column * work, 0), 0)
+        return work - column * row[None], row
 
-def compress_blocks(
-    read: Callable[[Array], Array], n_blocks: Array | int, most_blocks: int, n_features: int
-) -> Triangle:
-    """The triangle of the blocks `read(0)` to `read(n_blocks − 1)`, stacked."""
-    block = jax.eval_shape(read, jnp.int32(0))
-    width, chains = (
-        block.shape[1],
-        -(-most_blocks // max(CHAIN_LENGTH, math.isqrt(most_blocks) // 2)),
-    )
-
-    def leaf(step: Array) -> Triangle:
-        return compress(
-            jnp.pad(read(step), [(0, max(n_features - block.shape[0], 0)), (0, 0)]), n_features
-        )
-
-    if most_blocks == 1:
-        return leaf(jnp.int32(0))
-
-    # A block is factored by itself first: beside a large triangle its rows would be rounded away.
-    def fold(step: Array, stack: Triangle) -> Triangle:
-        merged = merge(jax.tree.map(lambda part: part[step % chains], stack), leaf(step))
-        return jax.tree.map(lambda part, new: part.at[step % chains].set(new), stack, merged)
-
-    empty = Triangle(
-        jnp.zeros((chains, n_features, width), block.dtype),
-        jnp.zeros((chains, width - n_features), block.dtype),
-    )
-    stack = lax.fori_loop(
-        jnp.int32(0), jnp.int32(n_blocks), fold, varying_like(empty, read(jnp.int32(0)))
-    )
-    if chains == 1:
-        return Triangle(stack.top[0], stack.rest[0])
-    top, rest = compress(stack.top.reshape(-1, width), n_features)
-    return Triangle(top, jnp.hypot(rest, length(stack.rest)))
+    return lax.scan(step, matrix * reciprocal(peak), lax.iota(jnp.int32, len(index)))[1] * peak

@@ -6,6 +6,7 @@ from functools import wraps
 from typing import Any, TypeVar
 
 import jax
+import jax.numpy as jnp
 from jax import lax
 from jax.sharding import AbstractMesh, NamedSharding, PartitionSpec
 
@@ -52,11 +53,8 @@ def device_count(mesh: AbstractMesh, axes: Sequence[str]) -> int:
 def per_device(
     function: Callable[..., T], mesh: AbstractMesh, in_specs: Any, out_specs: Any
 ) -> Callable[..., T]:
-    # A vmap over an explicit axis reserves it, and only JAX's private API can hand it on.
-    from jax._src import core
-
     names = frozenset(mesh.auto_axes)
-    mapped = jax.shard_map(
+    return jax.shard_map(
         function,
         mesh=mesh,
         in_specs=in_specs,
@@ -65,38 +63,36 @@ def per_device(
         check_vma=False,
     )
 
-    def call(*args: Any) -> T:
-        with core.remove_explicit_mesh_axis_names(core.get_axis_env().explicit_mesh_axis_names):
-            return mapped(*args)
 
-    return call
-
-
-def merge_devices(summary: T, merge: Callable[[T, T], T], axes: Any) -> T:
-    """Inside `shard_map` or `vmap`: every device's summary, merged in the same order on each."""
-    places = jax.numpy.arange(lax.axis_size(axes)) == lax.axis_index(axes)
+def from_all_devices(tree: T, axes: Any) -> T:
+    """Inside `shard_map` or `vmap`: every device's `tree`, stacked in the same order on each."""
+    places = jnp.arange(lax.axis_size(axes)) == lax.axis_index(axes)
 
     def gather(leaf: jax.Array) -> jax.Array:
         # A sum of one value and zeros is exact, and unlike all_gather it is typed as replicated.
         mine = lax.expand_dims(places, range(1, leaf.ndim + 1))
-        return lax.psum(jax.numpy.where(mine, leaf[None], 0), axes)
+        return lax.psum(jnp.where(mine, leaf[None], jnp.zeros((), leaf.dtype)), axes).astype(
+            leaf.dtype
+        )
 
-    stack = jax.tree.map(gather, summary)
+    return jax.tree.map(gather, tree)
+
+
+def fold(merge: Callable[[T, T], T], stack: T) -> T:
     first, rest = (jax.tree.map(lambda leaf, at=at: leaf[at], stack) for at in (0, slice(1, None)))
     return lax.scan(lambda merged, one: (merge(merged, one), None), first, rest)[0]
 
 
 def over_row_shards(
-    summarize: Callable[..., T], merge: Callable[[T, T], T], rows: Any, *shared: Any
+    of_rows: Callable[..., T], merge: Callable[[T, T], T], rows: Any, *shared: Any
 ) -> T:
-    """`summarize(rows, *shared)`, run where the rows are if they lie on a mesh."""
+    """`of_rows(rows, *shared)`, run where the rows are if they lie on a mesh."""
     mesh, axes = splitting_axes(rows, len(jax.tree.leaves(rows)[0]))
     if not axes:
-        return summarize(rows, *shared)
+        return of_rows(rows, *shared)
 
     def local(rows: Any, shared: Any) -> T:
-        return merge_devices(summarize(rows, *shared), merge, axes)
+        return fold(merge, from_all_devices(of_rows(rows, *shared), axes))
 
-    return per_device(local, mesh, (PartitionSpec(axes), PartitionSpec()), PartitionSpec())(
-        rows, shared
-    )
+    specs = PartitionSpec(axes), PartitionSpec()
+    return per_device(local, mesh, specs, PartitionSpec())(rows, shared)

@@ -1,71 +1,82 @@
-"""Reductions over the rows of one data set, a slab at a time, so that the rows are never copied."""
+"""Passes over the rows of one data set, a slab at a time, so that the rows are never copied."""
 
 from collections.abc import Callable
 from functools import partial
 from typing import Any, TypeVar
 
 import jax
+import jax.numpy as jnp
 from jax import Array, lax
 
-from . import plan, shards
+from . import device, shards
+from .arithmetic import add, varying_like
+from .tiles import cut, piece_size, size_in_bytes
 
 T = TypeVar("T")
 
-# Float32 dot products stay within a few roundings at this length.
-BLOCK_ROWS = 256
-ROWS_PER_COLUMN = 8  # keeps the blocks' own products small beside the rows
+BLOCK_ROWS = 256  # sums of this many terms stay within a few roundings
+ONE_BLOCK = 4 * BLOCK_ROWS
 
 
-def reduce_rows(
-    summarize: Callable[..., T],
-    merge: Callable[[T, T], T],
+def _slab_rows(rows: Any, least: int, extra_bytes: int, tile_bytes: int) -> int:
+    """All rows if they are few, and otherwise whole blocks where a slab has room for them."""
+    count = len(jax.tree.leaves(rows)[0])
+    row_bytes = size_in_bytes(rows) // count + extra_bytes
+    size = piece_size(count, row_bytes, max(tile_bytes, least * row_bytes))
+    if size <= ONE_BLOCK:
+        return size
+    size = -(-size // 2) if size + -size % BLOCK_ROWS > count else size
+    return size + -size % BLOCK_ROWS
+
+
+def _slab(term: Callable[..., T], size: int, step: Array, rows: Any, shared: Any) -> T:
+    count = len(jax.tree.leaves(rows)[0])
+    start = lax.min(step * size, count - size)  # the last slab overlaps the one before it
+    fresh = lax.iota(step.dtype, size) >= step * size - start if count % size else None
+    return term(jax.tree.map(lambda leaf: cut(leaf, start, size), rows), fresh, *shared)
+
+
+def sum_over_slabs(
+    term: Callable[..., T],
     rows: Any,
     *shared: Any,
+    merge: Callable[[T, T], T] = add,
     least: int = 1,
     extra_bytes: int = 0,
 ) -> T:
-    """`summarize(slab, *shared)` over slabs of `rows`, a pytree of arrays, merged into one.
+    """The total of `term(slab, fresh, *shared)` over `rows`, a pytree of arrays.
 
-    A slab has at least `least` rows, to pay for a large summary. `summarize` adds `extra_bytes` to
-    each row.
+    `fresh` marks the rows that count, or is None for all. A slab has at least `least` rows, to pay
+    for a large result. `term` adds `extra_bytes` to each row.
     """
+    count = len(jax.tree.leaves(rows)[0])
 
-    def slab_rows(chosen: plan.Plan, rows: Any) -> int:
-        leaves = jax.tree.leaves(rows)
-        count = len(leaves[0])
-        row_bytes = sum(leaf.size * leaf.dtype.itemsize for leaf in leaves) // max(count, 1)
-        if count * (row_bytes + extra_bytes) <= chosen.tile_bytes:
-            return count
-        size = max(plan.piece_size(chosen, count, row_bytes, extra_bytes), least)
-        return min(size - size % BLOCK_ROWS if size > BLOCK_ROWS else size, count)
-
-    def walk(chosen: plan.Plan, rows: Any, *shared: Any) -> T:
-        count, size = len(jax.tree.leaves(rows)[0]), slab_rows(chosen, rows)
+    def walk(tile_bytes: int, rows: Any, shared: Any) -> T:
+        size = _slab_rows(rows, least, extra_bytes, tile_bytes)
         if size == count:
-            return summarize(rows, *shared)
-        odd = count % size or size
+            return term(rows, None, *shared)
+        slab = jax.jit(jax.checkpoint(partial(_slab, term, size), prevent_cse=False))
+        shapes = jax.eval_shape(slab, 0, rows, shared)
+        zeros = varying_like(
+            jax.tree.map(lambda s: lax.full(s.shape, 0, s.dtype), shapes), rows, shared
+        )
+        return lax.fori_loop(
+            0, -(-count // size), lambda i, sofar: merge(sofar, slab(i, rows, shared)), zeros
+        )
 
-        @jax.checkpoint
-        def slab(step: Array, rows: Any, shared: Any) -> T:
-            cut = partial(lax.dynamic_slice_in_dim, allow_negative_indices=False)
-            return summarize(jax.tree.map(lambda a: cut(a, odd + step * size, size), rows), *shared)
-
-        first = summarize(jax.tree.map(lambda leaf: leaf[:odd], rows), *shared)
-        steps = (count - odd) // size
-        return lax.fori_loop(0, steps, lambda i, sofar: merge(sofar, slab(i, rows, shared)), first)
-
-    def local(rows: Any, *shared: Any) -> T:
-        if slab_rows(plan.CPU, rows) == len(jax.tree.leaves(rows)[0]):
-            return summarize(rows, *shared)
-        return plan.by_platform(walk, rows, *shared)
-
-    return shards.over_row_shards(local, merge, rows, *shared)
+    if shards.splitting_axes(rows, count)[1]:  # the compiler splits whole arrays, but not a walk
+        return term(rows, None, *shared)
+    if device.is_lowering():
+        return walk(device.current().tile_bytes, rows, shared)
+    cpu, other = (partial(walk, chosen.tile_bytes) for chosen in (device.CPU, device.TPU))
+    if count * extra_bytes + size_in_bytes(rows) <= device.CPU.tile_bytes:
+        return term(rows, None, *shared)
+    return lax.platform_dependent(rows, shared, cpu=cpu, default=other)
 
 
-def block_count(count: int, width: int) -> int:
-    """Into how many blocks a slab's products are cut. One that divides the rows is preferred."""
-    target = max(BLOCK_ROWS, ROWS_PER_COLUMN * width)
-    if count <= 2 * target:
-        return 1
-    fewest = -(-count // target)
-    return next((n for n in range(fewest, 2 * fewest + 1) if count % n == 0), fewest)
+def stack_over_slabs(term: Callable[..., T], rows: Any, *shared: Any, least: int = 1) -> T:
+    """Likewise, with the slabs' results along a new first axis."""
+    count = len(jax.tree.leaves(rows)[0])
+    size = _slab_rows(rows, least, 0, device.current().tile_bytes)
+    steps = jnp.arange(-(-count // size))
+    return lax.map(lambda step: _slab(term, size, step, rows, shared), steps)

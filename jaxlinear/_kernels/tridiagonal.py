@@ -8,7 +8,9 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from .arithmetic import UNROLLED, diagonal, epsilon, places, short_max, short_sum
+from .arithmetic import diagonal, epsilon, places, short_max, short_sum, where
+
+UNROLLED = 20
 
 
 class Tridiagonal(NamedTuple):
@@ -35,10 +37,10 @@ def by_reflections(matrix: Array) -> Tridiagonal:
         work = work - u[:, None] * image[None] - image[:, None] * u[None]
         row = lax.dynamic_index_in_dim(work, j, keepdims=False, allow_negative_indices=False)
         first = lax.dynamic_index_in_dim(row, j + 1, allow_negative_indices=False)
-        row = jnp.where(index > j, row, 0)
+        row = where(index > j, row, 0)
         size = jnp.sqrt(short_sum(row * row, 0))[None]
-        unit = jnp.where(size > epsilon(row) ** 2, lax.rsqrt(size * (size + jnp.abs(first))), 0)
-        u = unit * jnp.where(index == j + 1, first + jnp.where(first < 0, -size, size), row)
+        unit = where(size > epsilon(row) ** 2, lax.rsqrt(size * (size + jnp.abs(first))), 0)
+        u = unit * where(index == j + 1, first + where(first < 0, -size, size), row)
         image = short_sum(work * u[None], 1)
         return (work, u, image - u * short_sum(u * image, 0)[None] / 2), u
 
@@ -62,12 +64,12 @@ def leading_pairs(main: Array, beside: Array, reflectors: Array, k: int) -> tupl
     overlap = products - (index == jnp.swapaxes(index, 0, 1)).astype(main.dtype)
     apart = short_sum(short_sum(overlap**2, 1), 0) < epsilon(main)
     vectors -= short_sum(overlap[:, :, None] * vectors[None], 1) / 2
-    return values, jnp.where(apart[None, None], vectors, 0)
+    return values, where(apart[None, None], vectors, 0)
 
 
 def _next_pivot(pivot: Array, entry: Array, beside: Array) -> Array:
     pivot, least = entry - beside**2 / pivot, epsilon(entry) ** 2
-    return jnp.where(jnp.abs(pivot) < least, -least, pivot)
+    return where(jnp.abs(pivot) < least, -least, pivot)
 
 
 def _by_bisection(main: Array, beside: Array, count: int) -> Array:
@@ -84,7 +86,7 @@ def _by_bisection(main: Array, beside: Array, count: int) -> Array:
 
         start = jnp.ones_like(low), jnp.zeros_like(low, wanted.dtype)
         (_, above), _ = lax.scan(count_on, start, (main, before), unroll=len(main) <= UNROLLED)
-        return (jnp.where(above > wanted, low + width, low), width / 2), None
+        return (where(above > wanted, low + width, low), width / 2), None
 
     # The largest eigenvalue may be as small as 1/d, and needs all its bits.
     steps = jnp.finfo(main.dtype).nmant + 1 + len(main).bit_length()
@@ -106,13 +108,13 @@ def _null_vectors(main: Array, beside: Array) -> Array:
     pivots = lax.scan(eliminate, jnp.ones_like(entries[0]), (entries, before))[1]
     left_over = -jnp.abs(pivots[:, 0] + pivots[::-1, 1] - main)
     index = places(len(main), main).astype(main.dtype)
-    twist = short_max(jnp.where(left_over == short_max(left_over, 0)[None], index, -1), 0)[None]
+    twist = short_max(where(left_over == short_max(left_over, 0)[None], index, -1), 0)[None]
 
     def extend(entry: Array, ratio: Array) -> tuple[Array, Array]:
         return entry * ratio, entry * ratio
 
     outside = jnp.stack([index < twist, index[::-1] > twist], 1)
-    ratios = jnp.where(outside, -before[::-1, ::-1] / pivots, 1)
+    ratios = where(outside, -before[::-1, ::-1] / pivots, 1)
     halves = lax.scan(extend, jnp.ones_like(ratios[0]), ratios, reverse=True)[1]
     vectors = halves[:, 0] * halves[::-1, 1]
     return vectors * lax.rsqrt(short_sum(vectors * vectors, 0))[None]

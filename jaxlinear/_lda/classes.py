@@ -5,9 +5,9 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from .._core.status import Status, flag, has, unless_invalid
-from .._core.summary import Summary
-from .._kernels.arithmetic import reciprocal, root
+from .._api.status import Status, flag, has, unless_invalid
+from .._kernels.arithmetic import reciprocal, root, short_sum, where
+from .._stats.summary import Summary
 from .shrinkage import Shrunk
 
 
@@ -32,11 +32,10 @@ class Classes(NamedTuple):
 
 def weigh_classes(summary: Summary, shrunk: Shrunk, priors: Array | None) -> Classes:
     present = shrunk.class_weights > 0
-    given = shrunk.class_weights if priors is None else priors
-    valid = (
-        shrunk.valid & jnp.all((given >= 0) & jnp.isfinite(given)) & jnp.any(present & (given > 0))
-    )
-    given = jnp.where(valid & present, given, 0)
-    priors = given * reciprocal(jnp.sum(given))
+    given, valid = shrunk.class_weights, shrunk.valid
+    if priors is not None:
+        valid &= jnp.all((priors >= 0) & jnp.isfinite(priors)) & jnp.any(present & (priors > 0))
+        given = where(valid & present, priors, 0)
+    priors = given * reciprocal(short_sum(given))
     status = unless_invalid(valid, flag(~jnp.all(present), Status.EMPTY_CLASS))
-    return Classes(priors, *summary.cleared(valid).class_offsets(priors), status)
+    return Classes(priors, *summary.class_offsets(priors), status)

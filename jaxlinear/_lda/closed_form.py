@@ -1,20 +1,19 @@
 """Linear discriminant analysis in closed form."""
 
-from functools import partial
 from typing import Any
 
-import jax
 from jax import Array
 
-from .._core import inputs
-from .._core.inputs import Data
-from .._core.result import warn
-from .._core.rows import Rows
-from .._kernels.shards import on_any_mesh
-from .fit import LDAFit, check_options, component_count, lda_fit
-from .shrinkage import prepare
-from .solve import solve_tall
-from .wide import solve_wide
+from .._api import inputs
+from .._api.arrays import Data
+from .._factor.driver import Route, fitting, summarise
+from .._stats.rows import Rows
+from .._stats.summary import Summary
+from .classes import weigh_classes
+from .fit import LDAFit, check_options, class_count, component_count, lda_fit
+from .shrinkage import Shrunk, by_amount, ledoit_wolf
+from .solve import discriminants
+from .wide import in_the_span
 
 
 def lda(
@@ -31,7 +30,7 @@ def lda(
 
     Args:
         X: (m, d).
-        y: (m,) labels, integers from 0.
+        y: (m,) labels: text or categories, which `predict` then returns, or integers from 0.
         n_classes: inferred if y is concrete.
         n_components: how many directions to keep, at most min(n_classes − 1, m, d), which is the
             default. Predictions always use all of them.
@@ -43,19 +42,33 @@ def lda(
     >>> jl.lda([[0], [2], [4], [6]], [0, 0, 1, 1]).predict([[2.9], [3.1]]).tolist()
     [0, 1]
     """
-    rows, n_classes = inputs.labelled(X, y, n_classes, weights)
-    k = component_count(n_components, n_classes, min(rows.X.shape))
-    options = check_options(n_classes, priors, shrinkage, rows.X.dtype)
-    fit = _fit(rows, *options, n_classes=n_classes, k=k)
-    warn(fit)
-    return fit
+    table = inputs.classified(X, y, weights)
+    n_classes = class_count(table, n_classes)
+    k = component_count(n_components, n_classes, min(table.rows.X.shape))
+    *amounts, auto = check_options(n_classes, priors, shrinkage, table.dtype)
+    fit = _fit(table.rows, *amounts, auto=auto, n_classes=n_classes, k=k)
+    return table.deliver(fit, classes=table.keys)
 
 
-@partial(jax.jit, static_argnames=("n_classes", "k"))
-@on_any_mesh
-def _fit(
-    rows: Rows, priors: Array | None, shrinkage: Array | None, *, n_classes: int, k: int
+def shrunk_summary(
+    rows: Rows, shrinkage: Array | None, auto: bool, n_classes: int, route: Route
+) -> tuple[Rows, Summary, Shrunk]:
+    if not auto:
+        summary = summarise(rows, n_classes, route)
+        return rows, summary, by_amount(summary, shrinkage)
+    rows, shrunk = ledoit_wolf(rows, n_classes)
+    return rows, summarise(rows, n_classes, route), shrunk
+
+
+def from_rows(
+    rows: Rows, priors: Array | None, shrinkage: Array | None, *, auto: bool, n_classes: int, k: int
 ) -> LDAFit:
-    rows, amount = prepare(rows, n_classes, shrinkage)
-    solve = solve_wide if rows.wide else solve_tall
-    return lda_fit(*solve(rows, priors, amount, n_classes, k))
+    route: Route = "variances" if rows.wide else "auto"
+    rows, summary, shrunk = shrunk_summary(rows, shrinkage, auto, n_classes, route)
+    classes = weigh_classes(summary, shrunk, priors)
+    if rows.wide:
+        return lda_fit(in_the_span(rows, summary, shrunk, classes, k), classes)
+    return lda_fit(discriminants(summary, shrunk, classes, k), classes)
+
+
+_fit = fitting("auto", "n_classes", "k")(from_rows)

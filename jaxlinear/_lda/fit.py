@@ -1,22 +1,24 @@
 """The result of an LDA."""
 
-from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from .._core import inputs
-from .._core.inputs import Data
-from .._core.moments import ClassMoments, summary_of
-from .._core.result import Result, guarded, nan_if_invalid, pytree, warn
-from .._core.rows import Rows
-from .._core.summary import Summary
+import numpy as np
+
+from .._api import arrays, inputs, labels, options
+from .._api.arrays import Data
+from .._api.result import Result, guarded, named, names_of, pytree
+from .._factor.driver import fitting
 from .._kernels.arithmetic import dot
-from .._kernels.shards import on_any_mesh
-from .classes import Classes
-from .solve import Solution, solve_summary
+from .._moments import ClassMoments, each, n_features, sums_of
+from .._stats.rows import Rows
+from .._stats.stored import Stored, load
+from .classes import Classes, weigh_classes
+from .shrinkage import by_amount
+from .solve import Solution, discriminants
 
 
 @pytree
@@ -39,6 +41,11 @@ class LDAFit(Result):
     _centre: Array  # (d,)
     _coef: Array  # (classes, d): the slope of each class's score
 
+    @property
+    def classes(self) -> np.ndarray:
+        """The label of each class: text sorted, or else 0, 1, 2, ..."""
+        return names_of(self).get("classes", np.arange(self.priors.shape[-1]))
+
     def transform(self, X: Data) -> Array:
         """X, (m, d), centred and projected on the directions: (m, k)."""
         return _transform(self, self._rows(X, "transform"))
@@ -55,14 +62,21 @@ class LDAFit(Result):
         """Probabilities, (m, classes)."""
         return _probabilities(self, self._rows(X, "predict_proba"))
 
-    def predict(self, X: Data) -> Array:
-        """The likeliest class of each row, (m,); −1 if the row or the fit is not finite."""
-        return _predict(self, self._rows(X, "predict"))
+    def predict(self, X: Data) -> Any:
+        """The likeliest class of each row, (m,); −1 if the row or the fit is not finite.
+
+        Text labels come back as a NumPy array, with None for −1. Inside a transformation they are
+        their places in `classes`.
+        """
+        return labels.decode(
+            _predict(self, self._rows(X, "predict")), names_of(self).get("classes")
+        )
 
     def score(self, X: Data, y: Data, *, weights: Data = None) -> Array:
         """The share of rows that are predicted right."""
-        rows, _ = inputs.labelled(self._rows(X, "score"), y, len(self.priors), weights)
-        return _score(self, rows)
+        table = inputs.table(X, None, weights, like=self, classes=y)
+        ids = labels.recode(table.rows.labels, table.keys, names_of(self).get("classes"), "y")
+        return _score(self, table.rows._replace(X=self._rows(table.rows.X, "score"), labels=ids))
 
     @classmethod
     def from_moments(
@@ -74,59 +88,66 @@ class LDAFit(Result):
         shrinkage: Any = 0.0,
     ) -> "LDAFit":
         """`lda` from `class_moments`. A batch gives a batch."""
-        summary = summary_of(m, ClassMoments)
-        n_classes, d = m.means.shape[-2:]
+        sums, n_classes = sums_of(m, ClassMoments), len(m.classes)
         if isinstance(shrinkage, str):
             raise ValueError(
                 f"shrinkage is {shrinkage!r}, but 'auto' needs the rows; pass a number from 0 to 1"
             )
-        options = check_options(n_classes, priors, shrinkage, m.means.dtype)
-        fit = _from_moments(summary, *options, k=component_count(n_components, n_classes, d))
-        warn(fit)
+        *amounts, _ = check_options(n_classes, priors, shrinkage, sums["size"][0].dtype)
+        k = component_count(n_components, n_classes, n_features(m))
+        fit = named(each(lambda sums: _from_moments(sums, *amounts, k=k), sums), **names_of(m))
+        inputs.report(fit)
         return fit
 
     def _rows(self, X: Data, method: str) -> Array:
         self._require_single(method)
-        return inputs.features(X, len(self._centre), self._centre)
+        return inputs.new_rows(X, len(self._centre), self._centre, self.feature_names)
 
     def __repr__(self) -> str:
         return self._describe("directions", "eigenvalues", "priors")
 
 
+def class_count(table: inputs.Table, n_classes: int | None) -> int:
+    found = table.count(n_classes, "n_classes")
+    if n_classes is not None and found != n_classes:
+        raise ValueError(f"n_classes is {n_classes}, but y has {found} labels; leave it out")
+    return found
+
+
 def component_count(n_components: int | None, n_classes: int, d: int) -> int:
-    inputs.integer(n_classes, "n_classes", 2, why=", since LDA tells classes apart")
+    options.integer(n_classes, "n_classes", 2, why=", since LDA tells classes apart")
     most = min(n_classes - 1, d)
     if n_components is None:
         return most
     why = f", which {n_classes} classes and the shape of X allow"
-    return inputs.integer(n_components, "n_components", 1, most, why)
+    return options.integer(n_components, "n_components", 1, most, why)
 
 
 def check_options(
     n_classes: int, priors: Data, shrinkage: Any, dtype: Any
-) -> tuple[Array | None, Array | None]:
-    """Priors, and the shrinkage with None for "auto"."""
+) -> tuple[Array | None, Array | None, bool]:
+    """The priors, the amount of shrinkage if it is a number other than 0, and whether it is "auto"."""
     if priors is not None:
-        priors = inputs.shaped(priors, "priors", (n_classes,), dtype)
+        priors = arrays.shaped(priors, "priors", (n_classes,), dtype)
     if shrinkage is None or isinstance(shrinkage, str):
         if shrinkage != "auto":
             raise ValueError(f"shrinkage is {shrinkage!r}; pass a number from 0 to 1, or 'auto'")
-        return priors, None
-    return priors, inputs.shaped(shrinkage, "shrinkage", (), dtype)
+        return priors, None, True
+    return priors, arrays.optional_amount(shrinkage, "shrinkage", dtype), False
 
 
 def lda_fit(solution: Solution, classes: Classes) -> LDAFit:
     eigenvalues, directions, coef, status = solution
-    means = classes.centre[None] + classes.offsets
-    return nan_if_invalid(
-        LDAFit(directions, eigenvalues, means, classes.priors, status, classes.centre, coef)
-    )
+    means = classes.centre + classes.offsets
+    return LDAFit(directions, eigenvalues, means, classes.priors, status, classes.centre, coef)
 
 
-@partial(jax.jit, static_argnames="k")
-@on_any_mesh
-def _from_moments(summary: Summary, priors: Array | None, shrinkage: Array, *, k: int) -> LDAFit:
-    return summary.each(lambda summary: lda_fit(*solve_summary(summary, priors, shrinkage, k)))
+@fitting("k")
+def _from_moments(sums: Stored, priors: Array | None, shrinkage: Array | None, *, k: int) -> LDAFit:
+    summary = load(sums)
+    shrunk = by_amount(summary, shrinkage)
+    classes = weigh_classes(summary, shrunk, priors)
+    return lda_fit(discriminants(summary, shrunk, classes, k), classes)
 
 
 def _less(X: Array, origin: Array) -> Array:
@@ -180,8 +201,9 @@ def _predict(fit: LDAFit, X: Array) -> Array:
 
 @jax.jit
 def _score(fit: LDAFit, rows: Rows) -> Array:
-    labels = jnp.asarray(rows.labels)
+    ids = jnp.asarray(rows.labels)
     predicted, weights = _predict(fit, rows.X), rows.row_weights()
-    share = jnp.sum(jnp.where(predicted == labels, weights, 0)) / jnp.sum(weights)
-    usable = rows.weights_valid & jnp.all((weights == 0) | ((predicted >= 0) & (labels >= 0)))
-    return jnp.where(usable, share, jnp.nan)
+    weights /= jnp.max(weights)
+    share = jnp.sum(jnp.where(predicted == ids, weights, 0)) / jnp.sum(weights)
+    usable = rows.weights_valid & jnp.all((weights == 0) | ((predicted >= 0) & (ids >= 0)))
+    return jnp.where(usable, share, 0 / usable.astype(share.dtype))

@@ -1,30 +1,32 @@
 """Linear discriminant analysis by descent."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from .. import losses
-from .._core import inputs
-from .._core.descent.loop import Objective, Trace, descend, norm, spoil
-from .._core.descent.settings import DEFAULT_STEPS, Controls, Settings, few_features, run
-from .._core.descent.subspace import Operator, best_axes, covariance_operator, orthonormal
-from .._core.eigen import Spectrum, oriented
-from .._core.inputs import Data
-from .._core.rank import resolution
-from .._core.result import warn
-from .._core.rows import Rows
-from .._core.status import TRUSTED_ERROR, Status, flag, unless_invalid
-from .._core.summarize import differentiable_summary
-from .._kernels.arithmetic import dot, epsilon, length, reciprocal, root
-from .._kernels.cholesky import cholesky_solve
-from .classes import weigh_classes
-from .fit import LDAFit, check_options, component_count, lda_fit
-from .shrinkage import prepare, resolve
-from .solve import Solution
-from .whitening import separator_floor
+from .._api import arrays, inputs
+from .._api.arrays import Data
+from .._api.status import Status, flag, unless_invalid
+from .._descent.loop import Trace, descend, exported
+from .._descent.settings import DEFAULT_STEPS, Controls, Settings, route_for, run
+from .._descent.subspace import Covariance, covariance_of, orthonormal, ratio_objective
+from .._descent.verdict import Ending, solve_with_bound
+from .._factor.driver import fitting
+from .._factor.spectrum import orientation
+from .._factor.tolerances import NEGLIGIBLE, separator_floor
+from .._kernels.arithmetic import dot, length, reciprocal, root, where
+from .._kernels.iterations import Operator
+from .._stats.rows import Rows
+from .._stats.summary import Summary
+from .classes import Classes, weigh_classes
+from .closed_form import shrunk_summary
+from .fit import LDAFit, check_options, class_count, component_count, lda_fit
+from .shrinkage import Shrunk
+from .solve import Solution, discriminants, principal_axes
 
 
 def lda_gd(
@@ -39,7 +41,7 @@ def lda_gd(
     optimizer: Any = None,
     steps: int = DEFAULT_STEPS,
     tol: Any = None,
-    gradient: str = "autodiff",
+    gradient: str | Callable[..., Any] = "autodiff",
     batch_size: int | None = None,
     init: Any = None,
     key: Array | None = None,
@@ -56,20 +58,38 @@ def lda_gd(
     >>> jl.lda_gd([[0], [2], [4], [6]], [0, 0, 1, 1])[0].eigenvalues.round(4).tolist()
     [4.0]
     """
-    rows, n_classes = inputs.labelled(X, y, n_classes, weights)
+    table = inputs.classified(X, y, weights)
+    rows, n_classes = table.rows, class_count(table, n_classes)
+    *amounts, auto = check_options(n_classes, priors, shrinkage, table.dtype)
     k = component_count(n_components, n_classes, min(rows.X.shape))
     if init is not None:
-        init = inputs.matrix(getattr(init, "directions", init), "init")
+        init = arrays.matrix(getattr(init, "directions", init), "init")
         shape = (min(len(init), n_classes - 1, *rows.X.shape), rows.X.shape[1])
-        init = inputs.shaped(init, "init", shape, rows.X.dtype)
+        init = arrays.shaped(init, "init", shape, rows.X.dtype)
     fit, trace = run(
-        _fit, rows, *check_options(n_classes, priors, shrinkage, rows.X.dtype),
+        _fit, rows, *amounts, auto=auto,
         n_classes=n_classes, k=k, init=init, optimizer=optimizer, steps=steps, tol=tol,
         gradient=gradient, batch_size=batch_size, key=key, progress=progress,
         keep_iterates=keep_iterates,
     )  # fmt: skip
-    warn(fit)
-    return fit, trace
+    return table.deliver(fit, classes=table.keys), trace
+
+
+class _Scatters(NamedTuple):
+    """Both covariances, of columns with unit within-class variance."""
+
+    pooled: Covariance
+    keep: Array
+    diagonal: Array  # what shrinkage adds, or a floor for a column with no variance
+    between_rows: Array
+    unit: Array
+
+    def between(self, vectors: Array) -> Array:
+        return dot(self.between_rows.T, dot(self.between_rows, vectors))
+
+    def within(self, rows: Rows, batch: Rows | None = None) -> Operator:
+        times = self.pooled.operator(rows, batch)
+        return lambda vectors: self.keep * times(vectors) + self.diagonal[:, None] * vectors
 
 
 def _fit(
@@ -79,81 +99,130 @@ def _fit(
     controls: Controls,
     *,
     settings: Settings,
-    n_classes: int,
     k: int,
+    auto: bool,
+    n_classes: int,
 ) -> tuple[LDAFit, Trace]:
-    few, d, width = few_features(rows), rows.X.shape[1], min(n_classes - 1, *rows.X.shape)
-    rows, amount = prepare(rows, n_classes, shrinkage)
-    summary = differentiable_summary(rows, n_classes, covariance=few)
-    shrunk = resolve(summary, amount)
-    classes = weigh_classes(summary, shrunk, priors)
-    clean = summary.cleared(classes.valid)
+    shape = rows.X.shape[1], min(n_classes - 1, *rows.X.shape)
+    noise = jax.random.normal(controls.key, shape, rows.X.dtype)
+    problem, static = (rows, priors, shrinkage), {"auto": auto, "n_classes": n_classes}
+    scatters, start, share, valid = _prepare(*problem, noise, controls.init, **static)
+    objective = ratio_objective(
+        lambda batch: (scatters.between, scatters.within(rows, batch)),
+        start,
+        share,
+        jnp.ones_like(share),
+        scatters.pooled.matrix is not None,
+        settings.own_gradient,
+    )
+    ending, trace = descend(objective, start, scatters.pooled.reweighted(rows), controls, settings)
+    fit = _judged(*problem, ending, valid, k=k, **static)
+    return fit, exported(trace, valid, lambda params: (params * scatters.unit[:, None]).T)
 
-    # The optimizer sees columns of unit within-class variance. One that has none gets the floor.
-    blur = epsilon(classes.centre) * clean.level
-    variances, apart = shrunk.keep * clean.variances + shrunk.target, length(classes.between_rows)
-    flat = root(variances) <= blur
-    floor = jnp.where(flat & (apart > blur), separator_floor(blur) * apart**2, 0)
-    unit = reciprocal(root(jnp.where(flat, floor, variances)))
-    diagonal = jnp.where(unit > 0, (shrunk.target + floor) * unit**2, 1)
-    between_rows = classes.between_rows * unit[None]
 
-    def between(vectors: Array) -> Array:
-        return dot(between_rows.T, dot(between_rows, vectors))
+def _pose(
+    rows: Rows, priors: Array | None, shrinkage: Array | None, auto: bool, n_classes: int
+) -> tuple[_Scatters, Summary, Shrunk, Classes, Array]:
+    """The last is whether the within-class covariance is plainly singular."""
+    rows, summary, shrunk = shrunk_summary(rows, shrinkage, auto, n_classes, route_for(rows))
+    classes, eps = weigh_classes(summary, shrunk, priors), summary.data_epsilon
+    keep = jnp.ones_like(eps) if shrunk.keep is None else shrunk.keep
+    target = jnp.zeros_like(classes.centre) if shrunk.target is None else shrunk.target
+    variances, apart = keep * summary.variances + target, length(classes.between_rows)
+    flat = root(variances) <= eps * summary.level
+    floor = where(flat & (apart > eps * summary.level), separator_floor(eps) * apart**2, 0)
+    unit = reciprocal(root(where(flat, floor, variances)))
+    scatters = _Scatters(
+        covariance_of(rows, summary, where(flat, 0, unit)),
+        keep,
+        where(unit > 0, (target + floor) * unit**2, 1),
+        classes.between_rows * unit,
+        unit,
+    )
+    short = jnp.any(target == 0) & (summary.count - jnp.sum(classes.priors > 0) < len(unit))
+    return scatters, summary, shrunk, classes, jnp.any(flat) | short
 
-    def within(batch: Rows | None) -> Operator:
-        times = covariance_operator(rows, batch, clean, jnp.where(flat, 0, unit))
-        return lambda vectors: shrunk.keep * times(vectors) + diagonal[:, None] * vectors
 
+@fitting("auto", "n_classes")
+def _prepare(
+    rows: Rows,
+    priors: Array | None,
+    shrinkage: Array | None,
+    noise: Array,
+    init: Array | None,
+    *,
+    auto: bool,
+    n_classes: int,
+) -> tuple[_Scatters, Array, Array, Array]:
+    scatters, _, _, classes, _ = _pose(rows, priors, shrinkage, auto, n_classes)
+    within, means, valid = scatters.within(rows), scatters.between_rows.T, classes.valid
     # Like the class means, noise that has been through C lies in the span of the data.
-    noise = within(None)(jax.random.normal(controls.key, (d, width), unit.dtype))
-    start = noise * reciprocal(length(noise))[None]
-    if width == len(between_rows):
-        start = between_rows.T * reciprocal(length(between_rows.T))[None] + 0.1 * start
-    if controls.init is not None:
-        given = controls.init.T * reciprocal(unit)[:, None]
-        start = jnp.hstack([given, start[:, given.shape[1] :]])
-    start = orthonormal(lax.stop_gradient(start), within(None))
-    size = lax.stop_gradient(losses.fisher(start, between, within(None)))
-    share = reciprocal(size)
-
-    def value(params: Array, batch: Rows | None) -> tuple[Array, Array]:
-        criterion = losses.fisher(params, between, within(batch))
-        return -criterion * share, -criterion
-
-    objective = Objective(
-        value,
-        lambda params, batch: -losses.fisher_grad(params, between, within(batch)) * share,
-        lambda params, gradient: norm(gradient) * norm(params) / width**0.5,
-        lambda params: (params * unit[:, None]).T,
-        curvature=jnp.full_like(size, 8),
-        step_size=jnp.asarray(0.1 / d**0.5, unit.dtype),
-        ceiling=jnp.ones_like(size),
-        quadratic=False,
-        cheap=few,
+    start = within(noise)
+    start *= reciprocal(length(start))
+    if start.shape == means.shape:
+        start = means * reciprocal(length(means)) + 0.1 * start
+    if init is not None:
+        valid &= jnp.all(jnp.isfinite(init))
+        start = jnp.hstack([init.T * reciprocal(scatters.unit)[:, None], start[:, len(init) :]])
+    start = orthonormal(lax.stop_gradient(start), within)
+    return (
+        scatters,
+        start,
+        reciprocal(lax.stop_gradient(losses.fisher(start, scatters.between, within))),
+        valid,
     )
-    outcome = descend(objective, start, rows, controls, settings)
-    values, axes = best_axes(orthonormal(outcome.params, within(None)), between)
-    directions = axes * unit[None]
-    coef = dot(dot(classes.offsets, directions.T), directions)
 
-    singular = jnp.any(flat) | (jnp.any(shrunk.target == 0) & (clean.size.high - n_classes < d))
-    status = outcome.status(controls.tol)
-    if few:
-        matrix, offsets = lax.stop_gradient(
-            (within(None)(jnp.eye(d, dtype=unit.dtype)), classes.offsets * unit[None])
+
+@fitting("k", "auto", "n_classes")
+def _judged(
+    rows: Rows,
+    priors: Array | None,
+    shrinkage: Array | None,
+    ending: Ending,
+    valid: Array,
+    *,
+    k: int,
+    auto: bool,
+    n_classes: int,
+) -> LDAFit:
+    scatters, summary, shrunk, classes, singular = _pose(rows, priors, shrinkage, auto, n_classes)
+    within, unit, eps = scatters.within(rows), scatters.unit, summary.data_epsilon
+
+    def best_in(span: Array) -> Solution:
+        basis = orthonormal(span, within)
+        values, axes, status = principal_axes(scatters.between_rows @ basis, k, eps)
+        directions, basis = axes @ basis.T * unit, basis * unit[:, None]
+        return Solution(
+            values,
+            orientation(directions, eps) * directions,
+            classes.offsets @ basis @ basis.T,
+            status,
         )
-        _, best, condition = cholesky_solve(matrix, offsets.T)
-        solvable = condition * resolution(condition, squared=True) < 1
-        gap = norm(coef * reciprocal(unit)[None] - best.T) * reciprocal(norm(best))
-        singular |= ~solvable
-        vague = solvable & (2 * epsilon(gap) * condition**2 > TRUSTED_ERROR)
-        status = outcome.status(controls.tol, gap, solvable) | flag(vague, Status.ILL_CONDITIONED)
-    if k < width:
-        error = jnp.broadcast_to(resolution(values, squared=False) * values[0], values.shape)
-        status |= flag(Spectrum(values, axes, error).tied_after(k), Status.TIED_EIGENVALUES)
-    status |= classes.status | flag(singular, Status.RANK_DEFICIENT)
-    solution = Solution(
-        values[:k], oriented(directions[:k]), coef, unless_invalid(classes.valid, status)
+
+    found = best_in(ending.params)
+    if summary.xx.ndim == 2:
+        exact, doubt = lax.stop_gradient(discriminants(summary, shrunk, classes, k)), 0
+    else:
+        means, floor = lax.stop_gradient((scatters.between_rows.T, jnp.min(scatters.diagonal)))
+        frozen = lax.stop_gradient(scatters).within(lax.stop_gradient(rows))
+        span, doubt = solve_with_bound(frozen, means, unit > 0, floor)
+        exact, doubt = lax.stop_gradient(best_in(span)), jnp.max(doubt * reciprocal(length(span)))
+    status = exact.status | classes.status | flag(singular, Status.RANK_DEFICIENT)
+    unique = status & (Status.RANK_DEFICIENT | Status.TIED_EIGENVALUES).value == 0
+
+    spread = reciprocal(unit)
+    signs = where(jnp.sum(found.directions * exact.directions * spread**2, 1) < 0, -1.0, 1.0)[
+        :, None
+    ]
+    found = found._replace(directions=signs * found.directions)
+    real = exact.eigenvalues > NEGLIGIBLE**2 * exact.eigenvalues[0]
+    astray = length((found.directions - exact.directions) * spread, 1) * reciprocal(
+        length(exact.directions * spread, 1)
     )
-    return lda_fit(solution, classes), spoil(outcome.trace, classes.valid)
+    wrong = jnp.abs(found.eigenvalues - exact.eigenvalues) * reciprocal(exact.eigenvalues)
+    slopes = length(((found.coef - exact.coef) * spread).ravel()) * reciprocal(
+        length((exact.coef * spread).ravel())
+    )
+    gap = jnp.maximum(jnp.max(where(real, jnp.maximum(astray, wrong), 0)), slopes) + doubt
+    status = unless_invalid(valid, status | ending.status(gap, unique))
+    return lda_fit(found._replace(status=status), classes)

@@ -1,70 +1,48 @@
 """LDA with more features than rows."""
 
 import jax.numpy as jnp
-from jax import Array, lax
 
-from .._core.eigen import oriented
-from .._core.rank import resolution
-from .._core.rows import Rows
-from .._core.status import Status, flag, unless_invalid
-from .._core.summarize import differentiable_summary
-from .._kernels.arithmetic import dot, epsilon, reciprocal, root
-from .._kernels.batching import retry
-from .._kernels.compensated import Pair
-from .._kernels.spectral import svd
+from .._api.status import Status, flag, unless_invalid
+from .._factor.driver import summarise
+from .._factor.spectrum import orientation
+from .._factor.tolerances import DATA_ROUNDINGS
+from .._factor.wide import row_space
+from .._kernels.arithmetic import cleared, reciprocal, root, where
+from .._kernels.compensated import exact
+from .._stats.rows import Rows
+from .._stats.summary import Summary
 from .classes import Classes, weigh_classes
-from .shrinkage import Shrunk, resolve
-from .solve import Solution, solve_tall
+from .shrinkage import Shrunk
+from .solve import Solution, discriminants
 
 
-def solve_wide(
-    rows: Rows, priors: Array | None, amount: Array | Shrunk, n_classes: int, k: int
-) -> tuple[Solution, Classes]:
+def in_the_span(rows: Rows, summary: Summary, shrunk: Shrunk, classes: Classes, k: int) -> Solution:
     """Solve in the span of the rows, which holds the answer, and form no d×d matrix."""
-    summary = differentiable_summary(rows, n_classes, covariance=False)
-    shrunk = resolve(summary, amount)
-    classes = weigh_classes(summary, shrunk, priors)
-    valid = classes.valid
-    rows, summary = rows.cleared(valid), summary.cleared(valid)
-    centre = classes.centre[None]
-    centred = rows._replace(labels=None).centred(Pair(centre, jnp.zeros_like(centre)))
-    centred -= (
-        dot(rows.shares(summary.total), centred)[None]
-        * (rows.row_weights() != 0).astype(centre.dtype)[:, None]
-    )
+    rows, eps = rows.cleared(classes.valid), summary.data_epsilon
+    centred = rows._replace(labels=None).centred(rows.X, exact(classes.centre[None]))
+    centred = rows.masked(centred - rows.shares(summary.total) @ centred)
 
     # With D the shrinkage target, C⁻¹ maps the span of the rows into D⁻¹ times that span.
-    penalised = jnp.all(shrunk.target > 0)
-    variances = summary.variances + dot(classes.priors, classes.offsets**2)
-    blur = epsilon(centre) * summary.level
-    metric = jnp.where(penalised, shrunk.target, jnp.where(variances > blur**2, variances, 0))
+    target = jnp.zeros_like(classes.centre) if shrunk.target is None else shrunk.target
+    penalised = jnp.all(target > 0)
+    variances = summary.variances + classes.priors @ classes.offsets**2
+    metric = where(penalised, target, cleared(variances > (eps * summary.level) ** 2, variances))
     unit = reciprocal(root(metric))
 
-    def combinations(scaled: Array, most: Array) -> Array:
-        left, values, _ = svd(scaled)
-        real = (values > resolution(values, False) * values[0]) & (
-            jnp.arange(len(values), dtype=most.dtype) < most
-        )
-        return left * jnp.where(real, reciprocal(values), 0)[None]
-
-    scaled = centred * unit[None]
-    blank = jnp.zeros((len(scaled), len(scaled)), scaled.dtype)
-    mix = retry(valid, blank, combinations, *lax.stop_gradient((scaled, summary.size.high - 1)))
-    orthonormal = dot(scaled.T, mix)
+    blur = where(penalised, 0, DATA_ROUNDINGS * eps)
+    orthonormal, real = row_space(centred * unit, summary.count - 1, blur)
     basis = orthonormal * unit[:, None]
-    unused = jnp.all(mix == 0, 0)
-    target = jnp.where(penalised | unused, 1, 0).astype(unit.dtype)
-    # The target is the identity in this basis, but the derivative needs it as a function.
-    gram = jnp.where(penalised, dot(orthonormal.T, orthonormal), 0)
-    reduced = rows._replace(X=dot(centred, basis))
-    solution, _ = solve_tall(
-        reduced,
-        priors,
-        shrunk._replace(target=target),
-        n_classes,
-        k,
-        gram - lax.stop_gradient(gram),
+
+    # In this basis the target is the identity. An unused direction gets it too, to stay harmless.
+    reduced = summarise(rows._replace(X=centred @ basis), len(summary.weights), "wide")
+    reduced = reduced._replace(data_epsilon=eps)
+    keep = jnp.ones_like(eps) if shrunk.keep is None else shrunk.keep
+    shrunk = shrunk._replace(keep=keep, target=(penalised | ~real).astype(keep.dtype))
+    found = discriminants(reduced, shrunk, weigh_classes(reduced, shrunk, classes.priors), k)
+    directions = found.directions @ basis.T
+    return Solution(
+        found.eigenvalues,
+        orientation(directions, eps) * directions,
+        found.coef @ basis.T,
+        unless_invalid(classes.valid, found.status | flag(~penalised, Status.RANK_DEFICIENT)),
     )
-    status = unless_invalid(valid, solution.status | flag(~penalised, Status.RANK_DEFICIENT))
-    directions, coef = (dot(part, basis.T) for part in (solution.directions, solution.coef))
-    return Solution(solution.eigenvalues, oriented(directions), coef, status), classes

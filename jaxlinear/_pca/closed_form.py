@@ -1,18 +1,13 @@
 """Principal component analysis in closed form."""
 
-from functools import partial
-
-import jax
 from jax import Array
 
-from .._core import inputs
-from .._core.inputs import Data
-from .._core.result import warn
-from .._core.rows import Rows
-from .._kernels.shards import on_any_mesh
+from .._api import inputs, options
+from .._api.arrays import Data
+from .._factor.driver import fitting
+from .._stats.rows import Rows
 from .fit import PCAFit, component_count, pca_fit
-from .routes import sketch_size
-from .solve import METHODS, solve_rows
+from .solve import METHODS, from_rows
 
 
 def pca(
@@ -33,34 +28,26 @@ def pca(
         weights: (m,), relative. A row of weight zero is absent, whatever it holds.
         standardize: first divide each column by its standard deviation.
         whiten: make `transform` return scores of unit variance.
-        method: "auto" takes the covariance of tall data, and the SVD if the data is wide or a
-            kept variance is too small for the covariance. Given a `key`, it takes "randomized"
-            for a few components of a large matrix. "covariance" and "svd" force one route.
-        key: a JAX random key for "randomized".
+        method: "auto" decomposes the covariance, and takes an SVD if a kept variance is too small
+            for that. For a few components of a large matrix it first tries iteration.
+            "covariance", "svd" and "randomized", which only iterates, force one route.
+        key: a JAX random key for "randomized". The other methods ignore it.
 
     >>> import jaxlinear as jl
     >>> jl.pca([[0, 1], [2, 1], [4, 1]], 1).explained_variance.round(4).tolist()
     [4.0]
     """
-    rows = inputs.rows(X, None, weights)
-    k = components_of(rows, n_components)
-    method = inputs.option(method, "method", METHODS)
-    if (
-        method == "auto"
-        and key is not None
-        and 20 * sketch_size(k, rows.X.shape) <= min(rows.X.shape)
-    ):
-        method = "randomized"
+    table = inputs.table(X, None, weights)
+    method = options.choice(method, "method", METHODS)
     fit = _fit(
-        rows,
-        inputs.random_key(key, "method='randomized'") if method == "randomized" else None,
-        k=k,
-        standardize=inputs.boolean(standardize, "standardize"),
-        whiten=inputs.boolean(whiten, "whiten"),
+        table.rows,
+        options.random_key(key, "method='randomized'") if method == "randomized" else None,
+        k=components_of(table.rows, n_components),
+        standardize=options.boolean(standardize, "standardize"),
+        whiten=options.boolean(whiten, "whiten"),
         method=method,
     )
-    warn(fit)
-    return fit
+    return table.deliver(fit)
 
 
 def components_of(rows: Rows, n_components: int | None) -> int:
@@ -68,9 +55,8 @@ def components_of(rows: Rows, n_components: int | None) -> int:
     return component_count(n_components, min(m, d), f"{m} rows of {d} features")
 
 
-@partial(jax.jit, static_argnames=("k", "standardize", "whiten", "method"))
-@on_any_mesh
+@fitting("k", "standardize", "whiten", "method")
 def _fit(
     rows: Rows, key: Array | None, *, k: int, standardize: bool, whiten: bool, method: str
 ) -> PCAFit:
-    return pca_fit(*solve_rows(rows, key, k, standardize, method), standardize, whiten)
+    return pca_fit(*from_rows(rows, key, k, standardize, method), standardize, whiten, rows.X.dtype)

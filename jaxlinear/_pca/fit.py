@@ -2,19 +2,20 @@
 
 from functools import partial
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
-from .._core import inputs
-from .._core.inputs import Data
-from .._core.moments import Moments, summary_of
-from .._core.result import Result, guarded, nan_if_invalid, pytree, warn
-from .._core.status import Status, flag, unless_invalid
-from .._core.summary import Summary
-from .._kernels.arithmetic import dot, epsilon, length, reciprocal, root
-from .._kernels.shards import on_any_mesh
-from .solve import Solution, column_scale, solve_summary, usable
+from .._api import inputs, options
+from .._api.arrays import Data
+from .._api.result import Result, guarded, named, names_of, pytree
+from .._api.status import Status, flag, unless_invalid
+from .._factor.driver import fitting
+from .._factor.tolerances import DATA_ROUNDINGS
+from .._kernels.arithmetic import dot, reciprocal, root, short_sum, where
+from .._moments import Moments, each, n_features, sums_of
+from .._stats.stored import Stored, load
+from .._stats.summary import Summary, in_range
+from .solve import Axes, column_scale, from_summary, rescaled
 
 
 @pytree
@@ -41,12 +42,14 @@ class PCAFit(Result):
     def transform(self, X: Data) -> Array:
         """Scores, (m, k), of X, (m, d)."""
         self._require_single("transform")
-        return _transform(self, inputs.features(X, len(self.mean), self.mean))
+        return _transform(self, inputs.new_rows(X, len(self.mean), self.mean, self.feature_names))
 
     def inverse_transform(self, scores: Data) -> Array:
         """The rows, (m, d), that have these scores, (m, k), and nothing outside the components."""
         self._require_single("inverse_transform")
-        return _restore(self, inputs.features(scores, len(self.components), self.mean, "scores"))
+        return _restore(
+            self, inputs.new_rows(scores, len(self.components), self.mean, name="scores")
+        )
 
     @classmethod
     def from_moments(
@@ -58,15 +61,15 @@ class PCAFit(Result):
         whiten: bool = False,
     ) -> "PCAFit":
         """`pca` from `moments(X)`. A batch gives a batch."""
-        summary = summary_of(m, Moments)
-        d = summary.covariance.high.shape[-1]
-        fit = _from_moments(
-            summary,
+        sums, d = sums_of(m, Moments), n_features(m)
+        model = partial(
+            _from_moments,
             k=component_count(n_components, d, f"the {d} features"),
-            standardize=inputs.boolean(standardize, "standardize"),
-            whiten=inputs.boolean(whiten, "whiten"),
+            standardize=options.boolean(standardize, "standardize"),
+            whiten=options.boolean(whiten, "whiten"),
         )
-        warn(fit)
+        fit = named(each(model, sums), **names_of(m))
+        inputs.report(fit)
         return fit
 
     def __repr__(self) -> str:
@@ -76,36 +79,45 @@ class PCAFit(Result):
 def component_count(n_components: int | None, most: int, limit: str) -> int:
     if n_components is None:
         return most
-    return inputs.integer(n_components, "n_components", 1, most, f", which {limit} allow")
+    return options.integer(n_components, "n_components", 1, most, f", which {limit} allow")
 
 
-def pca_fit(solution: Solution, summary: Summary, standardize: bool, whiten: bool) -> PCAFit:
-    valid = usable(summary)
-    summary = summary.cleared(valid)
-    values, vectors, status = solution
-    mean, size = summary.mean.high[0], summary.size.high
-    scale = column_scale(summary, standardize)
-    total = jnp.sum(summary.variances * reciprocal(scale) ** 2)
-    variance = values * (size / jnp.maximum(size - 1, 1))
+def pca_fit(
+    axes: Axes, summary: Summary, standardize: bool, whiten: bool, dtype: jnp.dtype
+) -> PCAFit:
+    """`dtype` is the type that the fit will be rounded to."""
+    (values, vectors, status), scaled = axes, rescaled(summary, standardize)
+    variance = values * (summary.count / jnp.maximum(summary.count - 1, 1))
+    total = short_sum(scaled.spread**2)
+    # Squares that have left the range of floats would pass for those of constant columns.
+    faint = ~in_range(summary.spread**2) & ~in_range(summary.level**2) & (summary.level > 0)
+    lost = jnp.any(faint) if summary.triangle is None else ~jnp.isfinite(total)
+    limits = jnp.finfo(dtype)
+    lost |= jnp.any(
+        (variance != 0) & ~((variance > float(limits.tiny)) & (variance < float(limits.max)))
+    )
+    status |= flag(lost, Status.ILL_CONDITIONED)
     score_scale = jnp.ones_like(values)
     if whiten:
-        blur = epsilon(mean) * length(vectors * (mean * reciprocal(scale))[None], 1)
-        score_scale = jnp.where(root(values) > blur, root(variance), 0)
-        empty = jnp.any(score_scale == 0)
-        status = unless_invalid(valid, status | flag(empty, Status.RANK_DEFICIENT))
-    scale = jnp.where(scale > 0, scale, 1)
-    ratio = values * reciprocal(total)
-    return nan_if_invalid(PCAFit(vectors, mean, scale, variance, ratio, status, score_scale))
+        blur = summary.data_epsilon * jnp.hypot(scaled.level, DATA_ROUNDINGS * scaled.spread)
+        score_scale = where(values > short_sum((vectors * blur) ** 2, 1), root(variance), 0)
+        status |= flag(jnp.any(score_scale == 0), Status.RANK_DEFICIENT)
+    scale = column_scale(summary, standardize)
+    return PCAFit(
+        vectors,
+        summary.mean.value[0],
+        where(scale > 0, scale, 1),
+        variance,
+        values * reciprocal(total),
+        unless_invalid(summary.valid, status),
+        score_scale,
+    )
 
 
-@partial(jax.jit, static_argnames=("k", "standardize", "whiten"))
-@on_any_mesh
-def _from_moments(summary: Summary, *, k: int, standardize: bool, whiten: bool) -> PCAFit:
-    def fit(summary: Summary) -> PCAFit:
-        summary = summary.without_targets()
-        return pca_fit(solve_summary(summary, k, standardize), summary, standardize, whiten)
-
-    return summary.each(fit)
+@fitting("k", "standardize", "whiten")
+def _from_moments(sums: Stored, *, k: int, standardize: bool, whiten: bool) -> PCAFit:
+    summary, dtype = load(sums), sums["size"][0].dtype
+    return pca_fit(from_summary(summary, k, standardize), summary, standardize, whiten, dtype)
 
 
 @guarded

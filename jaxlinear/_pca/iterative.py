@@ -1,27 +1,27 @@
 """Principal component analysis by descent."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from .. import losses
-from .._core import inputs
-from .._core.descent.loop import Objective, Trace, descend, norm, spoil
-from .._core.descent.settings import DEFAULT_STEPS, Controls, Settings, few_features, run
-from .._core.descent.subspace import aligned, best_axes, covariance_operator, orthonormal
-from .._core.eigen import oriented
-from .._core.inputs import Data
-from .._core.result import warn
-from .._core.rows import Rows
-from .._core.status import unless_invalid
-from .._core.summarize import differentiable_summary
-from .._kernels.arithmetic import dot, reciprocal
+from .._api import arrays, inputs, options
+from .._api.arrays import Data
+from .._api.status import Status
+from .._descent.loop import Trace, descend, exported
+from .._descent.settings import DEFAULT_STEPS, Controls, Settings, route_for, run
+from .._descent.subspace import Covariance, covariance_of, orthonormal, ratio_objective
+from .._descent.verdict import Ending
+from .._factor import leading, spectrum
+from .._factor.driver import fitting, summarise
+from .._kernels.arithmetic import cleared, diagonal, epsilon, length, reciprocal, where
+from .._stats.rows import Rows
+from .._stats.summary import Summary
 from .closed_form import components_of
 from .fit import PCAFit, pca_fit
-from .routes import by_eigenvalues
-from .solve import Solution, column_scale, usable
+from .solve import Axes, column_scale
 
 
 def pca_gd(
@@ -34,7 +34,7 @@ def pca_gd(
     optimizer: Any = None,
     steps: int = DEFAULT_STEPS,
     tol: Any = None,
-    gradient: str = "autodiff",
+    gradient: str | Callable[..., Any] = "autodiff",
     batch_size: int | None = None,
     init: Any = None,
     key: Array | None = None,
@@ -50,70 +50,101 @@ def pca_gd(
     >>> jl.pca_gd([[0, 1], [2, 1], [4, 1]], 1)[0].explained_variance.round(4).tolist()
     [4.0]
     """
-    rows = inputs.rows(X, None, weights)
-    k = components_of(rows, n_components)
+    table = inputs.table(X, None, weights)
+    rows, k = table.rows, components_of(table.rows, n_components)
     if init is not None:
-        init = inputs.shaped(
+        init = arrays.shaped(
             getattr(init, "components", init), "init", (k, rows.X.shape[1]), rows.X.dtype
         )
     fit, trace = run(
-        _fit, rows, k=k, standardize=inputs.boolean(standardize, "standardize"),
-        whiten=inputs.boolean(whiten, "whiten"), init=init, optimizer=optimizer, steps=steps,
+        _fit, rows, k=k, standardize=options.boolean(standardize, "standardize"),
+        whiten=options.boolean(whiten, "whiten"), init=init, optimizer=optimizer, steps=steps,
         tol=tol, gradient=gradient, batch_size=batch_size, key=key, progress=progress,
         keep_iterates=keep_iterates,
     )  # fmt: skip
-    warn(fit)
-    return fit, trace
+    return table.deliver(fit), trace
 
 
 def _fit(
     rows: Rows, controls: Controls, *, settings: Settings, k: int, standardize: bool, whiten: bool
 ) -> tuple[PCAFit, Trace]:
-    few, d = few_features(rows), rows.X.shape[1]
-    summary = differentiable_summary(rows, covariance=few)
-    valid = usable(summary)
-    clean = summary.cleared(valid)
-    unit = reciprocal(column_scale(clean, standardize))
-    variances = clean.variances * unit**2
-    # The optimizer sees the share of the total variance, so a learning rate has no units.
-    total, size = jnp.sum(variances), clean.size.high
-    share = reciprocal(total)
-    loss_units = total * size / jnp.maximum(size - 1, 1)
-
-    def covariance(batch: Rows | None) -> Any:
-        times = covariance_operator(rows, batch, clean, unit)
-        return lambda vectors: times(vectors) * share
-
-    def value(params: Array, batch: Rows | None) -> tuple[Array, Array]:
-        explained = losses.projected_variance(params, covariance(batch))
-        return -explained, -explained * loss_units
-
-    objective = Objective(
-        value,
-        lambda params, batch: -losses.projected_variance_grad(params, covariance(batch)),
-        lambda params, gradient: norm(gradient) * norm(params) / k**0.5,
-        lambda params: params.T,
-        curvature=2 * jnp.max(variances) * share,
-        step_size=jnp.asarray(0.1 / d**0.5, unit.dtype),
-        ceiling=jnp.ones_like(total),
-        quadratic=False,
-        cheap=few,
-    )
+    shape, dtype = (rows.X.shape[1], k), rows.X.dtype
     start = (
-        jax.random.normal(controls.key, (d, k), unit.dtype)
-        if controls.init is None
-        else controls.init.T
+        jax.random.normal(controls.key, shape, dtype) if controls.init is None else controls.init.T
     )
-    outcome = descend(objective, orthonormal(start), rows, controls, settings)
-    values, vectors = best_axes(orthonormal(outcome.params), covariance(None))
+    covariance, start, total, valid = _prepare(rows, start, standardize=standardize)
+    own = settings.own_gradient
+    objective = ratio_objective(
+        lambda batch: (covariance.operator(rows, batch), lambda vectors: vectors),
+        start,
+        jnp.ones_like(total),
+        total,
+        covariance.matrix is not None,
+        own and (lambda a, covariance, _: own(a, covariance)),
+    )
+    ending, trace = descend(objective, start, covariance.reweighted(rows), controls, settings)
+    fit = _judged(rows, ending, valid, standardize=standardize, whiten=whiten)
+    return fit, exported(trace, valid, jnp.transpose)
 
-    if few:
-        matrix = lax.stop_gradient(covariance(None)(jnp.eye(d, dtype=unit.dtype)))
-        (_, best), _, status = by_eigenvalues(matrix, k)
-        gap = jnp.max(jax.vmap(norm)(best - dot(dot(best, vectors.T), vectors)))
-        vectors = aligned(oriented(vectors), best)
-        status |= outcome.status(controls.tol, gap, status == 0)
+
+def _scaled(rows: Rows, standardize: bool) -> tuple[Summary, Array, Array, Covariance]:
+    """The covariance has a trace of 1, so that a learning rate has no units."""
+    summary = summarise(rows, route=route_for(rows))
+    unit = reciprocal(column_scale(summary, standardize))
+    size = length(summary.spread * unit)
+    return summary, unit, size, covariance_of(rows, summary, unit * reciprocal(size))
+
+
+@fitting("standardize")
+def _prepare(
+    rows: Rows, start: Array, *, standardize: bool
+) -> tuple[Covariance, Array, Array, Array]:
+    summary, _, size, covariance = _scaled(rows, standardize)
+    valid = summary.valid & jnp.isfinite(size) & jnp.all(jnp.isfinite(start))
+    total = size**2 * summary.count / jnp.maximum(summary.count - 1, 1)
+    return covariance, orthonormal(start), total, valid
+
+
+@fitting("standardize", "whiten")
+def _judged(rows: Rows, ending: Ending, valid: Array, *, standardize: bool, whiten: bool) -> PCAFit:
+    summary, unit, size, covariance = _scaled(rows, standardize)
+    times, eps, k = covariance.operator(rows), summary.data_epsilon, ending.params.shape[1]
+
+    # Rayleigh-Ritz, twice: among axes that are nearly right, small variances keep their digits.
+    def best_axes(_: int, state: tuple[Array, Array]) -> tuple[Array, Array]:
+        basis = state[1].T
+        small = basis.T @ times(basis)
+        rounding = epsilon(small) * (summary.spread * unit * reciprocal(size)) ** 2 @ basis**2
+        if covariance.matrix is None:
+            rounding = eps * (diagonal(small) + eps)
+        values, turn = spectrum.of_matrix((small + small.T) / 2, rounding, eps)
+        return values * size**2, turn @ basis.T
+
+    values, vectors = lax.fori_loop(
+        0, 2, best_axes, (jnp.zeros(k, size.dtype), orthonormal(ending.params).T)
+    )
+    if covariance.matrix is None:
+        exact, _ = leading.by_iteration(
+            *lax.stop_gradient((rows, summary, unit)), k, jax.random.key(0)
+        )
     else:
-        vectors, status = oriented(vectors), outcome.status(controls.tol)
-    solution = Solution(values * total, vectors, unless_invalid(valid, status))
-    return pca_fit(solution, summary, standardize, whiten), spoil(outcome.trace, valid)
+        exact = spectrum.of_summary(summary.scaled(unit), k)
+    status = exact.status & ~(Status.TIED_EIGENVALUES.value * (k == min(rows.X.shape)))
+
+    # Each exact axis must lie among the found ones of about its variance.
+    best = cleared(exact.values[:, None] > exact.uncertainty[:, None], exact.vectors)
+    alike = jnp.abs(exact.values[:, None] - exact.values) <= 2 * exact.uncertainty[:, None]
+    astray = length(best - cleared(alike, best @ vectors.T) @ vectors, 1)
+    wrong = jnp.maximum(jnp.abs(values - exact.values) - exact.uncertainty, 0) * reciprocal(
+        exact.values
+    )
+    status |= ending.status(
+        jnp.max(jnp.maximum(astray, wrong)), status & Status.TIED_EIGENVALUES.value == 0
+    )
+
+    # Signed like the exact axes, where the sign rule is too close to call.
+    signed = spectrum.orientation(exact.vectors, eps) * exact.vectors
+    vectors *= spectrum.orientation(vectors, eps)
+    vectors *= where(jnp.sum(vectors * signed, 1, keepdims=True) < -0.5, -1.0, 1.0)
+    summary = summary._replace(finite=valid)
+    return pca_fit(Axes(values, vectors, status), summary, standardize, whiten, rows.X.dtype)

@@ -1,19 +1,15 @@
 """Least squares and ridge regression in closed form."""
 
-from functools import partial
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 from jax import Array
 
-from .._core import inputs
-from .._core.inputs import Data
-from .._core.result import warn
-from .._core.rows import Rows
-from .._kernels.shards import on_any_mesh
+from .._api import arrays, inputs, options
+from .._api.arrays import Data
+from .._factor.driver import fitting
+from .._stats.rows import Rows
 from .fit import LinearFit, linear_fit
-from .solve import METHODS, solve_rows
+from .solve import METHODS, from_rows, summary_for
 
 
 def normal_equation(X: Data, y: Data) -> Array:
@@ -39,7 +35,7 @@ def ols(
         y: (m,) or (m, targets).
         weights: (m,), relative. A row of weight zero is absent, whatever it holds.
         intercept: whether to fit b.
-        method: "auto" is the refined normal equation, or QR where that is not enough. "normal",
+        method: "auto" is the normal equation in float64, or QR where that is not enough. "normal",
             "qr" and "svd" force one route. "precise" gives the exact solution, rounded once.
 
     >>> import jaxlinear as jl
@@ -66,21 +62,19 @@ def ridge(
     >>> jl.ridge([[0], [1], [2]], [1, 3, 5], 2.0).theta.round(4).tolist()
     [2.0, 1.0]
     """
-    rows = inputs.supervised(X, y, weights)
-    return _fit(rows, inputs.shaped(alpha, "alpha", (), rows.X.dtype), intercept, method)
+    table = inputs.supervised(X, y, weights)
+    return _fit(table, arrays.shaped(alpha, "alpha", (), table.dtype), intercept, method)
 
 
-def _fit(rows: Rows, alpha: Array | None, intercept: bool, method: str) -> LinearFit:
-    intercept = inputs.boolean(intercept, "intercept")
-    fit = fit_rows(
-        rows, alpha, intercept=intercept, method=inputs.option(method, "method", METHODS)
+def _fit(table: inputs.Table, alpha: Array | None, intercept: bool, method: str) -> LinearFit:
+    intercept, method = (
+        options.boolean(intercept, "intercept"),
+        options.choice(method, "method", METHODS),
     )
-    warn(fit, stacklevel=4)
-    return fit
+    return table.deliver(least_squares(table.rows, alpha, intercept=intercept, method=method))
 
 
-@partial(jax.jit, static_argnames=("intercept", "method"))
-@on_any_mesh
-def fit_rows(rows: Rows, alpha: Array | None, *, intercept: bool, method: str) -> LinearFit:
-    alpha = jnp.zeros((), rows.X.dtype) if alpha is None else alpha
-    return linear_fit(solve_rows(rows, alpha, intercept, method), intercept, rows.target_shape)
+@fitting("intercept", "method")
+def least_squares(rows: Rows, alpha: Array | None, *, intercept: bool, method: str) -> LinearFit:
+    solution = from_rows(rows, summary_for(rows, intercept, method), alpha, intercept, method)
+    return linear_fit(solution, intercept, rows.target_shape)

@@ -1,24 +1,23 @@
 """Why a run of gradient descent on least squares diverges or stalls."""
 
-from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
-from .._core import inputs
-from .._core.inputs import Data
-from .._core.rank import resolution
-from .._core.result import Batchable, is_concrete, pytree, show
-from .._core.rows import Rows, triangle
-from .._core.summarize import differentiable_summary
-from .._kernels.arithmetic import length
-from .._kernels.batching import retry
-from .._kernels.shards import on_any_mesh
-from .._kernels.spectral import graded_svd
-from .objective import Coordinates, coordinates
-from .solution import Problem, pose
+from .._api import arrays, inputs, options
+from .._api.arrays import Data
+from .._api.result import Batchable, is_concrete, pytree, show
+from .._factor.driver import fitting, summarise
+from .._factor.spectrum import graded_svd
+from .._factor.tolerances import DATA_ROUNDINGS
+from .._kernels.arithmetic import length, nan_unless, where
+from .._stats.rows import Rows
+from .._stats.sums import standing_in
+from .coordinates import coordinates
+from .solve import pose
 
 
 @pytree
@@ -61,12 +60,22 @@ class Curvature(Batchable):
     def __repr__(self) -> str:
         if not is_concrete(self) or self.batch_shape:
             return f"Curvature(largest={show(self.largest)}, smallest={show(self.smallest)})"
-        # The rate is (κ − 1)/(κ + 1), which rounds to 1 long before the step count is lost.
-        steps = jnp.log(10.0) / (2 * jnp.arctanh(1 / self.condition))
+        largest, smallest = map(float, jax.device_get((self.largest, self.smallest)))
+        with np.errstate(all="ignore"):
+            condition, limit, best = np.divide(
+                [largest, 2, 2], [smallest, largest, largest + smallest]
+            )
+            # The rate is (κ − 1)/(κ + 1), which rounds to 1 long before the step count is lost.
+            steps = np.log(10) / (2 * np.arctanh(1 / condition))
+        pace = (
+            "gains a digit or more at every step"
+            if steps <= 1
+            else f"takes {steps:.3g} steps per digit"
+        )
         return (
-            f"Hessian condition number {self.condition:.4g}\n"
-            f"plain descent diverges above a step size of {self.max_step_size:.4g}\n"
-            f"at best (step size {self.best_step_size:.4g}) it takes {steps:.3g} steps per digit"
+            f"Hessian condition number {condition:.4g}\n"
+            f"plain descent diverges above a step size of {limit:.4g}\n"
+            f"at best (step size {best:.4g}) it {pace}"
         )
 
 
@@ -86,41 +95,30 @@ def curvature(
     >>> round(float(jl.curvature([[1], [3]], intercept=False, standardize=False).max_step_size), 4)
     0.2
     """
-    rows = inputs.rows(X, None, weights)
+    table = inputs.table(X, None, weights)
     return _curvature(
-        rows,
-        None if alpha is None else inputs.shaped(alpha, "alpha", (), rows.X.dtype),
-        intercept=inputs.boolean(intercept, "intercept"),
-        standardize=inputs.boolean(standardize, "standardize"),
+        table.rows,
+        None if alpha is None else arrays.shaped(alpha, "alpha", (), table.dtype),
+        intercept=options.boolean(intercept, "intercept"),
+        standardize=options.boolean(standardize, "standardize"),
     )
 
 
-@partial(jax.jit, static_argnames=("intercept", "standardize"))
-@on_any_mesh
+@fitting("intercept", "standardize")
 def _curvature(rows: Rows, alpha: Array | None, *, intercept: bool, standardize: bool) -> Curvature:
-    rows, alpha = lax.stop_gradient((rows, alpha))
-    d, zero = rows.X.shape[1], jnp.zeros((), rows.X.dtype)
-    summary = differentiable_summary(rows, covariance=False)
-    problem = pose(summary, zero if alpha is None else alpha, intercept)
-
-    def extremes(
-        rows: Rows, problem: Problem, arrays: tuple[Array, Array, Array]
-    ) -> tuple[Array, Array]:
-        frame = Coordinates(*arrays, intercept, standardize)
-        design = triangle(rows, problem.total, problem.centre).top
-        if alpha is not None:
-            design = jnp.vstack([design, jnp.sqrt(problem.penalty) * jnp.eye(d, dtype=zero.dtype)])
-        design = design * frame.units[0].T
-        if frame.has_ones:
-            design = jnp.vstack(
-                [jnp.append(1, frame.mean)[None], jnp.pad(design, [(0, 0), (1, 0)])]
-            )
-        _, values, vectors = graded_svd(design)
-        real = values > resolution(values, False) * length(vectors * length(design)[None], 1)
-        factor = 2 * (1 if alpha is None or standardize else problem.total)
-        return factor * values[0] ** 2, factor * jnp.min(jnp.where(real, values, values[0])) ** 2
-
-    frame = coordinates(summary, problem, d, intercept, standardize)
-    return Curvature(
-        *retry(problem.valid, (zero + jnp.nan, zero + jnp.nan), extremes, rows, problem, frame[:3])
+    rows, alpha = lax.stop_gradient((rows._replace(y=jnp.zeros_like(rows.X[:, 0])), alpha))
+    problem = pose(summarise(rows, route="variances" if rows.wide else "qr"), alpha, intercept)
+    summary, frame = problem.summary, coordinates(problem, intercept, standardize)
+    design = standing_in(rows, summary)[0] if summary.triangle is None else summary.triangle.upper
+    if problem.penalty is not None:
+        design = jnp.vstack([design, jnp.sqrt(problem.penalty) * jnp.eye(len(frame.mean))])
+    design *= frame.units[0]
+    if frame.has_ones:
+        design = jnp.vstack([jnp.append(1, frame.mean), jnp.pad(design, [(0, 0), (1, 0)])])
+    _, values, vectors, noise = graded_svd(design)
+    real = values > noise + DATA_ROUNDINGS * summary.data_epsilon * length(
+        vectors * length(design), 1
     )
+    extremes = values[0], jnp.min(where(real, values, values[0]))
+    size = 2 * (1 if alpha is None or standardize else summary.total)
+    return Curvature(*(nan_unless(problem.valid, size * value**2) for value in extremes))

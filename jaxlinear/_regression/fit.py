@@ -1,5 +1,6 @@
 """The result of a regression."""
 
+import dataclasses
 from functools import partial
 from typing import Any
 
@@ -7,16 +8,19 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from .._core import inputs
-from .._core.inputs import Data
-from .._core.moments import Moments, summary_of
-from .._core.result import Result, guarded, nan_if_invalid, pytree, static, warn
-from .._core.rows import Rows
-from .._core.summary import Summary
-from .._kernels.arithmetic import dot, reciprocal
-from .._kernels.shards import on_any_mesh
-from .solution import Solution
-from .solve import solve_summary
+import numpy as np
+
+from .._api import arrays, inputs, labels, options, tables
+from .._api.arrays import Data
+from .._api.result import Result, guarded, named, names_of, pytree, static
+from .._api.status import Status, has
+from .._factor.driver import fitting
+from .._kernels.arithmetic import cleared, dot, length, nan_unless, reciprocal, root, where
+from .._kernels.device import widen
+from .._moments import Moments, each, sums_of
+from .._stats.rows import Rows
+from .._stats.stored import Stored, load
+from .solve import Solution, from_summary
 
 
 @pytree
@@ -47,87 +51,108 @@ class LinearFit(Result):
         axis = len(self.batch_shape)
         return jnp.concatenate([jnp.expand_dims(self.intercept, axis), self.coef], axis)
 
-    def predict(self, X: Data) -> Array:
-        """Predictions for X, (m, d): (m,) or (m, targets)."""
-        self._require_single("predict")
-        return _predict(self, inputs.features(X, len(self.coef), self.coef))
+    def predict(self, X: Data, *, groups: Data = None) -> Array:
+        """Predictions for X, (m, d): (m,) or (m, targets).
+
+        A batch of fits by group needs each row's key or id in `groups`. A row whose group is
+        unknown or invalid gets NaN.
+        """
+        if groups is None:
+            self._require_single("predict")
+            return _predict(self, self._rows(X))
+        rows = inputs.table(self._rows(X), groups=groups)
+        return _predict_by_group(self, rows.rows.X, group_ids(self, rows))[: len(rows.originals[0])]
 
     def score(self, X: Data, y: Data, *, weights: Data = None) -> Array:
         """R², averaged over the targets."""
         self._require_single("score")
-        rows = inputs.supervised(inputs.features(X, len(self.coef), self.coef), y, weights)
-        if (found := rows.parts()[1].shape[1]) != self.intercept.size:
+        rows = inputs.supervised(X, y, weights, like=self).rows
+        self._rows(rows.X)
+        if (found := int(np.prod(rows.target_shape))) != self.intercept.size:
             raise ValueError(
                 f"y has {found} targets but the fit has {self.intercept.size}; pass the same ones"
             )
-        return _score(self, rows)
+        return _score(rows, self)
+
+    def to_table(self) -> dict[str, np.ndarray]:
+        """Columns for `pd.DataFrame` or `pl.DataFrame`, with a row for each member and term."""
+        terms = tables.terms(self.feature_names, self._n_features, self._has_intercept)
+        return tables.tidy(self, terms, {"coef": self.theta})
+
+    @property
+    def _n_features(self) -> int:
+        return self.coef.shape[len(self.batch_shape)]
+
+    def _rows(self, X: Data) -> Array:
+        return inputs.new_rows(X, self._n_features, self.coef, self.feature_names)
 
     @classmethod
     def from_moments(cls, m: Moments, alpha: Any = 0.0, *, intercept: bool = True) -> "LinearFit":
-        """Least squares, or ridge if `alpha` > 0, from `moments(X, y)`. A batch gives a batch.
-
-        Moments square the condition number: the error is about `condition`²·eps.
-        """
-        summary = summary_of(m, Moments)
+        """Least squares, or ridge if `alpha` > 0, from `moments(X, y)`. A batch gives a batch."""
+        sums = sums_of(m, Moments)
         if m._target_shape is None:
             raise ValueError("m holds no targets; build it with jl.moments(X, y)")
-        alpha = inputs.shaped(alpha, "alpha", (), summary.size.high.dtype)
-        intercept = inputs.boolean(intercept, "intercept")
-        fit = _from_moments(summary, alpha, intercept=intercept, target_shape=m._target_shape)
-        warn(fit)
+        model = partial(
+            _from_moments,
+            intercept=options.boolean(intercept, "intercept"),
+            target_shape=m._target_shape,
+        )
+        alpha = arrays.shaped(alpha, "alpha", (), sums["size"][0].dtype)
+        fit = named(each(lambda sums: model(sums, alpha), sums), **names_of(m))
+        inputs.report(fit)
         return fit
 
     def __repr__(self) -> str:
         return self._describe("coef", "intercept", "rank", "condition")
 
 
-def assemble(
-    coef: Array,
-    offset: Array,
-    rank: Array,
-    condition: Array,
-    status: Array,
-    intercept: bool,
-    target_shape: tuple[int, ...],
-) -> LinearFit:
-    coef, offset = coef.reshape(len(coef), *target_shape), offset.reshape(target_shape)
-    return nan_if_invalid(LinearFit(coef, offset, rank, condition, status, intercept))
-
-
 def linear_fit(solution: Solution, intercept: bool, target_shape: tuple[int, ...]) -> LinearFit:
-    factors, rank, condition, status = solution
-    return assemble(
-        factors.coef, factors.intercept, rank, condition, status, intercept, target_shape
-    )
+    coef, offset, *rest = solution
+    coef, offset = coef.reshape(len(coef), *target_shape), offset.reshape(target_shape)
+    return LinearFit(coef, offset, *rest, intercept)  # type: ignore[call-arg,arg-type]
 
 
-@partial(jax.jit, static_argnames=("intercept", "target_shape"))
-@on_any_mesh
+def group_ids(fits: Result, table: inputs.Table) -> Array:
+    """The member of `fits` that each row of `table` belongs to."""
+    if len(fits.batch_shape) != 1:
+        raise ValueError(
+            f"groups is given, but the fit's batch shape is {fits.batch_shape}; pass the result of "
+            "jl.ols_by_group"
+        )
+    return labels.recode(table.rows.labels, table.keys, names_of(fits).get("groups"), "groups")
+
+
+@fitting("intercept", "target_shape")
 def _from_moments(
-    summary: Summary, alpha: Array, *, intercept: bool, target_shape: tuple[int, ...]
+    sums: Stored, alpha: Array, *, intercept: bool, target_shape: tuple[int, ...]
 ) -> LinearFit:
-    def fit(summary: Summary) -> LinearFit:
-        return linear_fit(solve_summary(summary, alpha, intercept), intercept, target_shape)
-
-    return summary.each(fit)
+    solution = from_summary(load(sums), alpha, intercept, sums["size"][0].dtype)
+    return linear_fit(solution, intercept, target_shape)
 
 
-def predictions(fit: LinearFit, X: Array) -> Array:
+@guarded
+def _predict(fit: LinearFit, X: Array) -> Array:
     product = dot(X, fit.coef)
     return product + jnp.broadcast_to(fit.intercept, product.shape)
 
 
-_predict = guarded(predictions)
+@jax.jit
+def _predict_by_group(fits: LinearFit, X: Array, ids: Array) -> Array:
+    known = (ids >= 0) & (ids < len(fits.status))
+    own = jax.tree.map(lambda leaf: leaf.at[ids].get(mode="clip"), fits)
+    own = dataclasses.replace(own, status=where(known, own.status, Status.INVALID_INPUT.value))
+    return jax.vmap(_predict)(own, X)
 
 
-@guarded
-def _score(fit: LinearFit, rows: Rows) -> Array:
-    X, y = jnp.split(rows.table(), [len(fit.coef)], axis=1)
-    shares = rows.shares(jnp.sum(rows.row_weights()))[:, None]
-    residual = jnp.sum(shares * (y - predictions(fit, X).reshape(y.shape)) ** 2, 0)
-    centred = y - jnp.sum(shares * y, 0, keepdims=True)
-    centred -= jnp.sum(shares * centred, 0, keepdims=True)
-    spread = jnp.sum(shares * centred**2, 0)
+@fitting()
+def _score(rows: Rows, fit: LinearFit) -> Array:
+    valid = rows.weights_valid & ~has(fit.status, Status.INVALID_INPUT)
+    rows, (coef, offset) = rows.cleared(valid), cleared(valid, (fit.coef, fit.intercept))
+    X, y = widen((rows.masked(rows.X), rows.masked(rows.targets)))
+    shares = rows.shares(jnp.sum(widen(rows.row_weights())))
+    residual = length(root(shares)[:, None] * (y - X @ coef.reshape(len(coef), -1) - offset))
+    centred = y - shares @ y
+    spread = length(root(shares)[:, None] * (centred - shares @ centred))
     # Like scikit-learn, a constant target scores 1 if it is met and 0 if not.
-    explained = jnp.where((spread == 0) & (residual > 0), 0, 1 - residual * reciprocal(spread))
-    return jnp.where(rows.weights_valid, jnp.mean(explained), jnp.nan)
+    explained = where((spread == 0) & (residual > 0), 0, 1 - (residual * reciprocal(spread)) ** 2)
+    return nan_unless(valid, jnp.mean(explained))

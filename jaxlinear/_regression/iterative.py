@@ -1,24 +1,27 @@
 """Least squares and ridge regression by descent."""
 
+from collections.abc import Callable
 from typing import Any
 
-import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
-from .._core import inputs
-from .._core.descent.loop import Trace, descend, norm, spoil
-from .._core.descent.settings import DEFAULT_STEPS, Controls, Settings, few_features, run
-from .._core.inputs import Data
-from .._core.result import warn
-from .._core.rows import Rows
-from .._core.status import Status, flag, unless_invalid
-from .._core.summarize import differentiable_summary
-from .._kernels.arithmetic import reciprocal
-from .fit import LinearFit, assemble
-from .objective import Coordinates, coordinates, least_squares
-from .solution import pose
-from .solve import solve_summary
+from .._api import arrays, inputs, options
+from .._api.arrays import Data
+from .._api.status import Status, flag, unless_invalid
+from .._descent.loop import Trace, descend, exported
+from .._descent.settings import DEFAULT_STEPS, Controls, Settings, route_for, run
+from .._descent.verdict import Ending, solve_with_bound
+from .._factor.driver import fitting, summarise
+from .._factor.tolerances import NEGLIGIBLE
+from .._kernels.arithmetic import cleared, dot, length, reciprocal, where
+from .._kernels.device import widen
+from .._stats.centred import centring, covariance_times, relative_weights
+from .._stats.rows import Rows
+from .coordinates import Coordinates, Setup, coordinates, set_up
+from .fit import LinearFit, linear_fit
+from .objective import least_squares
+from .solve import Problem, Solution, from_rows, pose, summary_for
 
 
 def ols_gd(
@@ -31,7 +34,7 @@ def ols_gd(
     optimizer: Any = None,
     steps: int = DEFAULT_STEPS,
     tol: Any = None,
-    gradient: str = "autodiff",
+    gradient: str | Callable[..., Any] = "autodiff",
     batch_size: int | None = None,
     init: Any = None,
     key: Array | None = None,
@@ -46,9 +49,10 @@ def ols_gd(
         optimizer: any optax optimizer. The default needs no tuning.
         steps: the most steps to take.
         tol: stop when `Trace.gradient_norm` falls to this; short of it the fit is
-            `NOT_CONVERGED`. By default the run stops at rounding level, and is converged within
-            0.1% of the optimum. 0 judges likewise but never stops early.
-        gradient: "autodiff", or "analytic" for the hand-derived one in `losses`.
+            `NOT_CONVERGED`, as it is whenever it is not shown to be near the optimum. By default
+            the run stops at rounding level, and with 0 it never stops early.
+        gradient: "autodiff"; "analytic" for the hand-derived one in `losses`; or a function of
+            your own with the arguments of that one.
         batch_size: rows for each step, taken in turn from one shuffle. It needs `key`.
         init: a fit, or an array shaped like its `theta`, to start from.
         key: a JAX random key.
@@ -78,7 +82,7 @@ def ridge_gd(
     optimizer: Any = None,
     steps: int = DEFAULT_STEPS,
     tol: Any = None,
-    gradient: str = "autodiff",
+    gradient: str | Callable[..., Any] = "autodiff",
     batch_size: int | None = None,
     init: Any = None,
     key: Array | None = None,
@@ -87,33 +91,38 @@ def ridge_gd(
 ) -> tuple[LinearFit, Trace]:
     """`ridge` by descent on Σ w r² + α‖β‖², with the options of `ols_gd`.
 
-    The penalty is on the coefficients in the user's units, whatever `standardize` is.
+    The penalty is on the coefficients in the user's units, whatever `standardize` is. So a
+    `gradient` of your own gets an array for `alpha`, with an entry for each row of θ.
 
     >>> import jaxlinear as jl
     >>> jl.ridge_gd([[0], [1], [2]], [1, 3, 5], 2.0)[0].theta.round(4).tolist()
     [2.0, 1.0]
     """
-    rows = inputs.supervised(X, y, weights)
     return _descend(
-        rows, inputs.shaped(alpha, "alpha", (), rows.X.dtype), intercept, standardize, init,
+        inputs.supervised(X, y, weights), alpha, intercept, standardize, init,
         optimizer=optimizer, steps=steps, tol=tol, gradient=gradient, batch_size=batch_size,
         key=key, progress=progress, keep_iterates=keep_iterates,
     )  # fmt: skip
 
 
 def _descend(
-    rows: Rows, alpha: Array | None, intercept: bool, standardize: bool, init: Any, **options: Any
+    table: inputs.Table, alpha: Any, intercept: bool, standardize: bool, init: Any, **shared: Any
 ) -> tuple[LinearFit, Trace]:
-    intercept = inputs.boolean(intercept, "intercept")
+    rows, intercept = table.rows, options.boolean(intercept, "intercept")
     if init is not None:
         shape = (rows.X.shape[1] + intercept, *rows.target_shape)
-        init = inputs.shaped(getattr(init, "theta", init), "init", shape, rows.X.dtype)
-    standardize = inputs.boolean(standardize, "standardize")
+        init = arrays.shaped(getattr(init, "theta", init), "init", shape, table.dtype)
     fit, trace = run(
-        _fit, rows, alpha, init=init, intercept=intercept, standardize=standardize, **options
+        _fit,
+        rows,
+        None if alpha is None else arrays.optional_amount(alpha, "alpha", table.dtype),
+        init=init,
+        summed=alpha is not None,
+        intercept=intercept,
+        standardize=options.boolean(standardize, "standardize"),
+        **shared,
     )
-    warn(fit, stacklevel=4)
-    return fit, trace
+    return table.deliver(fit), trace
 
 
 def _fit(
@@ -122,51 +131,110 @@ def _fit(
     controls: Controls,
     *,
     settings: Settings,
+    summed: bool,
     intercept: bool,
     standardize: bool,
 ) -> tuple[LinearFit, Trace]:
-    few, d = few_features(rows), rows.X.shape[1]
-    summary = differentiable_summary(rows, covariance=few)
-    strength = jnp.zeros((), rows.X.dtype) if alpha is None else alpha
-    valid = pose(summary, strength, intercept).valid & jnp.all(jnp.isfinite(summary.variances))
-    if controls.init is not None:
-        valid &= jnp.all(jnp.isfinite(controls.init))
-    summary = summary.cleared(valid)
-    problem = pose(summary, strength, intercept)
-    reference = solve_summary(summary, strength, intercept) if few else None
-    frame = coordinates(summary, problem, d, intercept, standardize)
-    objective = least_squares(rows, summary, problem, frame, reference, summed=alpha is not None)
-
+    setup = _prepare(rows, alpha, controls.init, intercept=intercept, standardize=standardize)
+    frame, valid, seen = setup.frame, setup.columns.valid, rows._replace(weights=setup.weights)
     start = frame.origin()
     if controls.init is not None:
-        start = frame.from_theta(jnp.where(valid, controls.init, 0).reshape(d + intercept, -1))
-    outcome = descend(objective, start, rows, controls, settings)
-    coef, offset = frame.to_coef(outcome.params)
+        start = frame.from_theta(cleared(valid, controls.init).reshape(len(controls.init), -1))
+    objective = least_squares(seen, setup, summed, settings.own_gradient)
+    ending, trace = descend(objective, start, seen, controls, settings)
 
-    if reference is None:
-        deficient = (problem.penalty == 0) & ((problem.free_rows < d) | jnp.any(frame.spread == 0))
-        rank, condition = jnp.int32(-1), jnp.full((), jnp.nan, coef.dtype)
-        status = outcome.status(controls.tol) | flag(deficient, Status.RANK_DEFICIENT)
+    def theta(params: Array) -> Array:
+        coef, offset = frame.to_coef(params)
+        if standardize and setup.moments is not None:
+            coef, offset = _least_norm(frame, setup.moments.null, coef, offset)
+        return jnp.vstack([offset[None][: int(intercept)], coef]).reshape(-1, *rows.target_shape)
+
+    if setup.moments is None:
+        fit = _judged_on_rows(rows, alpha, frame, ending, valid)
     else:
-        _, rank, condition, status = reference
-        status |= outcome.status(
-            controls.tol, _gap(frame, coef, offset, *reference.factors[:2]), status == 0
+        fit = _judged_on_moments(
+            setup._replace(weights=None), ending, target_shape=rows.target_shape
         )
-    fit = assemble(
-        coef, offset, rank, condition, unless_invalid(valid, status), intercept, rows.target_shape
-    )
-    return fit, spoil(outcome.trace, valid)
+    return fit, exported(trace, valid, theta)
 
 
-def _gap(
-    frame: Coordinates, coef: Array, offset: Array, best_coef: Array, best_offset: Array
-) -> Array:
-    """The worst target's relative error, on unit-length columns."""
-    level = offset - best_offset + jnp.sum(frame.mean[: len(coef), None] * (coef - best_coef), 0)
-    wrong = jnp.vstack(
-        [(coef - best_coef) * frame.spread[:, None], level[None] * int(frame.has_ones)]
+@fitting("intercept", "standardize")
+def _prepare(
+    rows: Rows, alpha: Array | None, init: Array | None, *, intercept: bool, standardize: bool
+) -> Setup:
+    problem = pose(summarise(rows, route=route_for(rows)), alpha, intercept)
+    usable = problem.valid & jnp.all(jnp.isfinite(problem.summary.variances))
+    problem = problem._replace(valid=usable & (init is None or jnp.all(jnp.isfinite(init))))
+    return set_up(rows, problem, coordinates(problem, intercept, standardize))
+
+
+def _least_norm(frame: Coordinates, null: Array, coef: Array, offset: Array) -> tuple[Array, Array]:
+    """Without the part that changes no prediction, which depends on the path that a run took."""
+    idle = dot(null, dot(null.T, coef))
+    return coef - idle, offset + jnp.sum(frame.mean[:, None] * idle, 0)
+
+
+def _gap(frame: Coordinates, wrong: Array, shift: Array, coef: Array) -> Array:
+    """The worst target's relative error, on unit-length columns; `shift` is the fitted mean's."""
+    error = jnp.hypot(wrong, frame.has_ones * shift / frame.target_spread)
+    return jnp.max(error / jnp.maximum(length(frame.standardized(coef)), NEGLIGIBLE))
+
+
+@fitting("target_shape")
+def _judged_on_moments(setup: Setup, ending: Ending, *, target_shape: tuple[int, ...]) -> LinearFit:
+    frame, moments = widen((setup.frame, setup.moments))
+    exact = moments.exact
+    coef, offset = _least_norm(frame, moments.null, *frame.to_coef(ending.params))
+    wrong = coef - exact.coef
+    shift = offset - exact.intercept + frame.mean @ wrong
+    gap = _gap(frame, length(frame.standardized(wrong)), shift, exact.coef)
+    status = unless_invalid(setup.columns.valid, exact.status | ending.status(gap))
+    found = exact._replace(coef=coef, intercept=offset, status=status)
+    return linear_fit(found, frame.intercept, target_shape)
+
+
+@fitting()
+def _judged_on_rows(
+    rows: Rows, alpha: Array | None, frame: Coordinates, ending: Ending, valid: Array
+) -> LinearFit:
+    intercept, d = frame.intercept, rows.X.shape[1]
+    problem = pose(summarise(rows, route="variances"), alpha, intercept)
+    coef, offset = frame.to_coef(ending.params)
+    shift = offset - frame.target_mean + frame.mean @ coef
+    unpenalised = alpha is None or alpha == 0
+    deficient = unpenalised & ((problem.summary.count - intercept < d) | jnp.any(frame.spread == 0))
+    if alpha is None and rows.wide:  # the fit of least norm with the same predictions
+        exact = from_rows(rows, summary_for(rows, intercept), None, intercept)
+        own = rows._replace(y=widen(rows.masked(rows.cleared(valid).X)) @ coef + offset)
+        coef, offset, *_ = from_rows(own, summary_for(own, intercept), None, intercept)
+        wrong, comparable = length(frame.standardized(coef - exact.coef)), jnp.array(True)
+    else:
+        wrong = _error_bound(*lax.stop_gradient((rows, problem, frame, coef)))
+        comparable = ~(unpenalised & (problem.summary.count - intercept < d))
+    status = ending.status(_gap(frame, wrong, shift, coef), comparable)
+    status = unless_invalid(valid, status | flag(deficient, Status.RANK_DEFICIENT))
+    found = Solution(coef, offset, jnp.int32(-1), jnp.asarray(jnp.nan, coef.dtype), status)
+    return linear_fit(found, intercept, rows.target_shape)
+
+
+def _error_bound(rows: Rows, problem: Problem, frame: Coordinates, coef: Array) -> Array:
+    """On each target's standardised slopes: the length of the Newton step that is left to take."""
+    summary, unit = problem.summary, reciprocal(frame.spread)
+    penalties = (0 if problem.penalty is None else problem.penalty) * unit * unit
+    rows = rows._replace(weights=relative_weights(rows, summary))
+
+    def downhill(slab: Rows, coef: Array) -> Array:
+        X = slab.centred(cleared(problem.valid, slab.X), summary.mean)
+        y = slab.centred(cleared(problem.valid, slab.targets), summary.y.mean)
+        return (((y - X @ coef) * slab.row_weights()[:, None]).T @ X).T
+
+    gradient = rows.total(downhill, coef) / len(rows.X) * unit[:, None] / frame.target_spread
+    gradient -= penalties[:, None] * frame.standardized(coef)
+    centred = centring(summary.mean, unit, problem.valid, rows)
+    step, doubt = solve_with_bound(
+        lambda v: covariance_times(rows, centred, v) + penalties[:, None] * v,
+        gradient,
+        unit > 0,
+        jnp.min(where(unit > 0, penalties, 1)),
     )
-    size = jnp.maximum(
-        jax.vmap(norm, 1)(best_coef * frame.spread[:, None]), 1e-3 * frame.target_spread
-    )
-    return jnp.max(jax.vmap(norm, 1)(wrong) * reciprocal(size))
+    return length(step) + doubt

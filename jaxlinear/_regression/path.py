@@ -2,150 +2,212 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
 
-from .._core.implicit import with_derivative
-from .._core.rank import resolution
-from .._core.rows import Rows
-from .._core.summarize import differentiable_summary
-from .._kernels.arithmetic import dot, length, reciprocal, root
-from .._kernels.batching import retry
-from .._kernels.spectral import graded_svd
-from .solution import Problem, pose
-from .solve import solve_rows
+from .._factor.driver import summarise
+from .._factor.factor import factor
+from .._factor.spectrum import graded_svd
+from .._factor.tolerances import DATA_ROUNDINGS, TRUSTED_ERROR, resolution
+from .._factor.wide import row_space
+from .._kernels import qr
+from .._kernels.arithmetic import cleared, length, reciprocal, root, where
+from .._kernels.device import widen
+from .._kernels.implicit import with_derivative
+from .._stats.rows import Rows
+from .._stats.summary import Summary
+from .._stats.sums import standing_in
+from .solve import pose
 
 
-def scores(rows: Rows, alphas: Array, n_folds: int | None, intercept: bool, valid: Array) -> Array:
-    """Held-out mean squared errors, (alphas, targets). The rows' labels are their folds."""
-    plain: Callable[..., Array]
-    if n_folds is None:
-        fast, plain = partial(_leave_one_out, intercept=intercept), _leave_one_out_by_fits
-    else:
-        fast, plain = (
-            partial(_by_folds, _fold_errors, n_folds, intercept=intercept),
-            partial(_by_folds, _fold_errors_by_fits, n_folds),
-        )
-    blank = jnp.zeros((len(alphas), rows.parts()[1].shape[1]), alphas.dtype)
-    found = retry(valid, blank, fast, *lax.stop_gradient((rows, alphas)))
+def scores(rows: Rows, alphas: Array, n_folds: int | None, intercept: bool) -> tuple[Array, Array]:
+    """Root mean squared errors on held-out rows, (alphas, targets), and their likely relative error.
+
+    The rows' labels are their folds.
+    """
+    plain = rows._replace(labels=None)
+    # In units of the target's spread, so that squares stay in range.
+    spread = lax.stop_gradient(length(standing_in(plain, _centred(plain, intercept))[1]))
+    rows = rows._replace(y=widen(rows.targets) * reciprocal(spread))
+    by_svd, by_fits = _leave_one_out, _leave_one_out_by_fits
+    if n_folds is not None:
+        by_svd = partial(_by_folds, _held_out, n_folds)
+        by_fits = lambda *args: _by_folds(_held_out_by_fits, n_folds, *args)[0]  # noqa: E731
+    found, error = by_svd(*lax.stop_gradient((rows, alphas)), intercept)
+
     # An SVD has no derivative at tied values, so the derivative is that of one fit per penalty.
-    safe = rows.cleared(valid), jnp.where(valid, alphas, 1)
-    return with_derivative(
-        lambda _, __, moved: plain(moved[0], moved[1], intercept=intercept), found, safe
+    def correction(_: Array, __: object, moved: tuple[Rows, Array]) -> Array:
+        return by_fits(_narrowed(moved[0], intercept), moved[1], intercept)
+
+    return root(with_derivative(correction, found, (rows, alphas))) * spread, error
+
+
+def _centred(rows: Rows, intercept: bool) -> Summary:
+    return pose(summarise(rows, route="variances"), None, intercept).summary
+
+
+class _Axes(NamedTuple):
+    """The SVD of the rows that stand in for the training data."""
+
+    summary: Summary
+    y: Array
+    left: Array
+    singular: Array  # zero where only rounding
+    right: Array
+    noise: Array
+    blur: Array  # with no penalty, a singular value under this is the data's own rounding
+
+    def kept(self, alpha: Array) -> Array:
+        return where((alpha > 0) | (self.singular > self.blur), self.singular, 0)
+
+    def damping(self, alpha: Array) -> Array:
+        return root(alpha * reciprocal(self.summary.total))
+
+    def error(self, alphas: Array) -> Array:
+        """The likely relative error of the least penalised fit."""
+        least = jnp.min(alphas)
+        kept = self.kept(least)
+        size = jnp.hypot(kept, self.damping(least))
+        return jnp.max(where(kept > 0, self.noise * reciprocal(size), 0)) / 4
+
+
+def _axes(rows: Rows, intercept: bool) -> _Axes:
+    summary = _centred(rows, intercept)
+    X, y = standing_in(rows, summary)
+    left, singular, right, noise = graded_svd(X)
+    real = (singular > noise) & (jnp.arange(len(singular)) < summary.count - intercept)
+    blur = summary.data_epsilon * jnp.hypot(summary.level, DATA_ROUNDINGS * length(X))
+    return _Axes(
+        summary,
+        y,
+        cleared(real, left),
+        cleared(real, singular),
+        right,
+        noise,
+        length(right * blur, 1),
     )
 
 
-def _pose(rows: Rows, intercept: bool) -> Problem:
-    return pose(
-        differentiable_summary(rows, covariance=False), jnp.zeros((), rows.X.dtype), intercept
+def _held_out(train: Rows, test: Rows, alphas: Array, intercept: bool) -> tuple[Array, Array]:
+    """The mean squared error on `test` of the fits to `train`."""
+    axes = _axes(train, intercept)
+    X, y = standing_in(
+        test, axes.summary._replace(weights=jnp.sum(widen(test.row_weights()))[None])
     )
-
-
-def _split(rows: Rows, table: Array) -> list[Array]:
-    return jnp.split(table, [rows.X.shape[1]], axis=1)
-
-
-def _real_svd(X: Array) -> tuple[Array, Array, Array]:
-    left, values, right = graded_svd(X)
-    noise = resolution(X, squared=False) * length(right * length(X)[None], 1)
-    return left, jnp.where(values > noise, values, 0), right
-
-
-# With H the hat matrix, the error on row i of the fit without it is rᵢ / (1 − Hᵢᵢ). Both are
-# built from what the penalty leaves of each singular direction, so neither is a small difference.
-def _leave_one_out(rows: Rows, alphas: Array, intercept: bool) -> Array:
-    problem = _pose(rows, intercept)
-    shares = rows.shares(problem.total)
-    X, y = _split(rows, rows.standing_in_for(problem.total, problem.centre))
-    ones = root(shares)[:, None] * int(intercept)
-    complete = len(X) - int(intercept) <= X.shape[1]
-    if complete and intercept:  # reflect the ones onto the first row, and take that row out
-        mirror = ones.at[0].add(1)
-
-        def reflect(matrix: Array) -> Array:
-            return matrix - mirror * (dot(mirror.T, matrix) / mirror[:1])
-
-        left, values, _ = _real_svd(reflect(X)[1:])
-        left = reflect(jnp.pad(left, [(1, 0), (0, 0)]))
-    else:
-        left, values, _ = _real_svd(X)
-        left = left if complete else jnp.where(values[None] > 0, left, 0)
-    inside = dot(left.T, y)
-    outside = 0 if complete else y - dot(left, inside)
-    free = 0 if complete else 1 - ones**2 - jnp.sum(left**2, 1, keepdims=True)
-    # A row that alone decides a direction has nothing outside it but rounding.
-    alone = free <= resolution(X, squared=False)
-    outside, free = jnp.where(alone, 0, outside), jnp.where(alone, 0, free)
+    X, inside, rest = X @ axes.right.T, axes.left.T @ axes.y, jnp.zeros(y.shape[1])
+    if len(alphas) * y.shape[1] > X.shape[1] and len(X) > 2 * X.shape[1]:
+        X, y, rest = qr.compress_tall(X, y)
 
     def score(alpha: Array) -> Array:
-        # No penalty is the limit of a tiny one, which gives the minimum-norm fits.
-        floor = (
-            resolution(X, squared=False) * jnp.min(jnp.where(values > 0, values, jnp.inf))
-        ) ** 2
-        penalty = jnp.maximum(alpha / problem.total, jnp.where(values[0] > 0, floor, 1))
-        left_over = (penalty / (values**2 + penalty))[:, None]
-        errors = (outside + dot(left, left_over * inside)) / (free + dot(left**2, left_over))
-        return jnp.sum(jnp.where(shares[:, None] > 0, errors, 0) ** 2, 0)
+        singular = axes.kept(alpha)
+        inverse = reciprocal(jnp.hypot(singular, axes.damping(alpha)))
+        return (
+            jnp.sum((y - X @ ((singular * inverse * inverse)[:, None] * inside)) ** 2, 0) + rest**2
+        )
 
-    return lax.map(score, alphas)
-
-
-def _leave_one_out_by_fits(rows: Rows, alphas: Array, intercept: bool) -> Array:
-    problem = _pose(rows, intercept)
-    shares = rows.shares(problem.total)[:, None]
-    X, y = _split(rows, rows.centred(problem.centre))
-
-    def score(alpha: Array) -> Array:
-        factors = solve_rows(rows, alpha, intercept, "auto").factors
-        leverage = shares * (int(intercept) + jnp.sum(dot(X, factors.root) ** 2, 1, keepdims=True))
-        return jnp.sum(shares * ((y - dot(X, factors.coef)) * reciprocal(1 - leverage)) ** 2, 0)
-
-    return lax.map(score, alphas)
+    return lax.map(score, alphas), axes.error(alphas)
 
 
 def _by_folds(
-    errors: Callable[..., Array], n_folds: int, rows: Rows, alphas: Array, intercept: bool
-) -> Array:
+    errors: Callable[..., tuple[Array, Array]],
+    n_folds: int,
+    rows: Rows,
+    alphas: Array,
+    intercept: bool,
+) -> tuple[Array, Array]:
     """The mean of the folds' own mean squared errors, over the folds that have rows."""
-    weights, plain = rows.row_weights(), rows._replace(labels=None)
+    plain = rows._replace(labels=None)
 
-    def of_fold(fold: Array) -> tuple[Array, Array]:
-        train, test = (
-            plain._replace(weights=jnp.where(mask, weights, 0))
-            for mask in (rows.labels != fold, rows.labels == fold)
+    def of_fold(fold: Array) -> tuple[Array, Array, Array]:
+        test = plain.only(rows.labels == fold)
+        return *errors(plain.only(rows.labels != fold), test, alphas, intercept), jnp.any(
+            test.present
         )
-        held_out, problem = jnp.sum(test.row_weights()), _pose(train, intercept)
-        return errors(
-            train, test.standing_in_for(held_out, problem.centre), problem, alphas, intercept
-        ), held_out > 0
 
-    by_fold, used = lax.map(of_fold, jnp.arange(n_folds, dtype=jnp.int32))
-    return jnp.sum(by_fold, 0) / jnp.maximum(jnp.sum(used), 1).astype(alphas.dtype)
+    by_fold, error, used = lax.map(of_fold, jnp.arange(n_folds, dtype=jnp.int32))
+    return jnp.sum(by_fold, 0) / jnp.maximum(jnp.sum(used), 1), jnp.max(error)
 
 
-def _fold_errors(
-    train: Rows, test: Array, problem: Problem, alphas: Array, intercept: bool
-) -> Array:
-    X, y = _split(train, train.standing_in_for(problem.total, problem.centre))
-    left, values, right = _real_svd(X)
-    test_X, test_y = _split(train, test)
-    inside, projected = dot(left.T, y), dot(test_X, right.T)
+# With H the hat matrix, the error on row i of the fit without it is rᵢ / (1 − Hᵢᵢ). Each is what
+# lies outside the span of the columns, plus what the penalty leaves of each singular direction.
+def _leave_one_out(rows: Rows, alphas: Array, intercept: bool) -> tuple[Array, Array]:
+    axes = _axes(rows, intercept)
+    left, shares = axes.left, rows.shares(axes.summary.total)
+    inside, real = left.T @ axes.y, axes.singular > 0
+    # If the columns span everything, nothing is outside them, not even rounding.
+    partial_span = jnp.sum(real) < axes.summary.count - intercept
+    outside = cleared(partial_span, axes.y - left @ inside)
+    free = cleared(partial_span, 1 - intercept * shares - jnp.sum(left**2, 1))
+    # No penalty is the limit of a tiny one, which gives the minimum-norm fits.
+    floor = resolution(left) * jnp.min(where(real, axes.singular, axes.singular[0]))
+
+    def left_over(alpha: Array) -> Array:
+        damping = jnp.maximum(axes.damping(alpha), floor)
+        return where(real, damping * reciprocal(jnp.hypot(axes.kept(alpha), damping)), 0) ** 2
+
+    # A row of leverage near 1 has lost its digits in 1 − Hᵢᵢ, so it is really left out and refitted.
+    least = left_over(jnp.min(alphas))
+    slip = where(real, axes.noise * reciprocal(axes.singular), 0)
+    doubt = partial_span * (resolution(left) + jnp.abs(left) @ slip) + (
+        2 * jnp.abs(left) + slip
+    ) @ (slip * least)
+    refit = (
+        rows.present
+        & (TRUSTED_ERROR / 10 * (free + left**2 @ least) <= doubt)
+        & (axes.summary.count > 1)
+    )
 
     def score(alpha: Array) -> Array:
-        gains = values * reciprocal(values**2 + alpha / problem.total)
-        return jnp.sum((test_y - dot(projected, gains[:, None] * inside)) ** 2, 0)
+        shrunk = left_over(alpha)
+        slack = where(rows.present & ~refit, reciprocal(free + left**2 @ shrunk), 0)
+        return jnp.sum(((outside + left @ (shrunk[:, None] * inside)) * slack[:, None]) ** 2, 0)
 
-    return lax.map(score, alphas)
+    def add_refit(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        total, error, waiting = state
+        out = jnp.arange(len(waiting)) == jnp.argmax(waiting)
+        more, own = _held_out(rows.only(~out), rows.only(out), alphas, intercept)
+        return total + (shares @ out) * more, jnp.maximum(error, own), waiting & ~out
+
+    start = lax.map(score, alphas), jnp.zeros_like(floor), refit
+    return lax.while_loop(lambda state: jnp.any(state[2]), add_refit, start)[:2]
 
 
-def _fold_errors_by_fits(
-    train: Rows, test: Array, _: Problem, alphas: Array, intercept: bool
-) -> Array:
-    X, y = _split(train, test)
+def _narrowed(rows: Rows, intercept: bool) -> Rows:
+    """Wide rows in a basis of their span, which changes no ridge prediction."""
+    if not rows.wide:
+        return rows
+    summary = _centred(rows._replace(labels=None), intercept)
+    X = rows._replace(labels=None).centred(rows.X, summary.mean)
+    return rows._replace(X=X @ row_space(X, summary.count - intercept)[0])
+
+
+def _fit(summary: Summary, alpha: Array, intercept: bool) -> tuple[Array, Array]:
+    problem = pose(summary, alpha, intercept)
+    found = factor(problem.summary, problem.penalty)
+    return found.solve(problem.summary.y.xy), found.root
+
+
+def _held_out_by_fits(
+    train: Rows, test: Rows, alphas: Array, intercept: bool
+) -> tuple[Array, Array]:
+    summary = summarise(train, route="wide")
+    centre = pose(summary, None, intercept).summary
+    X, y = standing_in(test, centre._replace(weights=jnp.sum(widen(test.row_weights()))[None]))
+    found = lax.map(
+        lambda alpha: jnp.sum((y - X @ _fit(summary, alpha, intercept)[0]) ** 2, 0), alphas
+    )
+    return found, jnp.zeros(())
+
+
+def _leave_one_out_by_fits(rows: Rows, alphas: Array, intercept: bool) -> Array:
+    summary = summarise(rows, route="wide")
+    X, y = standing_in(rows, pose(summary, None, intercept).summary)
 
     def score(alpha: Array) -> Array:
-        coef = solve_rows(train, alpha, intercept, "auto").factors.coef
-        return jnp.sum((y - dot(X, coef)) ** 2, 0)
+        coef, inverse_root = _fit(summary, alpha, intercept)
+        slack = 1 - intercept * rows.shares(summary.total) - jnp.sum((X @ inverse_root) ** 2, 1)
+        return jnp.sum(((y - X @ coef) * reciprocal(slack)[:, None]) ** 2, 0)
 
     return lax.map(score, alphas)

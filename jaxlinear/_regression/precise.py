@@ -2,17 +2,17 @@
 
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from .._core.rows import Rows
-from .._core.status import TRUSTED_ERROR, Status, flag
+from .._api.status import Status, flag
+from .._factor.tolerances import TRUSTED_ERROR
 from .._kernels import compensated as double
-from .._kernels.arithmetic import dot, epsilon, length, varying_like
+from .._kernels.arithmetic import cleared, dot, epsilon, length
 from .._kernels.compensated import Pair, exact
-from .._kernels.slabs import reduce_rows
-from .solution import Problem, Solution
+from .._kernels.device import widen
+from .._stats.rows import Rows
+from .._stats.summary import Summary
 
 MAX_STEPS = 60
 
@@ -37,7 +37,8 @@ def _residual_sums(rows: Rows, theta: Pair, units: _Units) -> Pair:
     """[X | 1]ᵀ W (y − [X | 1] θ) in double words, on columns moved exactly to `units`."""
     every, d = slice(None), rows.X.shape[1]
     # The barrier stops the compiler from folding the error terms away when data is constant.
-    table, origin = lax.optimization_barrier((rows.table(), units.origin))
+    table = widen(rows.masked(jnp.hstack([rows.X, rows.targets])))
+    table, origin = lax.optimization_barrier((table, units.origin))
     high, low = (part / units.columns[None] for part in double.two_sum(table, -origin[None]))
     ones = jnp.ones_like(high[:, :1])
     design = Pair(jnp.hstack([high[:, :d], ones]), jnp.hstack([low[:, :d], 0 * ones]))
@@ -45,27 +46,29 @@ def _residual_sums(rows: Rows, theta: Pair, units: _Units) -> Pair:
     residuals = double.subtract(
         Pair(high[:, d:], low[:, d:]), _times(design, _index(theta, None), 1)
     )
-    weighted = double.multiply(residuals, exact(rows.row_weights()[:, None] / units.weight))
+    weighted = double.multiply(residuals, exact(widen(rows.row_weights())[:, None] / units.weight))
     return _times(design, _index(weighted, every, None), 0)
 
 
-def precise_solution(
-    solution: Solution, rows: Rows, alpha: Array, spread: Array, problem: Problem, intercept: bool
-) -> Solution:
-    """Refine a QR solution until it is exact. `spread` is the rough size of each centred column."""
-    coef, _, root, *_ = solution.factors
-    d, eps = len(coef), epsilon(coef)
-    origin, drift = (part[0] for part in problem.centre)
-    units = _Units(origin, double.power_of_two(spread), double.power_of_two(problem.total))
+def refined(
+    rows: Rows, summary: Summary, alpha: Array | None, coef: Array, root: Array, intercept: bool
+) -> tuple[Array, Array, Array]:
+    """Newton steps from a QR solution until it is exact: its coefficients, intercept and status."""
+    d, eps, total = len(coef), epsilon(rows.X), summary.total
+    rows, alpha = rows.cleared(summary.valid), 0 if alpha is None else cleared(alpha > 0, alpha)
+    means = (jnp.append(*words) for words in zip(summary.mean, summary.y.mean, strict=True))
+    origin, drift = double.two_sum(*means)
+    spread = jnp.append(summary.spread, summary.target_spread)
+    units = _Units(origin, double.power_of_two(spread), double.power_of_two(total))
     x_units, y_units = units.columns[:d, None], units.columns[None, d:]
     root, drift = root * x_units, drift[:d, None] / x_units
     damping = exact(jnp.vstack([alpha / units.weight / x_units / x_units, 0 * x_units[:1]]))
 
     def refine(state: tuple[Pair, Array, Array, Array]) -> tuple[Pair, Array, Array, Array]:
         theta, _, progress, steps = state
-        sums = reduce_rows(_residual_sums, double.add, rows, theta, units)
+        sums = rows.total(_residual_sums, theta, units, merge=double.add)
         downhill = double.subtract(sums, double.multiply(damping, theta)).high
-        downhill = downhill * (units.weight / problem.total)
+        downhill = downhill * (units.weight / total)
         level = downhill[d:] * int(intercept)
         whitened = dot(root.T, downhill[:d] - drift * level)
         slopes = dot(root, whitened)
@@ -82,15 +85,10 @@ def precise_solution(
     infinity = jnp.full((), jnp.inf, coef.dtype)
     theta = exact(jnp.vstack([coef * x_units / y_units, 0 * y_units]))
     start = theta, infinity, jnp.stack([infinity, infinity]), jnp.int32(0)
-    theta, change, _, _ = lax.while_loop(gaining, refine, varying_like(start, theta))
+    theta, change, _, _ = lax.while_loop(gaining, refine, start)
 
     back = exact(jnp.vstack([-origin[:d, None] / x_units, jnp.ones_like(x_units[:1])]))
     offset = double.add(_times(back, theta, 0), exact(origin[d:] / y_units[0])).high * y_units[0]
-    exact_factors = solution.factors._replace(
-        coef=theta.high[:d] * y_units / x_units, intercept=offset
-    )
     converged, usable = change <= 2 * eps, change <= TRUSTED_ERROR / 10
-    factors = jax.tree.map(lambda a, b: jnp.where(usable, a, b), exact_factors, solution.factors)
-    status = solution.status & Status.RANK_DEFICIENT.value
-    status |= flag(~converged, Status.NOT_CONVERGED) | flag(~usable, Status.ILL_CONDITIONED)
-    return solution._replace(factors=factors, status=status)
+    status = flag(~converged, Status.NOT_CONVERGED) | flag(~usable, Status.ILL_CONDITIONED)
+    return theta.high[:d] * y_units / x_units, offset, status

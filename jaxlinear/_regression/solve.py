@@ -1,133 +1,140 @@
-"""Which solver a least-squares problem gets: the normal equation first, QR where it falls short."""
+"""Least squares as algebra on a factored covariance: β = (C + αI)⁺ cov(X, y), b = ȳ − x̄ᵀβ."""
 
-from functools import partial
+from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
 
-from .._core.covariance import Covariance, factored
-from .._core.implicit import differentiating
-from .._core.rank import in_range, triangle_from_moments
-from .._core.rows import Rows, triangle
-from .._core.status import Status, flag, unless_invalid
-from .._core.summarize import differentiable_summary, differentiate_summary, summarize_and_solve
-from .._core.summary import Summary
-from .._kernels.arithmetic import length
-from .._kernels.batching import any_member, retry, tiled
-from .normal import UNREFINED_CONDITION, moderate, normal_solution, refined, residual_covariance
-from .precise import precise_solution
-from .solution import (
-    Problem,
-    Solution,
-    dense,
-    differentiate,
-    intercept_of,
-    pose,
-    second_moments,
-    unsolved,
-)
-from .stable import stable_solution
+from .._api.status import Status, flag, unless_invalid
+from .._factor.driver import Route, summarise
+from .._factor.factor import Factor, factor
+from .._factor.tolerances import NEGLIGIBLE, TRUSTED_ERROR
+from .._factor.wide import least_norm
+from .._kernels.arithmetic import choose, dot, reciprocal, short_max, short_sum, where
+from .._kernels.implicit import with_derivative_of
+from .._kernels.spectral import svd
+from .._stats.rows import Rows
+from .._stats.summary import Summary
+from .precise import refined
 
-METHODS = ("auto", "normal", "qr", "svd", "precise")
+_ROUTES: dict[str, Route] = {
+    "auto": "auto",
+    "normal": "sums",
+    "qr": "qr",
+    "svd": "qr",
+    "precise": "qr",
+}
+METHODS = tuple(_ROUTES)
 
 
-def solve_rows(rows: Rows, alpha: Array, intercept: bool, method: str) -> Solution:
-    """The differentiable solution of Σ w r² + α‖β‖²."""
-    if method == "normal" and not rows.wide:
-        return solve_summary(differentiable_summary(rows), alpha, intercept)
-    frozen = lax.stop_gradient((rows, alpha))
-    normal = method == "auto" and not rows.wide
-    attempt = partial(
-        by_cholesky if normal else partial(_no_attempt, shape=rows.X.shape), intercept=intercept
-    )
-    summary, (problem, solution, sound) = summarize_and_solve(
-        attempt, *frozen, covariance=not rows.wide
-    )
-    if normal:
-        # A derivative would read the factor, which refinement does not improve.
-        sound &= moderate(solution.condition) | (differentiating((rows, alpha)) == 0)
-        solution = _refine(solution, sound, frozen[0], problem)
-    by_qr = partial(_by_qr, intercept=intercept, method=method)
-    solution = retry(problem.valid & ~sound, solution, by_qr, *frozen, problem)
+class Problem(NamedTuple):
+    """Minimise the weighted mean of squared errors, plus penalty·‖β‖²."""
 
-    summary = differentiate_summary(summary, rows)
-    if not rows.wide:
-        return finish(solution, summary, alpha, intercept)
+    summary: Summary  # about zero if there is no intercept
+    penalty: Array | None  # α over the total weight
+    valid: Array
+
+
+class Solution(NamedTuple):
+    coef: Array  # (d, t)
+    intercept: Array  # (t,)
+    rank: Array
+    condition: Array
+    status: Array
+
+
+def pose(summary: Summary, alpha: Array | None, intercept: bool) -> Problem:
+    summary, valid = summary if intercept else summary.about_zero(), summary.valid
+    if alpha is None:
+        return Problem(summary, None, valid)
+    usable = (alpha >= 0) & lax.is_finite(alpha)
+    return Problem(summary, where(usable, alpha, 0) * reciprocal(summary.total), valid & usable)
+
+
+def summary_for(rows: Rows, intercept: bool, method: str = "auto") -> Summary:
+    # Without an intercept the means count too, and float32 sums cannot be vouched for.
+    route = "wide" if method == "auto" and not intercept else _ROUTES[method]
+    return summarise(rows, route="variances" if rows.wide else route)
+
+
+def from_rows(
+    rows: Rows, summary: Summary, alpha: Array | None, intercept: bool, method: str = "auto"
+) -> Solution:
     problem = pose(summary, alpha, intercept)
-    centred = summary._replace(mean=problem.centre).cleared(problem.valid)
-    return _finish(solution, factored(rows.cleared(problem.valid), centred), problem)
-
-
-def by_cholesky(summary: Summary, alpha: Array, intercept: bool) -> tuple[Problem, Solution, Array]:
-    """The problem, the normal equation's solution, and whether that is sound."""
-    problem = pose(summary, alpha, intercept)
-    moments = second_moments(summary, intercept)
-    offset = 0 if intercept else summary.mean.high[0, moments.shape[1] :]
-    return problem, *normal_solution(moments, summary.variance.high + offset**2, problem)
-
-
-def _no_attempt(
-    summary: Summary, alpha: Array, intercept: bool, shape: tuple[int, ...]
-) -> tuple[Problem, Solution, Array]:
-    (m, d), c = shape, summary.mean.high.shape[1]
-    return pose(summary, alpha, intercept), unsolved(d, min(m, d), c - d, alpha), jnp.array(False)
-
-
-def _refine(solution: Solution, sound: Array, rows: Rows, problem: Problem) -> Solution:
-    def steps(
-        rows: Rows, coef: Array, root: Array, twice: Array, problem: Problem
-    ) -> tuple[Array, Array]:
-        def step(done: Array, coef: Array) -> Array:
-            better = refined(coef, root, residual_covariance(rows, coef, problem), problem)
-            return jnp.where(twice | (done == 0), better, coef)
-
-        coef = lax.fori_loop(jnp.int32(0), 1 + any_member(twice).astype(jnp.int32), step, coef)
-        return coef, intercept_of(coef, problem.centre)
-
-    coef, offset, root, *_ = solution.factors
-    wanted = sound & (solution.condition > UNREFINED_CONDITION)
-    twice = ~moderate(solution.condition)
-    return solution.with_coef(
-        *retry(wanted, (coef, offset), steps, rows, coef, root, twice, problem, in_tiles=True)
-    )
-
-
-def _by_qr(rows: Rows, alpha: Array, problem: Problem, intercept: bool, method: str) -> Solution:
-    compressed = triangle(rows, problem.total, problem.centre)
-    solution = stable_solution(compressed, problem, by_svd=method == "svd")
+    if rows.wide:
+        found = least_norm(
+            rows, problem.summary, problem.penalty, intercept, _ROUTES[method] == "qr"
+        )
+        solution, root = _solution(problem, *found[:4], rows.X.dtype), found.root
+    else:
+        factored = factor(problem.summary, problem.penalty)
+        solution = from_factor(problem, factored, rows.X.dtype, by_svd=method == "svd")
+        root = factored.root
     if method != "precise":
         return solution
-    d = rows.X.shape[1]
-    spread = jnp.hypot(length(compressed.top), jnp.pad(compressed.rest, (d, 0)))
-    return precise_solution(solution, rows, alpha, spread, problem, intercept)
-
-
-def solve_summary(summary: Summary, alpha: Array, intercept: bool) -> Solution:
-    """The same from moments alone, which have squared the condition number."""
-
-    def by_eigenvalues(summary: Summary, problem: Problem) -> Solution:
-        moments = second_moments(summary, intercept)
-        solution = stable_solution(triangle_from_moments(moments), problem, squared=True)
-        squares = jnp.diagonal(moments)
-        lost = ~jnp.all(jnp.isfinite(moments)) | jnp.any((squares > 0) & ~in_range(squares))
-        return solution._replace(status=solution.status | flag(lost, Status.ILL_CONDITIONED))
-
-    frozen = lax.stop_gradient(summary)
-    problem, solution, sound = tiled(
-        partial(by_cholesky, intercept=intercept), frozen, lax.stop_gradient(alpha)
+    *exact, status = refined(
+        *lax.stop_gradient((rows, problem.summary, alpha, solution.coef, root)), intercept
     )
-    sound &= moderate(solution.condition)
-    solution = retry(problem.valid & ~sound, solution, by_eigenvalues, frozen, problem)
-    return finish(solution, summary, alpha, intercept)
-
-
-def finish(solution: Solution, summary: Summary, alpha: Array, intercept: bool) -> Solution:
-    """`solution` with its derivative, through a differentiable `summary`, and its final status."""
-    return _finish(solution, dense(summary, intercept), pose(summary, alpha, intercept))
-
-
-def _finish(solution: Solution, covariance: Covariance, problem: Problem) -> Solution:
-    return differentiate(solution, covariance, problem)._replace(
-        rank=jnp.where(problem.valid, solution.rank, 0),
-        status=unless_invalid(problem.valid, solution.status),
+    trusted = status & Status.ILL_CONDITIONED.value == 0
+    coef, offset = with_derivative_of(solution[:2], choose(trusted, tuple(exact), solution[:2]))
+    kept = solution.status & Status.RANK_DEFICIENT.value
+    status = (
+        kept
+        | status
+        | flag(_out_of_range(coef, problem.summary, rows.X.dtype), Status.ILL_CONDITIONED)
     )
+    return solution._replace(
+        coef=coef, intercept=offset, status=unless_invalid(problem.valid, status)
+    )
+
+
+def from_summary(
+    summary: Summary, alpha: Array | None, intercept: bool, dtype: jnp.dtype
+) -> Solution:
+    problem = pose(summary, alpha, intercept)
+    return from_factor(problem, factor(problem.summary, problem.penalty), dtype)
+
+
+def from_factor(
+    problem: Problem, factored: Factor, dtype: jnp.dtype, by_svd: bool = False
+) -> Solution:
+    """`dtype` is the type that the solution will be rounded to."""
+    coef = factored.solve(problem.summary.y.xy)
+    if by_svd:
+        coef = with_derivative_of(coef, where(factored.deficient, coef, _by_svd(factored)))
+    error = short_max(factored.solution_error(coef, problem.summary))
+    return _solution(problem, coef, factored.rank, factored.condition, error, dtype)
+
+
+def _solution(
+    problem: Problem, coef: Array, rank: Array, condition: Array, error: Array, dtype: jnp.dtype
+) -> Solution:
+    summary, deficient = problem.summary, rank < len(coef)
+    offset = summary.y.mean.value[0] - short_sum(summary.mean.value.T * coef)
+    doubtful = ~(error <= TRUSTED_ERROR) | _out_of_range(coef, summary, dtype)
+    doubtful |= ~(short_max(jnp.abs(offset)) <= float(jnp.finfo(dtype).max))
+    status = flag(deficient, Status.RANK_DEFICIENT) | flag(doubtful, Status.ILL_CONDITIONED)
+    return Solution(
+        coef,
+        offset,
+        where(problem.valid, rank, 0),
+        where(deficient, 1 / float(jnp.finfo(dtype).eps), condition),
+        unless_invalid(problem.valid, status),
+    )
+
+
+def _out_of_range(coef: Array, summary: Summary, dtype: jnp.dtype) -> Array:
+    """Whether a coefficient that matters is too large or too small for `dtype`."""
+    limits, size = jnp.finfo(dtype), jnp.abs(coef)
+    effect = size * summary.spread[:, None]
+    lost = (size < float(limits.tiny)) & (
+        effect > NEGLIGIBLE * TRUSTED_ERROR * summary.target_spread
+    )
+    return jnp.any(lost | ~(size <= float(limits.max)))
+
+
+def _by_svd(factored: Factor) -> Array:
+    assert factored.triangle is not None
+    unit = reciprocal(factored.scale)
+    left, values, right = svd(factored.triangle.upper * unit)
+    return unit[:, None] * dot(right.T * reciprocal(values), dot(left.T, factored.triangle.top))

@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import _check_sample_weight, check_is_fitted, validate_data
 
-from .._core.status import Status
+from .._api.status import Status
 
 FLOATS = [np.float64, np.float32]
 SMALL = 256

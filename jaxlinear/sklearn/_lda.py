@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.base import ClassifierMixin, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.multiclass import check_classification_targets
 
-from .._core.moments import class_moments
+from .._moments import class_moments
 from .._lda.closed_form import lda
 from .._lda.fit import LDAFit
 from ._base import Estimator

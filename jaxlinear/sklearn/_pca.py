@@ -10,8 +10,8 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import check_array, check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from .._core import inputs
-from .._core.moments import moments
+from .._api import inputs
+from .._moments import moments
 from .._pca.closed_form import pca
 from .._pca.fit import PCAFit
 from ._base import FLOATS, Estimator

@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.base import MultiOutputMixin, RegressorMixin
 from sklearn.utils import check_scalar
 
-from .._core.moments import moments
+from .._moments import moments
 from .._regression.closed_form import ridge
 from .._regression.fit import LinearFit
 from ._base import Estimator

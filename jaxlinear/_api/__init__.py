@@ -1,0 +1,1 @@
+"""What users hand in and get back: inputs, names, statuses and printing."""

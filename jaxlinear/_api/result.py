@@ -1,0 +1,244 @@
+"""What all results share: they are frozen pytrees that can be batched, checked and stored."""
+
+import dataclasses
+import json
+from collections.abc import Callable, Iterator
+from typing import Any, Self, TypeVar, dataclass_transform
+
+import jax
+import jax.export
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from .._kernels.arithmetic import nan_unless
+from . import labels
+from .messages import listing, warn
+from .status import FitError, Status, explain, has
+
+T = TypeVar("T")
+
+
+def static() -> Any:
+    """A field that belongs to the pytree's structure."""
+    return dataclasses.field(metadata={"static": True})
+
+
+def _tuples(value: Any) -> Any:
+    return tuple(map(_tuples, value)) if isinstance(value, list) else value
+
+
+@dataclass_transform(frozen_default=True, eq_default=False, field_specifiers=(static,))
+def pytree(cls: type[T]) -> type[T]:
+    """Make a public frozen dataclass that JAX can flatten and `jax.export` can serialise."""
+    cls = dataclasses.dataclass(frozen=True, eq=False, repr=False)(cls)
+    cls.__module__ = "jaxlinear"  # pickles must not depend on the private layout
+    jax.tree_util.register_dataclass(cls)
+    jax.export.register_pytree_node_serialization(
+        cls,
+        serialized_name=f"jaxlinear.{cls.__name__}",
+        serialize_auxdata=lambda fields: json.dumps(fields).encode(),
+        deserialize_auxdata=lambda data: _tuples(json.loads(data)),
+    )
+    return cls
+
+
+def is_concrete(tree: Any) -> bool:
+    """Whether this process can read every leaf: none is traced, abstract or on another host."""
+    return all(
+        isinstance(leaf, np.ndarray | np.generic)
+        or (
+            isinstance(leaf, Array)
+            and not isinstance(leaf, jax.core.Tracer)
+            and (leaf.is_fully_addressable or leaf.is_fully_replicated)
+        )
+        for leaf in jax.tree.leaves(tree)
+    )
+
+
+def show(value: Any) -> str:
+    """A few numbers in full, anything else by its shape."""
+    if is_concrete(value) and np.size(value) <= 8:
+        text = np.array2string(jax.device_get(value), formatter={"float_kind": "{:.6g}".format})
+        return " ".join(text.split())
+    return f"{value.dtype}{list(value.shape)}" if hasattr(value, "shape") else repr(value)
+
+
+def named(result: T, **names: Any) -> T:
+    """`result` with `feature_names`, `classes` or `groups`. They ride beside its pytree."""
+    known = {name: value for name, value in names.items() if value is not None}
+    if known:
+        vars(result)["_named"] = vars(result).get("_named", {}) | known
+    return result
+
+
+def names_of(result: Any) -> dict[str, Any]:
+    return dict(vars(result).get("_named", {}))
+
+
+class Batchable:
+    """A pytree whose leaves may have leading batch axes, as `jax.vmap` leaves them."""
+
+    @property
+    def batch_shape(self) -> tuple[int, ...]:
+        """The leading axes; () unless this came out of `vmap`, `scan`, groups or windows."""
+        raise NotImplementedError
+
+    def __getitem__(self, index: Any) -> Self:
+        """Members of a batch, by group key, or indexed as an array of `batch_shape` would be."""
+        if not self.batch_shape:
+            raise TypeError(f"this {type(self).__name__} is not a batch, so it has no members")
+        names = names_of(self)
+        keys = names.pop("groups", None)
+        index = labels.positions(index, keys)
+        index = index if isinstance(index, tuple) else (index,)
+        index = tuple(np.asarray(part) if isinstance(part, list) else part for part in index)
+        axes = len(self.batch_shape)
+        with jax.transfer_guard("allow"):  # an index comes from the host
+            if is_concrete([part for part in index if isinstance(part, Array)]):
+                np.broadcast_to(0, self.batch_shape)[index]  # JAX would clamp one out of range
+                if keys is not None and np.ndim(keys[index]) == 1:
+                    names["groups"] = keys[index]
+            taken = jax.tree.map(
+                lambda leaf: leaf[*index, *[slice(None)] * (leaf.ndim - axes)], self
+            )
+        return named(taken, **names)
+
+    def __iter__(self) -> Iterator[Self]:
+        return (self[i] for i in range(self.batch_shape[0] if self.batch_shape else 1))
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Float64 is stored as NumPy arrays, which JAX cannot round on their way back in."""
+        state = dict(vars(self))
+        fields = {name: value for name, value in state.items() if name != "_named"}
+        leaves = jax.tree.leaves(fields, lambda node: isinstance(node, Batchable))
+        if not any(isinstance(leaf, Array) and leaf.dtype == np.float64 for leaf in leaves):
+            return state
+        return state | _on_arrays(jax.device_get, fields) | {"_float64": True}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        state = dict(state)
+        if state.pop("_float64", False):
+            if jax.dtypes.canonicalize_dtype(np.float64) == np.float64:
+                state |= _on_arrays(
+                    jax.device_put, {k: v for k, v in state.items() if k != "_named"}
+                )
+            else:
+                warn(
+                    f"this {type(self).__name__} was saved in float64, but x64 is off. Its arrays "
+                    "keep their digits, but what is computed from them is float32; call "
+                    "jax.config.update('jax_enable_x64', True) first."
+                )
+        vars(self).update(state)
+        self._upgrade(vars(self))
+
+    def _upgrade(self, state: dict[str, Any]) -> None:
+        """Bring the fields of an older release's pickle up to date, in place."""
+
+    def _require_single(self, method: str) -> None:
+        if self.batch_shape:
+            name = type(self).__name__
+            raise ValueError(
+                f"{name}.{method} got a batch of shape {self.batch_shape}. Map it, as in "
+                f"jax.vmap(jl.{name}.{method})(batch, X), with in_axes=(0, None) for a shared X, "
+                "or take one member with batch[i]."
+            )
+
+
+def _on_arrays(function: Callable[[Any], Any], fields: dict[str, Any]) -> dict[str, Any]:
+    """Results within a result see to their own arrays."""
+    return jax.tree.map(
+        lambda leaf: function(leaf) if isinstance(leaf, Array | np.ndarray) else leaf,
+        fields,
+        is_leaf=lambda node: isinstance(node, Batchable),
+    )
+
+
+class OfColumns(Batchable):
+    """Something computed from the columns of a table."""
+
+    @property
+    def feature_names(self) -> tuple[str, ...] | None:
+        """The names of a frame's columns; None for arrays, and after a JAX transformation."""
+        return names_of(self).get("feature_names")
+
+    @property
+    def groups(self) -> np.ndarray | None:
+        """The key of each member of a batch with one axis: text sorted, or else 0, 1, 2, ..."""
+        if len(self.batch_shape) != 1:
+            return None
+        return names_of(self).get("groups", np.arange(self.batch_shape[0]))
+
+    def _names_shown(self) -> str:
+        shown = {
+            name: listing([repr(str(key)) for key in keys]) for name, keys in names_of(self).items()
+        }
+        return "".join(f"{name}=({keys}), " for name, keys in shown.items())
+
+
+class Result(OfColumns):
+    """A result with a status."""
+
+    status: Array
+
+    @property
+    def batch_shape(self) -> tuple[int, ...]:
+        """The leading axes; () unless this came out of `vmap`, `scan`, groups or windows."""
+        return tuple(self.status.shape)
+
+    @property
+    def ok(self) -> Array:
+        """Whether `status` is `OK`, for each member."""
+        return ~self.status.astype(bool)
+
+    def check(self) -> Self:
+        """Return this result, or raise `FitError` with the causes and the failing members."""
+        if isinstance(self.status, jax.core.Tracer):
+            raise TypeError(
+                "check() needs values, and these are traced. Use `.ok` here, or return the result "
+                "and check it outside the transformation."
+            )
+        if (status := jax.device_get(self.status)).any():
+            raise FitError(explain(status, names_of(self).get("groups")))
+        return self
+
+    def _describe(self, *names: str) -> str:
+        status = show(self.status)
+        if isinstance(self.status, Array | np.ndarray) and is_concrete(self.status):
+            codes = zip(*np.unique(jax.device_get(self.status), return_counts=True), strict=True)
+            counted = [(Status(int(code)).name or "", count) for code, count in codes]
+            status = ", ".join(f"{n} {name}" if self.status.ndim else name for name, n in counted)
+        fields = "".join(f"{name}={show(getattr(self, name))}, " for name in names)
+        return f"{type(self).__name__}({self._names_shown()}{fields}status={status})"
+
+
+def guarded(function: Callable[..., Array]) -> Callable[..., Array]:
+    """Compile a function of (fit, *data). An invalid fit gives NaN, but no NaN in any gradient."""
+
+    def run(fit: Result, *data: Any) -> Array:
+        valid = ~has(fit.status, Status.INVALID_INPUT)
+        fit, data = jax.tree.map(
+            lambda leaf: jnp.where(valid, leaf, 0) if leaf.dtype.kind == "f" else leaf, (fit, data)
+        )
+        found = function(fit, *data)
+        return jnp.where(valid, found, 0 / valid.astype(found.dtype))
+
+    return jax.jit(run)
+
+
+def nan_if_invalid(tree: T) -> T:
+    """Put the NaNs into each `Result` in `tree` last, where no gradient has to pass through them."""
+
+    def of_one(result: Any) -> Any:
+        if not isinstance(result, Result):
+            return result
+        valid = ~has(result.status, Status.INVALID_INPUT)
+
+        def fill(leaf: Array) -> Array:
+            if leaf.dtype.kind != "f":
+                return leaf
+            return nan_unless(lax.expand_dims(valid, range(valid.ndim, leaf.ndim)), leaf)
+
+        return jax.tree.map(fill, result)
+
+    return jax.tree.map(of_one, tree, is_leaf=lambda node: isinstance(node, Result))

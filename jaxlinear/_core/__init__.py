@@ -1,1 +1,0 @@
-"""What the three models share: inputs, statuses, the mergeable summary and the descent loop."""

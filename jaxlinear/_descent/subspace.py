@@ -1,0 +1,99 @@
+"""What PCA and LDA by descent share: maximising tr(M⁻¹ WᵀBW), with M = WᵀCW, over the span of W."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from .. import losses
+from .._factor.factor import factor_matrix
+from .._kernels.arithmetic import diagonal, dot, epsilon, reciprocal
+from .._kernels.inverse import small_inverse
+from .._kernels.iterations import Operator
+from .._stats.centred import Centring, centring, covariance_times, relative_weights
+from .._stats.rows import Rows
+from .._stats.summary import Summary
+from .loop import Objective, norm
+from .settings import checked_gradient
+
+
+class Covariance(NamedTuple):
+    """Of rescaled columns, as something to multiply by. Few features have it whole."""
+
+    matrix: Array | None
+    centred: Centring
+    weights: Array | None
+
+    def reweighted(self, rows: Rows) -> Rows:
+        return rows._replace(weights=self.weights)
+
+    def operator(self, rows: Rows, batch: Rows | None = None) -> Operator:
+        if batch is None and (matrix := self.matrix) is not None:
+            return lambda vectors: dot(matrix, vectors)
+        chosen = self.reweighted(rows) if batch is None else batch
+        return lambda vectors: covariance_times(chosen, self.centred, vectors)
+
+
+def covariance_of(rows: Rows, summary: Summary, unit: Array) -> Covariance:
+    matrix = summary.scaled(unit).xx if summary.xx.ndim == 2 else None
+    return Covariance(
+        matrix, centring(summary.mean, unit, summary.valid, rows), relative_weights(rows, summary)
+    )
+
+
+def orthonormal(vectors: Array, metric: Operator = lambda vectors: vectors) -> Array:
+    """Columns with the same span that are orthonormal under `metric`."""
+
+    def once(_: int, vectors: Array) -> Array:
+        gram = dot(vectors.T, metric(vectors))
+        return dot(vectors, factor_matrix((gram + gram.T) / 2, epsilon(gram) * diagonal(gram)).root)
+
+    # The second round mends what the first loses to its squared condition number.
+    return lax.fori_loop(0, 2, once, vectors)
+
+
+def ratio_objective(
+    matrices: Callable[[Rows | None], tuple[Operator, Operator]],
+    start: Array,
+    share: Array,
+    loss_unit: Array,
+    cheap: bool,
+    own_gradient: Callable[[Array, Array, Array], Any] | None,
+) -> Objective:
+    """Minus `losses.fisher` of the two `matrices`. The optimizer sees it times `share`."""
+    d, k = start.shape
+
+    def value(params: Array, batch: Rows | None) -> tuple[Array, Array]:
+        criterion = losses.fisher(params, *matrices(batch))
+        return -criterion * share, -criterion * loss_unit
+
+    def gradient(params: Array, batch: Rows | None) -> Array:
+        if own_gradient is None:
+            return -losses.fisher_grad(params, *matrices(batch)) * share
+        directions = params[:, 0] if k == 1 else params
+        whole = (times(jnp.eye(d, dtype=params.dtype)) for times in matrices(batch))
+        return -checked_gradient(own_gradient(directions, *whole), directions).reshape(d, k) * share
+
+    def evened(params: Array, gradient: Array) -> Array:
+        """The gradient times M (WᵀBW)⁻¹ M, so that weak directions move as fast as strong ones."""
+        apart, together = (
+            lax.stop_gradient(dot(params.T, times(params))) for times in matrices(None)
+        )
+        floor = 64 * epsilon(params) * jnp.sum(small_inverse(together) * apart)
+        inverse = small_inverse(apart + jnp.where(floor > 0, floor, 1) * together)
+        return dot(gradient, dot(together, dot(inverse, together))) * lax.stop_gradient(
+            reciprocal(share)
+        )
+
+    return Objective(
+        value,
+        gradient,
+        lambda params, gradient: norm(gradient) * norm(params) / k**0.5,
+        curvature=jnp.full_like(share, 2),
+        step_size=jnp.asarray(0.1 / d**0.5, start.dtype),
+        ceiling=jnp.ones_like(share),
+        quadratic=False,
+        cheap=cheap,
+        evened=evened,
+    )

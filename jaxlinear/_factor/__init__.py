@@ -1,0 +1,1 @@
+"""From rows or moments to a factored covariance, with its rank and its error."""

@@ -1,0 +1,64 @@
+"""A few leading eigenpairs of a large covariance, from products with the rows alone."""
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from .._api.status import Status, flag
+from .._kernels import device
+from .._kernels.arithmetic import epsilon, length, reciprocal, root, where
+from .._kernels.iterations import lanczos
+from .._stats.centred import centring, covariance_times, relative_weights
+from .._stats.rows import Rows
+from .._stats.summary import Summary
+from .spectrum import Spectrum, judged
+from .tolerances import TRUSTED_ERROR, resolution
+
+SPARE_VECTORS = 6
+FEWEST_PASSES, MOST_PASSES = 16, 120
+
+
+def _block_size(rows: Rows, k: int) -> int:
+    size = k + max(SPARE_VECTORS, k // 2)
+    return min(size + -size % 8, rows.X.shape[1])
+
+
+def _affordable_passes(rows: Rows, k: int) -> int:
+    """How many passes cost half as much as forming and decomposing the whole covariance."""
+    small, large = sorted(rows.X.shape)
+    return small * (large + 12 * small) // (12 * large * max(_block_size(rows, k), 32))
+
+
+def pays(rows: Rows, k: int) -> bool:
+    """Not on an accelerator, where each test for convergence is a wait for the host."""
+    return device.current().is_cpu and _affordable_passes(rows, k) >= FEWEST_PASSES
+
+
+def by_iteration(
+    rows: Rows, summary: Summary, unit: Array, k: int, key: Array | None
+) -> tuple[Spectrum, Array]:
+    """Of the columns times `unit`, and whether they are as accurate as a decomposition's."""
+    scaled, eps = summary.scaled(unit), epsilon(rows.X)
+    size = length(scaled.spread)  # a total variance of 1 keeps float32 products in range
+    centred = centring(summary.mean, unit * reciprocal(size), summary.valid, rows)
+    rows = rows._replace(weights=relative_weights(rows, summary))
+    passes = MOST_PASSES if key is not None else min(_affordable_passes(rows, k), MOST_PASSES)
+    shape = len(unit), _block_size(rows, k)
+    start = jax.random.normal(jax.random.key(0) if key is None else key, shape, rows.X.dtype)
+    tolerance = eps ** (2 / 3)
+    values, vectors, residuals, gaps = lanczos(
+        lambda vectors: covariance_times(rows, centred, vectors),
+        start.astype(unit.dtype),
+        k,
+        tolerance,
+        passes,
+    )
+    singular = root(values) * size
+    noise = resolution(rows.X) / 4 * singular[0]
+    error = noise * (2 * singular + noise)
+    found = judged(singular**2, vectors, error, scaled, k)
+    astray = where(found.values > 0, residuals > TRUSTED_ERROR / 2 * gaps, False)
+    settled = jnp.all(residuals <= tolerance * gaps) & (found.status == 0)
+    return found._replace(
+        status=found.status | flag(jnp.any(astray), Status.NOT_CONVERGED)
+    ), settled

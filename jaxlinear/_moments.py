@@ -1,0 +1,291 @@
+"""Summaries that users hold: for streams, groups, windows and shards."""
+
+import dataclasses
+from collections.abc import Callable
+from functools import partial
+from types import EllipsisType
+from typing import Any, Self, TypeVar
+
+import jax
+import numpy as np
+from jax import Array
+
+from ._api import frames, inputs, labels
+from ._api.arrays import Data
+from ._api.messages import warn
+from ._api.result import OfColumns, named, names_of, pytree, show, static
+from ._factor.driver import fitting, summarise, summarise_groups, summarise_windows
+from ._kernels import shards
+from ._kernels.arithmetic import nan_unless, reciprocal
+from ._stats import stored
+from ._stats.groups import into_chunks
+from ._stats.rows import Rows
+from ._stats.stored import Stored, load, store
+from ._stats.summary import Summary, merge
+
+T = TypeVar("T")
+
+
+class _Mergeable(OfColumns):
+    # Plain arrays by name, so that what users store does not depend on private classes.
+    _sums: Stored
+
+    @property
+    def batch_shape(self) -> tuple[int, ...]:
+        """The leading axes; () unless this came out of `vmap`, `scan`, groups or windows."""
+        return tuple(self.count.shape)
+
+    @property
+    def count(self) -> Array:
+        """The number of rows of non-zero weight, as a float."""
+        return self._sums["size"][0]
+
+    def merge(self, other: Self) -> Self:
+        """The moments of both sets of rows. Batches merge member by member.
+
+        Columns, groups and classes that have names are matched by them.
+        """
+        sums_of(other, type(self), "other")
+        first, second = _aligned(self, other)
+        if first._layout() != second._layout():
+            raise ValueError(
+                f"cannot merge moments of different shapes, {first._layout()} and other with "
+                f"{second._layout()}; build both from the same columns, classes or groups"
+            )
+        both = sorted(
+            (sums_of(m, type(self)) for m in (first, second)),
+            key=lambda s: -s["size"][0].dtype.itemsize,
+        )
+        merged = each(_merge, *both)
+        return named(first._holding(merged), **names_of(second) | names_of(first))
+
+    def all_reduce(self, axis_name: Any) -> Self:
+        """Inside `shard_map` or a named `vmap`: the moments of the rows along `axis_name`."""
+        stack = shards.from_all_devices(sums_of(self, type(self)), axis_name)
+        return self._holding(shards.fold(partial(each, _merge), stack))
+
+    def _holding(self, sums: Stored, **names: Any) -> Self:
+        new = dataclasses.replace(self, _sums=sums)  # type: ignore[type-var]
+        return named(new, **names_of(self) | names)
+
+    def _upgrade(self, state: dict[str, Any]) -> None:
+        if "unit" in self._sums:
+            return
+        state["_sums"] = stored.upgraded(self._sums)
+        high, low = np.abs(jax.device_get(self._sums["mean"]))
+        if high.dtype == np.float32 and low.any() and (low <= 1e-13 * high).all():
+            warn(
+                "these moments were saved in float64, and JAX has rounded them to float32; call "
+                "jax.config.update('jax_enable_x64', True) before loading them."
+            )
+
+    def _layout(self) -> str:
+        raise NotImplementedError
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self._names_shown()}{self._layout()}, count={show(self.count)})"
+
+
+@pytree
+class Moments(_Mergeable):
+    """Count, means and centred cross products of X, and of y if it was given."""
+
+    _sums: Stored
+    _target_shape: tuple[int, ...] | None = static()
+
+    @property
+    def weight(self) -> Array:
+        """The sum of the weights."""
+        return _figure(self, "weight")
+
+    @property
+    def mean(self) -> Array:
+        """The weighted mean of X, (d,)."""
+        return _figure(self, "mean")
+
+    @property
+    def scatter(self) -> Array:
+        """Σ w (x − mean)(x − mean)ᵀ, (d, d)."""
+        return _figure(self, "scatter")
+
+    def _layout(self) -> str:
+        return f"features={n_features(self)}, target_shape={self._target_shape}, batch_shape={self.batch_shape}"
+
+
+@pytree
+class ClassMoments(_Mergeable):
+    """Count, class means and the pooled cross products about them."""
+
+    _sums: Stored
+
+    @property
+    def classes(self) -> np.ndarray:
+        """The label of each class: text sorted, or else 0, 1, 2, ..."""
+        return names_of(self).get("classes", np.arange(self._sums["weight"][0].shape[-1]))
+
+    @property
+    def weights(self) -> Array:
+        """The sum of the weights in each class, (classes,)."""
+        return _figure(self, "weights")
+
+    @property
+    def means(self) -> Array:
+        """(classes, d); zero for a class with no rows."""
+        return _figure(self, "means")
+
+    @property
+    def within_scatter(self) -> Array:
+        """S_W = Σₖ Σ w (x − mₖ)(x − mₖ)ᵀ, (d, d)."""
+        return _figure(self, "scatter")
+
+    @property
+    def between_scatter(self) -> Array:
+        """S_B = Σₖ Nₖ (mₖ − m)(mₖ − m)ᵀ, (d, d)."""
+        return _figure(self, "between")
+
+    def _layout(self) -> str:
+        return f"features={n_features(self)}, classes={len(self.classes)}, batch_shape={self.batch_shape}"
+
+
+def n_features(m: _Mergeable) -> int:
+    return m._sums["covariance"][0].shape[-1]
+
+
+def sums_of(m: Any, kind: type, name: str = "m") -> Stored:
+    if not isinstance(m, kind):
+        maker = "moments" if kind is Moments else "class_moments"
+        raise TypeError(f"{name} is a {type(m).__name__}; pass the result of jl.{maker}")
+    return stored.as_jax_takes_it(m._sums)  # type: ignore[attr-defined]
+
+
+def each(model: Callable[..., T], *sums: Stored) -> T:
+    """`model(*sums)`, mapped over their batch axes."""
+    for _ in sums[0]["size"][0].shape:
+        model = jax.vmap(model)
+    return model(*sums)
+
+
+def _between(summary: Summary) -> Array:
+    _, offsets = summary.class_offsets(summary.weights * reciprocal(summary.total))
+    return (summary.weights[:, None] * offsets).T @ offsets
+
+
+_FIGURES: dict[str, Callable[[Summary], Array]] = {
+    "weight": lambda summary: summary.total,
+    "weights": lambda summary: summary.weights,
+    "mean": lambda summary: summary.mean.value[0],
+    "means": lambda summary: summary.mean.value * (summary.weights[:, None] > 0),
+    "scatter": lambda summary: summary.xx * summary.total,
+    "between": _between,
+}
+
+
+def _figure(m: _Mergeable, name: str) -> Array:
+    return each(partial(_shown, name=name), sums_of(m, type(m)))
+
+
+@fitting("name")
+def _shown(sums: Stored, *, name: str) -> Array:
+    summary = load(sums)
+    return nan_unless(summary.finite, _FIGURES[name](summary))
+
+
+def _merge(first: Stored, second: Stored) -> Stored:
+    return _merge_pair((first, second))
+
+
+@fitting()
+def _merge_pair(pair: tuple[Stored, Stored]) -> Stored:
+    return store(merge(*map(load, pair)), pair[0]["size"][0].dtype)
+
+
+def _aligned(first: Any, second: Any) -> tuple[Any, Any]:
+    """Both with the first one's order of columns, and with all groups and classes of either."""
+    if first.feature_names and second.feature_names:
+        order = frames.places_of(first.feature_names, second.feature_names, "other")
+        if order is not None:
+            second = second._holding(stored.with_features(second._sums, order))
+    for kind in ("groups", "classes"):
+        keys = [names_of(m).get(kind) for m in (first, second)]
+        if keys[0] is not None and keys[1] is not None and not np.array_equal(*keys):
+            union = np.union1d(*keys)
+            take = stored.with_members if kind == "groups" else stored.with_classes
+            first, second = (
+                m._holding(take(m._sums, labels.places_among(union, own)), **{kind: union})
+                for m, own in zip((first, second), keys, strict=True)
+            )
+    return first, second
+
+
+@fitting("n_classes")
+def _of_rows(rows: Rows, *, n_classes: int) -> Stored:
+    return store(summarise(rows, n_classes, "sums"), rows.X.dtype)
+
+
+@fitting("n_groups")
+def _of_groups(rows: Rows, *, n_groups: int) -> Stored:
+    summaries = summarise_groups(into_chunks(rows, n_groups), "sums")
+    return jax.vmap(partial(store, dtype=rows.X.dtype))(summaries)
+
+
+@fitting("window")
+def _of_windows(rows: Rows, *, window: int) -> Stored:
+    return summarise_windows(partial(store, dtype=rows.X.dtype), rows, window, "sums")
+
+
+def moments(
+    X: Data,
+    y: Data = None,
+    *,
+    weights: Data = None,
+    groups: Data = None,
+    n_groups: int | None = None,
+    window: int | EllipsisType | None = ...,
+) -> Moments:
+    """Summarise rows for `LinearFit.from_moments` and `PCAFit.from_moments`.
+
+    Args:
+        X: (m, d); m may be 0.
+        y: (m,) or (m, targets).
+        weights: (m,). They must be on the same scale in all chunks that are merged.
+        groups: (m,) keys, or ids from 0, in any order; the result is then a batch of groups.
+        n_groups: inferred if `groups` is concrete. Give it for ids in chunks that will be merged.
+        window: if given, the result is a batch of m, each of that many rows up to its own. None
+            is all rows so far.
+
+    >>> import jaxlinear as jl
+    >>> m = jl.moments([[0], [1]], [1, 3]).merge(jl.moments([[2]], [5]))
+    >>> jl.LinearFit.from_moments(m).theta.round(4).tolist()
+    [1.0, 2.0]
+    """
+    if groups is None and n_groups is not None:
+        raise ValueError("n_groups is given but groups is not; pass the group of each row")
+    if groups is not None and window is not ...:
+        raise ValueError("groups and window are both given; pass one, or map over groups with vmap")
+    table = inputs.table(X, y, weights, **({} if groups is None else {"groups": groups}))
+    rows, span = table.rows, None
+    if groups is not None:
+        sums = _of_groups(rows, n_groups=table.count(n_groups, "n_groups"))
+    elif window is ...:
+        sums = _of_rows(rows, n_classes=1)
+    else:
+        span = table.window(window)
+        sums = _of_windows(rows, window=span)
+    found = Moments(sums, None if y is None else rows.target_shape)
+    return table.deliver(found, window=span, groups=table.keys)
+
+
+def class_moments(
+    X: Data, y: Data, n_classes: int | None = None, *, weights: Data = None
+) -> ClassMoments:
+    """Summarise rows, (m, d), with labels y, for `LDAFit.from_moments`.
+
+    Give `n_classes` for integer labels in chunks that will be merged. Text labels need none.
+
+    >>> import jaxlinear as jl
+    >>> jl.class_moments([[0], [2], [4], [6]], [0, 0, 1, 1], 2).between_scatter.tolist()
+    [[16.0]]
+    """
+    table = inputs.classified(X, y, weights)
+    sums = _of_rows(table.rows, n_classes=table.count(n_classes, "n_classes"))
+    return table.deliver(ClassMoments(sums), classes=table.keys)

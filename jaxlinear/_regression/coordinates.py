@@ -1,0 +1,122 @@
+"""The parameters that a descent on least squares works in, and the problem as it sees it."""
+
+import dataclasses
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from .._factor.factor import factor
+from .._kernels.arithmetic import reciprocal, root, where
+from .._kernels.compensated import Pair, split
+from .._stats.centred import Centring, relative_weights
+from .._stats.rows import Rows
+from .solve import Problem, Solution, from_factor
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Coordinates:
+    """Parameters are (p, t).
+
+    Standardised, they are the slopes of unit-variance targets on unit-variance columns, and the
+    intercept follows from the means. Otherwise they are `theta` itself.
+    """
+
+    mean: Array  # (d,); zero without an intercept
+    target_mean: Array  # (t,)
+    spread: Array  # (d,): √ of the Hessian's diagonal; 0 for a constant column
+    target_spread: Array  # (t,); 1 for a constant target
+    intercept: bool = dataclasses.field(metadata={"static": True})
+    standardize: bool = dataclasses.field(metadata={"static": True})
+
+    @property
+    def has_ones(self) -> bool:
+        return self.intercept and not self.standardize
+
+    @property
+    def units(self) -> tuple[Array, Array]:
+        """What columns, (d,), and targets, (t,), are multiplied by."""
+        if self.standardize:
+            return reciprocal(self.spread), reciprocal(self.target_spread)
+        return jnp.ones_like(self.spread), jnp.ones_like(self.target_spread)
+
+    def origin(self) -> Array:
+        shape = len(self.spread) + self.has_ones, len(self.target_spread)
+        return jnp.zeros(shape, self.mean.dtype)
+
+    def standardized(self, coef: Array) -> Array:
+        return coef * self.spread[:, None] * reciprocal(self.target_spread)[None]
+
+    def from_theta(self, theta: Array) -> Array:
+        return self.standardized(theta[int(self.intercept) :]) if self.standardize else theta
+
+    def to_coef(self, params: Array) -> tuple[Array, Array]:
+        if not self.standardize:
+            return (params[1:], params[0]) if self.intercept else (params, self.target_mean)
+        coef = params * self.target_spread[None] * reciprocal(self.spread)[:, None]
+        return coef, self.target_mean - jnp.sum(self.mean[:, None] * coef, 0)
+
+
+def coordinates(problem: Problem, intercept: bool, standardize: bool) -> Coordinates:
+    summary, eps = problem.summary, problem.summary.data_epsilon
+    spread = where(summary.spread > eps * summary.level, summary.spread, 0)
+    if problem.penalty is not None:
+        damping = root(problem.penalty)
+        spread = where(damping > 0, jnp.hypot(spread, where(damping > 0, damping, 1)), spread)
+    target_mean, target = summary.y.mean.value[0], summary.target_spread
+    target = where(target > eps * jnp.abs(target_mean), target, 1)
+    return Coordinates(summary.mean.value[0], target_mean, spread, target, intercept, standardize)
+
+
+class Moments(NamedTuple):
+    """What is known with few features."""
+
+    X: Array  # p rows with the same penalised loss as all m
+    y: Array
+    least: Array  # (t,): the constant that they leave out, which would hide progress in rounding
+    null: Array  # (d, d): orthonormal columns along which the loss is flat
+    exact: Solution
+
+
+class Setup(NamedTuple):
+    """The problem in `frame`: minimise the mean of w·(X params − y)², plus Σ penalties·params²."""
+
+    frame: Coordinates
+    columns: Centring
+    targets: Centring
+    weights: Array | None
+    penalties: Array  # (p, 1)
+    total: Array  # of the user's weights
+    moments: Moments | None
+
+
+def set_up(rows: Rows, problem: Problem, frame: Coordinates) -> Setup:
+    summary, (unit, target_unit), ones = problem.summary, frame.units, int(frame.has_ones)
+    penalty = 0 if problem.penalty is None else problem.penalty
+
+    def centring(mean: Pair, unit: Array) -> Centring:
+        words = split(mean, rows.X.dtype)
+        return Centring(Pair(*(word * frame.standardize for word in words)), unit, problem.valid)
+
+    moments = None
+    if summary.xx.ndim == 2:
+        found = factor(summary, problem.penalty)
+        whiten = found.root.T
+        X = (whiten * reciprocal(unit)) @ (found.matrix * unit * unit[:, None])
+        y = whiten @ summary.y.xy * target_unit
+        least = jnp.maximum((summary.target_spread * target_unit) ** 2 - jnp.sum(y**2, 0), 0)
+        if ones:  # one more row holds the means
+            X = jnp.vstack([jnp.append(1, frame.mean), jnp.pad(X, [(0, 0), (1, 0)])])
+            y = jnp.vstack([frame.target_mean, y])
+        moments = Moments(X, y, least, found.null, from_factor(problem, found, rows.X.dtype))
+    return Setup(
+        frame,
+        centring(summary.mean, unit),
+        centring(summary.y.mean, target_unit),
+        relative_weights(rows, summary),
+        jnp.pad(penalty * unit * unit, (ones, 0))[:, None],
+        summary.total,
+        moments,
+    )

@@ -1,0 +1,1 @@
+"""The summary of a data set, and the ways to build and merge it."""

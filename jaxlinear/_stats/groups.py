@@ -1,0 +1,142 @@
+"""Ragged groups: the rows are put in order of group and cut into short chunks of one group each.
+
+Only a group's last chunk is padded, so the work grows with the rows and not with the largest group.
+"""
+
+from functools import partial
+from typing import NamedTuple, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from .._kernels import qr
+from .._kernels.arithmetic import choose, cleared, epsilon, reciprocal
+from .._kernels.batching import retry
+from .._kernels.compensated import Pair
+from .._kernels.ordering import order_by
+from .._kernels.slabs import BLOCK_ROWS
+from .rows import Rows
+from .summary import Summary, Targets
+from .sums import standing_in
+
+T = TypeVar("T")
+
+RUN = 128  # chunks are summed in runs, so that rounding does not grow with a group's size
+
+
+class Chunks(NamedTuple):
+    rows: Rows  # with leading axes (chunks, rows of a chunk)
+    places: Array  # where in the table each of those rows came from
+    group: Array  # (chunks,), ascending
+    first: Array  # (groups,): each one's first chunk
+    counts: Array  # (groups,): its number of chunks
+    stray: Array  # whether any row has an id out of range
+
+    def total(self, values: Array) -> Array:
+        """Sums over each group of `values`, (chunks, ...)."""
+        if len(self.group) == len(self.first) == 1:
+            return values
+        add = partial(jax.ops.segment_sum, indices_are_sorted=True)
+        n_groups, n_chunks = len(self.first), len(self.group)
+        run = self.group + jnp.arange(n_chunks, dtype=jnp.int32) // RUN
+        n_runs = n_groups + n_chunks // RUN
+        owner = lax.cummax(jnp.zeros(n_runs, jnp.int32).at[run].max(self.group))
+        return add(add(values, run, n_runs), owner, n_groups)
+
+    def spread_out(self, batch: T) -> T:
+        """For each chunk, its group's member of `batch`."""
+        return batch if len(self.group) == 1 else jax.tree.map(lambda leaf: leaf[self.group], batch)
+
+    def merged(self, parts: Summary) -> Summary:
+        """The chunks' summaries, merged by group. A stray row could be anyone's, so it spoils all."""
+        weights = self.total(parts.weights)
+        shares = parts.weights * reciprocal(weights)[self.group]
+
+        def average(values: Array) -> Array:
+            return self.total(jax.vmap(jnp.multiply)(shares[:, 0], values))
+
+        def everywhere(flags: Array) -> Array:
+            return self.total((~flags).astype(jnp.int32)) == 0
+
+        def centre(mean: Pair) -> tuple[Pair, Array]:
+            origin = lax.stop_gradient(average(mean.value))
+            offsets = (mean.high - origin[self.group]) + mean.low
+            drift = average(offsets)
+            return Pair(origin, drift), offsets - drift[self.group]
+
+        mean, x_rows = centre(parts.mean)
+        y_mean, y_rows = (None, None) if parts.targets is None else centre(parts.y.mean)
+        parts = jax.vmap(Summary.with_rows)(parts, x_rows, y_rows)
+        targets = None
+        if y_mean is not None:
+            targets = Targets(
+                y_mean, average(parts.y.xy), average(parts.y.yy), everywhere(parts.y.finite)
+            )
+        return Summary(
+            self.total(parts.count),
+            weights,
+            mean,
+            average(parts.xx),
+            average(parts.rounding + epsilon(weights) * x_rows[:, 0] ** 2),
+            jnp.full(len(weights), parts.data_epsilon[0]),
+            everywhere(parts.finite) & ~self.stray,
+            targets,
+        )
+
+    def triangles(self, summaries: Summary, known: qr.Triangle, needed: Array) -> qr.Triangle:
+        """`known`, or QR of its rows for each group that is `needed`: chunks, then pairs of those."""
+        index = jnp.arange(len(self.group), dtype=jnp.int32)
+        within = index - self.first[self.group]
+        counts = cleared(needed, self.counts)[self.group]
+
+        def of_chunk(
+            wanted: Array, blank: qr.Triangle, rows: Rows, summary: Summary
+        ) -> qr.Triangle:
+            return retry(
+                wanted, blank, lambda *args: qr.compress(*standing_in(*args)), rows, summary
+            )
+
+        def merge_pairs(state: tuple[qr.Triangle, Array]) -> tuple[qr.Triangle, Array]:
+            parts, stride = state
+            partners = jax.tree.map(lambda leaf: leaf.at[index + stride].get(mode="clip"), parts)
+            active = (within % (2 * stride) == 0) & (within + stride < counts)
+            merge = jax.vmap(lambda active, a, b: retry(active, a, qr.merge, a, b))
+            return merge(active, parts, partners), 2 * stride
+
+        parts = jax.vmap(of_chunk)(
+            within < counts, self.spread_out(known), self.rows, self.spread_out(summaries)
+        )
+        parts, _ = lax.while_loop(
+            lambda s: s[1] < jnp.max(counts), merge_pairs, (parts, jnp.int32(1))
+        )
+        found = jax.tree.map(lambda leaf: leaf.at[self.first].get(mode="clip"), parts)
+        return jax.vmap(choose)(needed, found, known)
+
+
+def as_one_chunk(rows: Rows) -> Chunks:
+    """All rows as one group, where they are."""
+    zero = jnp.zeros(1, jnp.int32)
+    whole, places = jax.tree.map(lambda leaf: leaf[None], (rows, jnp.arange(len(rows.X))))
+    return Chunks(whole, places, zero, zero, zero + 1, jnp.array(False))
+
+
+def into_chunks(rows: Rows, n_groups: int) -> Chunks:
+    """`rows` holds the group ids as its labels. Absent rows are left out."""
+    assert rows.labels is not None
+    m, d = rows.X.shape
+    length = min(max(m // (4 * n_groups), d, 8), max(BLOCK_ROWS, d))
+    length += -length % 8
+    known = (rows.labels >= 0) & (rows.labels < n_groups)
+    order, size = order_by(jnp.where(known & rows.present, rows.labels, n_groups), n_groups + 1)
+    size = size[:-1]
+    counts = -(-size // length)
+    first_row, first = (jnp.cumsum(part, dtype=jnp.int32) - part for part in (size, counts))
+
+    n_chunks = m // length + min(n_groups, m)
+    group = jnp.repeat(jnp.arange(n_groups, dtype=jnp.int32), counts, total_repeat_length=n_chunks)
+    within = (jnp.arange(n_chunks, dtype=jnp.int32) - first[group])[:, None] * length
+    within += jnp.arange(length, dtype=jnp.int32)
+    places = order.at[first_row[group][:, None] + within].get(mode="clip")
+    chunked = rows._replace(labels=None).at(places).only(within < size[group][:, None])
+    return Chunks(chunked, places, group, first, counts, jnp.any(rows.present & ~known))

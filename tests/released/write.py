@@ -1,0 +1,55 @@
+"""Writes the pickles beside it. Run it only with release 0.1.0 (commit 73a266a) installed."""
+
+import pickle
+import warnings
+from pathlib import Path
+
+import jax
+import numpy as np
+import pandas as pd
+
+import jaxlinear as jl
+from jaxlinear.sklearn import PCA, LinearDiscriminantAnalysis, LinearRegression, Ridge
+
+
+def data(dtype):
+    rng = np.random.default_rng(0)
+    labels = np.arange(40) % 3
+    X = rng.normal(size=(40, 3)) * [3, 2, 1] + rng.normal(size=(3, 3))[labels] + 10
+    return X.astype(dtype), (X @ [1, 2, 3] + rng.normal(size=40)).astype(dtype), labels
+
+
+def results(X, y, labels):
+    fit, (descended, trace) = jl.ols(X, y), jl.ols_gd(X, y, steps=50, keep_iterates=True)
+    near = np.c_[X[:, 0], X[:, 0] + 1e-3 * X[:, 1]]
+    return {
+        "data": (X, y, labels),
+        "ols": fit,
+        "groups": jl.ols_by_group(X, y, labels),
+        "pca": jl.pca(X, 2, whiten=True),
+        "lda": jl.lda(X, labels),
+        "ridge_cv": jl.ridge_cv(X, y, [0.1, 100]),
+        "inference": jl.inference(fit, pd.DataFrame(X, columns=["a", "b", "c"]), y),
+        "trace": trace,
+        "comparison": jl.compare(fit, descended, trace),
+        "curvature": jl.curvature(X),
+        "gradient_check": jl.check_gradient(jl.losses.mse, jl.losses.mse_grad, X[0], X, y),
+        "vif": jl.vif(pd.DataFrame(X, columns=["a", "b", "c"])),
+        "moments": jl.moments(X[:10], y[:10]).merge(jl.moments(X[10:20], y[10:20])),
+        "group_moments": jl.moments(X, y, groups=labels),
+        "class_moments": jl.class_moments(X[:20], labels[:20], 3),
+        "correlated_moments": jl.moments(near, y),
+        "offset_moments": jl.moments(X + 1e9, y),
+        "LinearRegression": LinearRegression().fit(X[:20], y[:20]),
+        "Ridge": Ridge(2.0).fit(X[:20], y[:20]),
+        "PCA": PCA(2).fit(X[:20]),
+        "LDA": LinearDiscriminantAnalysis().fit(X[:20], np.array(["x", "y", "z"])[labels[:20]]),
+    }
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore")
+    for dtype in ("float32", "float64"):
+        with jax.enable_x64(dtype == "float64"):
+            stored = {name: pickle.dumps(value) for name, value in results(*data(dtype)).items()}
+        Path(__file__).with_name(f"{dtype}.pickle").write_bytes(pickle.dumps(stored))
