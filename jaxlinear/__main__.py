@@ -1,12 +1,11 @@
 """`python -m jaxlinear`."""
 
-import gc
 import sys
 
-from ._command.main import main
+from ._bench.main import main as bench
+from ._command.main import main as check
 
 if __name__ == "__main__":
-    # Several threads trace at once, which is slowed by cycle collection and by frequent switching.
-    gc.disable()
-    sys.setswitchinterval(0.05)
-    main()
+    if sys.argv[1:2] == ["bench"]:
+        sys.exit(bench(sys.argv[2:]))
+    check()

@@ -8,10 +8,14 @@ from typing import Any
 
 import matplotlib.pyplot as plt
 import numpy as np
+from jax import Array
+from matplotlib import colormaps
 from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from ._api import inputs
+from ._api import arrays, frames, inputs
+from ._api.status import Status
 from ._descent.loop import Trace
 from ._api.arrays import Data
 from ._diagnostics.compare import compare
@@ -20,6 +24,8 @@ from ._pca.fit import PCAFit
 from ._regression.fit import LinearFit
 
 __all__ = ["convergence", "fitted_line", "loss_contours", "projection", "scree"]
+
+_MISSING = "missing"
 
 
 def __dir__() -> list[str]:
@@ -30,7 +36,7 @@ def _axes(ax: Axes | None, fit: Any, kinds: tuple[type, ...]) -> Axes:
     if not isinstance(fit, kinds):
         names = " or ".join(kind.__name__ for kind in kinds)
         raise TypeError(f"the fit is a {type(fit).__name__}; pass a {names}")
-    if fit.batch_shape:  # type: ignore[attr-defined]
+    if getattr(fit, "batch_shape", ()):
         raise ValueError("the fit is a batch; plot one member, such as fits[0]")
     return plt.gca() if ax is None else ax
 
@@ -41,24 +47,33 @@ def _dots(count: int) -> dict[str, Any]:
     return {"s": max(22 / crowd**0.5, 3), "alpha": max(0.8 / crowd**0.4, 0.1), "linewidths": 0}
 
 
+def _columns(X: Data, y: Data, weights: Data, fit: LinearFit) -> tuple[np.ndarray, np.ndarray, Any]:
+    """[X | y] and the weights of the rows that are complete, and the names of X."""
+    found = inputs.supervised(X, y, weights, like=fit)
+    table = np.c_[found.rows.X, found.rows.y].astype(float)
+    shares = np.asarray(found.rows.row_weights(), float)
+    kept = (shares != 0) & np.isfinite(table).all(1)
+    return table[kept], shares[kept], found.feature_names
+
+
 def convergence(
-    reference: LinearFit | PCAFit | LDAFit,
+    reference: LinearFit | PCAFit | LDAFit | Array,
     runs: Mapping[str, tuple[Any, Trace]],
     *,
     ax: Axes | None = None,
 ) -> Axes:
-    """Each run's distance to the closed form `reference`, step by step.
+    """Each run's distance to the closed form `reference`, a fit or a bare θ, step by step.
 
     `runs` maps a label to the (fit, trace) of a run with `keep_iterates=True`.
     """
-    ax = _axes(ax, reference, (LinearFit, PCAFit, LDAFit))
+    ax = _axes(ax, reference, (LinearFit, PCAFit, LDAFit, Array, np.ndarray))
     for label, (fit, trace) in runs.items():
         gaps = np.asarray(compare(reference, fit, trace).gaps)[: max(int(trace.steps), 1)]
         ax.loglog(
             np.arange(1, len(gaps) + 1), gaps, label=label, marker="o", markevery=[-1], markersize=4
         )
     ax.set_ylim(top=min(ax.get_ylim()[1], 100))  # a diverging run leaves the picture
-    measure = "relative error" if isinstance(reference, LinearFit) else "angle (radians)"
+    measure = "angle (radians)" if isinstance(reference, PCAFit | LDAFit) else "relative error"
     ax.set(xlabel="step", ylabel=f"{measure} against the closed form")
     ax.grid(alpha=0.25)
     ax.legend(frameon=False)
@@ -77,27 +92,38 @@ def loss_contours(
 ) -> Axes:
     """Each run's path over the mean squared error, in the plane of two `entries` of `theta`.
 
-    The other entries are held at `reference`. `runs` is as for `convergence`.
+    The other entries are held at `reference`. `runs` is as for `convergence`. A run that diverged
+    leaves the picture.
     """
     ax = _axes(ax, reference, (LinearFit,))
     theta = np.asarray(reference.theta, float)
     if theta.ndim != 1 or not all(0 <= entry < len(theta) for entry in entries):
         raise ValueError(f"theta has shape {theta.shape}; pass one target, and two of its entries")
     best, corners = theta[list(entries)], []
-    for label, (_, trace) in runs.items():
+    for label, (fit, trace) in runs.items():
         if trace.iterates is None:
             raise ValueError(f"run {label!r} has no iterates; run it with keep_iterates=True")
         path = np.vstack([np.asarray(trace.start), np.asarray(trace.iterates)[: int(trace.steps)]])[
             :, entries
         ]
-        ax.plot(*path.T, marker=".", markersize=4, linewidth=1, label=label)
-        corners.append(path)
+        losses = np.asarray(trace.loss)
+        diverged = bool(int(fit.status) & Status.DIVERGED) or losses[-1] > 2 * losses[0]
+        style = {"linestyle": ":", "zorder": 1} if diverged else {}
+        path = path[: 1 + np.searchsorted(losses, 1e4 * losses[0])] if diverged else path
+        ax.plot(
+            *path.T,
+            marker=".",
+            markersize=4,
+            linewidth=1,
+            label=f"{label} (diverged)" if diverged else label,
+            **style,
+        )
+        corners.append(path[:1] if diverged else path)
     points = np.vstack([best, *corners])
     reach = np.where(np.ptp(points, axis=0) > 0, np.ptp(points, axis=0), np.abs(best) + 1)
     grid = np.meshgrid(*np.linspace(points.min(0) - reach / 5, points.max(0) + reach / 5, 200).T)
 
-    rows = inputs.supervised(X, y, weights)
-    table, shares = np.asarray(rows.table(), float), np.asarray(rows.row_weights(), float)
+    table, shares, feature_names = _columns(X, y, weights, reference)
     ones = len(theta) - len(reference.coef)
     design = np.pad(table[:, :-1], [(0, 0), (ones, 0)], constant_values=1)
     residuals, plane = design @ theta - table[:, -1], design[:, entries]
@@ -112,10 +138,9 @@ def loss_contours(
         zorder=0,
     )
     ax.plot(*best, "k*", markersize=11, label="closed form")
-    names = ["intercept"] * ones + list(
-        inputs.column_names(X) or (f"coef[{i}]" for i in range(len(theta)))
-    )
+    names = ["intercept"] * ones + list(feature_names or (f"coef[{i}]" for i in range(len(theta))))
     ax.set(xlabel=names[entries[0]], ylabel=names[entries[1]])
+    ax.set(xlim=(grid[0].min(), grid[0].max()), ylim=(grid[1].min(), grid[1].max()))
     ax.legend(frameon=False)
     return ax
 
@@ -123,12 +148,12 @@ def loss_contours(
 def fitted_line(fit: LinearFit, X: Data, y: Data, *, ax: Axes | None = None) -> Axes:
     """The data and the line of a fit with one feature and one target."""
     ax = _axes(ax, fit, (LinearFit,))
-    table = np.asarray(inputs.supervised(X, y).table())
+    table, _, feature_names = _columns(X, y, None, fit)
     if fit.coef.size != 1 or table.shape[1] != 2:
         raise ValueError(
             f"fit has {fit.coef.size} coefficients; a line needs one feature and one target"
         )
-    (feature,), target = inputs.column_names(X) or ("x",), getattr(y, "name", None) or "y"
+    (feature,), target = feature_names or ("x",), getattr(y, "name", None) or "y"
     ends = np.array([np.nanmin(table[:, 0]), np.nanmax(table[:, 0])])
     ax.scatter(*table.T, **_dots(len(table)))
     sign = "−" if fit.coef.item() < 0 else "+"
@@ -165,22 +190,19 @@ def projection(
 ) -> Axes:
     """The rows on the first two axes of a PCA or LDA, or a histogram if there is only one.
 
-    `labels`, of any type, colour the rows.
+    `labels`, of any type, colour the rows. A categorical keeps its order in the legend.
     """
     ax = _axes(ax, fit, (PCAFit, LDAFit))
     scores = np.asarray(fit.transform(X))[:, :2]
-    groups = np.zeros(len(scores)) if labels is None else np.asarray(labels)
-    if groups.shape != scores.shape[:1]:
-        raise ValueError(
-            f"X has {len(scores)} rows but labels has shape {groups.shape}; pass one for each"
-        )
-    bins = np.histogram_bin_edges(scores[np.isfinite(scores)], 40).tolist()
-    for group in np.unique(groups):
-        mine = scores[groups == group]
-        if scores.shape[1] == 1:
-            ax.hist(mine[:, 0], bins, alpha=0.6, label=str(group))
-        else:
-            ax.scatter(*mine.T, label=str(group), **_dots(len(scores)))
+    ids, keys = _classes(np.zeros(len(scores)) if labels is None else labels, len(scores))
+    colours = _colours(keys)
+    if scores.shape[1] == 1:
+        bins = np.histogram_bin_edges(scores[np.isfinite(scores)], 40).tolist()
+        for index, colour in enumerate(colours):
+            ax.hist(scores[ids == index, 0], bins, color=colour, alpha=0.8 / len(keys) ** 0.5)
+    else:  # in a shuffled order, so that no class is painted over the others
+        order = np.random.default_rng(0).permutation(len(scores))
+        ax.scatter(*scores[order].T, c=colours[ids[order]], **_dots(len(scores)))
     if isinstance(fit, PCAFit):
         names = [
             f"component {i} ({share:.0%})"
@@ -190,7 +212,35 @@ def projection(
         names = [f"discriminant {i + 1}" for i in range(scores.shape[1])]
     ax.set(xlabel=names[0], ylabel=[*names, "rows"][1])
     if labels is not None:
-        for handle in ax.legend(frameon=False, markerscale=1.5).legend_handles:
-            if handle is not None:
-                handle.set_alpha(1)
+        handles = [
+            Line2D([], [], color=colour, marker="o", linestyle="", label=key)
+            for key, colour in zip(keys, colours, strict=True)
+        ]
+        ax.legend(handles=handles, frameon=False, ncols=1 + len(keys) // 13)
     return ax
+
+
+def _classes(labels: Any, n_rows: int) -> tuple[np.ndarray, list[str]]:
+    """Each row's place among the labels' names. Missing labels are a last class of their own."""
+    items = np.asarray(labels, object)
+    if items.shape != (n_rows,):
+        raise ValueError(
+            f"X has {n_rows} rows but labels has shape {items.shape}; pass one for each"
+        )
+    seen = {item for item in items.tolist() if not arrays.is_missing(item)}
+    keys = [key for key in frames.categories(labels) or sorted(seen) if key in seen]
+    place = {key: index for index, key in enumerate(keys)}
+    ids = np.array([place.get(item, len(keys)) for item in items.tolist()], int)
+    return ids, [*map(str, keys), *[_MISSING] * (len(keys) in ids)]
+
+
+def _colours(keys: list[str]) -> np.ndarray:
+    count = len(keys)
+    if count <= 10:
+        colours = colormaps["tab10"](np.arange(count))
+    elif count <= 20:
+        colours = colormaps["tab20"](np.r_[0:20:2, 1:20:2][:count])
+    else:
+        colours = colormaps["turbo"].resampled(count)(np.arange(count))
+    colours[np.array(keys) == _MISSING] = 0.25, 0.25, 0.25, 1
+    return colours

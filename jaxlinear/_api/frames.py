@@ -79,6 +79,16 @@ def places_of(wanted: tuple[str, ...], names: tuple[str, ...], name: str) -> lis
     return None
 
 
+def categories(values: Any) -> list[Any]:
+    """Those of a categorical, in its order; none for anything else."""
+    import narwhals
+
+    series = narwhals.from_native(values, series_only=True, pass_through=True)
+    if isinstance(series, narwhals.Series) and series.dtype == narwhals.Enum:
+        return list(series.dtype.categories)  # type: ignore[attr-defined]
+    return list(getattr(getattr(values, "dtype", None), "categories", ()))
+
+
 def check_order(**parts: Any) -> None:
     """Warn if two pandas objects hold the same rows in different orders."""
     indexed = [(name, part) for name, part in parts.items() if hasattr(type(part), "iloc")]

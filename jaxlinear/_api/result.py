@@ -59,7 +59,9 @@ def is_concrete(tree: Any) -> bool:
 def show(value: Any) -> str:
     """A few numbers in full, anything else by its shape."""
     if is_concrete(value) and np.size(value) <= 8:
-        text = np.array2string(jax.device_get(value), formatter={"float_kind": "{:.6g}".format})
+        text = np.array2string(
+            np.asarray(jax.device_get(value)), formatter={"float_kind": "{:.6g}".format}
+        )
         return " ".join(text.split())
     return f"{value.dtype}{list(value.shape)}" if hasattr(value, "shape") else repr(value)
 

@@ -12,12 +12,16 @@ from .status import Status
 MOST_ROWS = 60
 
 
+def _cell(value: Any) -> str:
+    return value if isinstance(value, str) else f"{value:.6g}"
+
+
 def table(names: Sequence[str], columns: Mapping[str, Any]) -> str:
     """One line for each name. A long table loses its middle."""
     values = [np.ravel(column) for column in columns.values()]
     lines = [
         ["", *columns],
-        *([name, *(f"{v[i]:.6g}" for v in values)] for i, name in enumerate(names)),
+        *([name, *(_cell(v[i]) for v in values)] for i, name in enumerate(names)),
     ]
     if len(names) > MOST_ROWS:
         lines[MOST_ROWS // 2 : -MOST_ROWS // 2] = [["..."] * len(lines[0])]

@@ -1,12 +1,7 @@
 """Fit each model both ways on seeded data, check its gradient, and time a batch of fits."""
 
 import argparse
-import json
-import math
-import time
-import timeit
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
 
@@ -14,6 +9,8 @@ import jax
 import numpy as np
 
 from .._api.status import Status
+from .._bench.record import as_json
+from .._bench.timing import jitted, race
 from .._diagnostics.compare import compare
 from .._diagnostics.gradient_check import check_gradient
 from .models import MODELS, N_CLASSES, Arrays, Model
@@ -25,6 +22,7 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         "python -m jaxlinear",
         description=__doc__,
+        epilog="For the full benchmark, see: python -m jaxlinear bench --help",
         formatter_class=argparse.ArgumentDefaultsHelpFormatter,
     )
     parser.add_argument(
@@ -57,16 +55,13 @@ def _error(model: Model, answers: Any, data: Arrays) -> float:
 
 
 def _time_batch(model: Model, data: Arrays) -> tuple[Any, dict[str, Any]]:
-    on_device = jax.device_put(data)
-    start = time.perf_counter()
-    fit_all = jax.jit(jax.vmap(model.closed_form)).lower(*on_device).compile()
-    compile_seconds = time.perf_counter() - start
-    fits = jax.device_get(fit_all(*on_device))
-    runs = timeit.repeat(lambda: jax.block_until_ready(fit_all(*on_device)), number=1, repeat=5)
+    batch = jitted("batch", jax.vmap(model.closed_form), *jax.device_put(data))
+    race([batch], 1.0)
+    fits = jax.device_get(batch.run())
     return fits[0], {
-        "compile_seconds": compile_seconds,
-        "run_seconds": min(runs),
-        "fits_per_second": len(data[0]) / min(runs),
+        "compile_seconds": batch.compile_seconds,
+        "run_seconds": min(batch.seconds),
+        "fits_per_second": len(data[0]) / min(batch.seconds),
         "error_against_float64": _error(model, model.answer(fits), data),
         "flagged": int(np.count_nonzero(fits.status)),
     }
@@ -102,21 +97,14 @@ def _check_gradient(model: Model, first: Arrays) -> dict[str, Any]:
 
 def _measure(options: argparse.Namespace) -> dict[str, dict[str, Any]]:
     results: dict[str, dict[str, Any]] = {}
-    untimed = []
     for name in options.model or ["ols", "pca", "lda"]:
         model, rng = MODELS[name], np.random.default_rng(0)
-        timed = bool(options.model) or name == "ols"  # each batch takes seconds to compile
+        timed = bool(options.model) or name == "ols"
         shape = options.batch if timed else 1, options.rows, options.features
         data = model.data(rng, rng.standard_normal(shape, options.dtype))
         known, results[name] = _time_batch(model, data) if timed else (None, {})
         first = tuple(part[0] for part in data)
-        untimed += [
-            (name, partial(_descend, model, first, known)),
-            (name, partial(_check_gradient, model, first)),
-        ]
-    with ThreadPoolExecutor() as pool:
-        for name, job in [(name, pool.submit(job)) for name, job in untimed]:
-            results[name] |= job.result()
+        results[name] |= _descend(model, first, known) | _check_gradient(model, first)
     return results
 
 
@@ -128,10 +116,6 @@ _TIMES = """\
   worst error against float64: {error_against_float64:.1e}; flagged fits: {flagged}"""
 
 
-def _for_json(value: Any) -> Any:
-    return None if isinstance(value, float) and not math.isfinite(value) else value
-
-
 def main(argv: Sequence[str] | None = None) -> None:
     options = _parse(argv)
     jax.config.update("jax_enable_x64", options.dtype == "float64")
@@ -139,7 +123,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     if options.json:
         settings = {name: getattr(options, name) for name in ("batch", "rows", "features", "dtype")}
         report = {"device": device, "jax": jax.__version__, **settings, "models": results}
-        print(json.dumps(jax.tree.map(_for_json, report), indent=2))
+        print(as_json(report))
         return
     print(
         f"{options.batch} data sets of {options.rows} rows and {options.features} features, "

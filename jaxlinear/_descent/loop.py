@@ -59,6 +59,7 @@ class Objective(NamedTuple):
     ceiling: Array  # a value that no sensible parameters exceed
     quadratic: bool
     cheap: bool  # whether all the rows cost no more than a minibatch
+    near: Callable[[Array], Array] | None = None  # keeps a loose `tol` from stopping far off
     evened: Callable[[Array, Array], Array] | None = (
         None  # rescales gradients for the default optimizer
     )
@@ -122,7 +123,8 @@ def descend(
         return _Point(params, value, gradient, loss, objective.gradient_norm(params, gradient))
 
     def settled(point: _Point) -> Array:
-        return exact & (point.gradient_norm <= tol) & (tol > 0)
+        near = controls.tol is None or objective.near is None or objective.near(point.params)
+        return exact & (point.gradient_norm <= tol) & (tol > 0) & near
 
     first = visit(start, minibatch(jnp.int32(0)))
     worst = jnp.maximum(first.value, objective.ceiling)

@@ -136,24 +136,23 @@ def _by_svd(summary: Summary, k: int) -> Spectrum:
     unit = reciprocal(spread)
     values, vectors = spectral.eigh(summary.xx * unit * unit[:, None])
     rows = root(values)[:, None] * vectors * spread
-    _, singular, vectors, noise = graded_svd(rows)
+    _, singular, vectors, noise = graded_svd(rows, k + 1)
     error = noise * (2 * singular + noise) + _sums_error(summary, vectors, len(singular))
     return judged(singular**2, vectors, error, summary, k)
 
 
-def graded_svd(rows: Array) -> tuple[Array, Array, Array, Array]:
+def graded_svd(rows: Array, count: int | None = None) -> tuple[Array, Array, Array, Array]:
     """The thin SVD, and a generous bound on each singular value's error."""
-    left, singular, vectors = spectral.svd(rows)
+    left, singular, vectors, images = spectral.svd(rows, count)
     noise = resolution(rows) * length(vectors * length(rows), 1)
     # Far under σ₁ an SVD promises nothing, so such a value must be borne out by its vector.
-    missed = jnp.abs(length(rows @ vectors.T) - singular)
-    borne_out = missed <= TRUSTED_ERROR / 10 * singular + noise
+    borne_out = jnp.abs(images - singular) <= TRUSTED_ERROR / 10 * singular + noise
     return left, singular, vectors, where(borne_out, noise, resolution(rows) * singular[0])
 
 
 def of_rows(rows: Array, summary: Summary, k: int) -> Spectrum:
     """From rows whose cross products are the covariance."""
-    _, singular, vectors, noise = graded_svd(rows)
+    _, singular, vectors, noise = graded_svd(rows, k + 1)
     found = judged(singular**2, vectors, noise * (2 * singular + noise), summary, k)
     lost = jnp.any((singular[:k] > 2 * noise[:k]) & ~in_range(singular[:k] ** 2))
     return found._replace(status=found.status | flag(lost, Status.ILL_CONDITIONED))

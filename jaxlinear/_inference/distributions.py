@@ -14,7 +14,7 @@ def _many(df: Array) -> Array:
 
 def f_tail(f: Array, top: Array, bottom: Array) -> Array:
     """P(F > f) for (top, bottom) degrees of freedom."""
-    f, top, bottom = jnp.broadcast_arrays(f, top, bottom)
+    f, top, bottom = jnp.broadcast_arrays(f, *lax.stop_gradient((top, bottom)))
     a, b, odds = top / 2, bottom / 2, f * top / bottom
     many = _many(bottom) & (top * 20 < bottom)
     few_b = jnp.where(many, 1, b)

@@ -4,8 +4,6 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from .arithmetic import dot
-
 
 @jax.custom_jvp
 def small_inverse(matrix: Array) -> Array:
@@ -23,4 +21,4 @@ def small_inverse(matrix: Array) -> Array:
 @small_inverse.defjvp
 def _small_inverse_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
     inverse = small_inverse(*primals)
-    return inverse, -dot(dot(inverse, tangents[0]), inverse)
+    return inverse, -jnp.linalg.multi_dot([inverse, *tangents, inverse], precision="highest")

@@ -1,6 +1,7 @@
 """Eigenvalues and singular values, largest first, with the vectors as rows."""
 
 from functools import partial
+from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
@@ -71,23 +72,30 @@ def small_svd(matrix: Array) -> Pairs:
         return in_lanes(partial(jacobi_svd, sweeps=2 * len(matrix).bit_length() + 1))(matrix)
     if len(matrix) <= JACOBI_LIMIT:
         return in_lanes(jacobi_svd)(matrix)
-    _, values, vectors = svd(matrix)
+    _, values, vectors, _ = svd(matrix)
     return values, where(values[:, None] > epsilon(values) / 16 * values[0], vectors, 0)
 
 
-def svd(matrix: Array) -> tuple[Array, Array, Array]:
-    """The thin SVD. Small values keep their digits if the columns differ much in size.
+class SVD(NamedTuple):
+    left: Array
+    values: Array
+    right: Array  # one vector a row
+    images: Array  # the length of the matrix times each of those, which should equal its value
+
+
+def svd(matrix: Array, count: int | None = None) -> SVD:
+    """The first `count` triples of the SVD. Small values keep their digits beside large ones.
 
     For that the large columns go first, into a QR factorisation and then LAPACK's older SVD.
     """
     matrix = finite_or_zero(matrix)  # LAPACK can loop for ever on an infinity
     order = jnp.argsort(-length(matrix))
     wide = len(matrix) < matrix.shape[1]
-    basis, square = householder(matrix.T[order] if wide else matrix[:, order])
+    basis, square = householder(matrix[:, order].T if wide else matrix[:, order])
     graded = device.current().is_cpu and len(square) <= GRADED_LIMIT
     algorithm = lax.linalg.SvdAlgorithm.QR if graded else None
     left, values, right = one_at_a_time(partial(lax.linalg.svd, algorithm=algorithm))(square)
-    back = jnp.argsort(order)
+    left, values, right, back = left[:, :count], values[:count], right[:count], jnp.argsort(order)
     if wide:
-        return right.T, values, (basis[back] @ left).T
-    return basis @ left, values, right[:, back]
+        return SVD(right.T, values, (basis @ left)[back].T, length(square.T @ left))
+    return SVD(basis @ left, values, right[:, back], length(square @ right.T))

@@ -31,7 +31,8 @@ def widened(function: Callable[..., T], data: Any, *options: Any, extra_bytes: i
         result = function(data, *device.widen(options))
         return jax.tree.map(lambda a: a.astype(dtype) if is_float(a) else a, result)
 
-    with device.tracing_for(device.current()):
+    no_mesh = jax.sharding.use_abstract_mesh(jax.sharding.AbstractMesh((), ()))
+    with device.tracing_for(device.current()), no_mesh:
         shapes = narrowed.eval_shape(*(jax.ShapeDtypeStruct(a.shape, a.dtype) for a in leaves))
     outputs, result_structure = jax.tree.flatten(shapes)
     program = Program(

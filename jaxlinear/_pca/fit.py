@@ -12,6 +12,7 @@ from .._api.status import Status, flag, unless_invalid
 from .._factor.driver import fitting
 from .._factor.tolerances import DATA_ROUNDINGS
 from .._kernels.arithmetic import dot, reciprocal, root, short_sum, where
+from .._kernels.implicit import with_derivative_of
 from .._moments import Moments, each, n_features, sums_of
 from .._stats.stored import Stored, load
 from .._stats.summary import Summary, in_range
@@ -88,7 +89,7 @@ def pca_fit(
     """`dtype` is the type that the fit will be rounded to."""
     (values, vectors, status), scaled = axes, rescaled(summary, standardize)
     variance = values * (summary.count / jnp.maximum(summary.count - 1, 1))
-    total = short_sum(scaled.spread**2)
+    total = with_derivative_of(short_sum(scaled.variances), short_sum(scaled.spread**2))
     # Squares that have left the range of floats would pass for those of constant columns.
     faint = ~in_range(summary.spread**2) & ~in_range(summary.level**2) & (summary.level > 0)
     lost = jnp.any(faint) if summary.triangle is None else ~jnp.isfinite(total)

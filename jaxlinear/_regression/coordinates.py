@@ -5,10 +5,11 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from .._factor.factor import factor
-from .._kernels.arithmetic import reciprocal, root, where
+from .._factor.tolerances import NEGLIGIBLE
+from .._kernels.arithmetic import dot, length, reciprocal, root, where
 from .._kernels.compensated import Pair, split
 from .._stats.centred import Centring, relative_weights
 from .._stats.rows import Rows
@@ -49,6 +50,11 @@ class Coordinates:
     def standardized(self, coef: Array) -> Array:
         return coef * self.spread[:, None] * reciprocal(self.target_spread)[None]
 
+    def gap(self, wrong: Array, shift: Array, coef: Array) -> Array:
+        """The worst target's relative error, from those of its standardised slopes and its mean."""
+        error = jnp.hypot(wrong, shift / self.target_spread) if self.has_ones else wrong
+        return jnp.max(error / jnp.maximum(length(self.standardized(coef)), NEGLIGIBLE))
+
     def from_theta(self, theta: Array) -> Array:
         return self.standardized(theta[int(self.intercept) :]) if self.standardize else theta
 
@@ -78,6 +84,18 @@ class Moments(NamedTuple):
     least: Array  # (t,): the constant that they leave out, which would hide progress in rounding
     null: Array  # (d, d): orthonormal columns along which the loss is flat
     exact: Solution
+
+    def to_coef(self, frame: Coordinates, params: Array) -> tuple[Array, Array]:
+        """Without the part that changes no prediction, which depends on the path that a run took."""
+        coef, offset = frame.to_coef(params)
+        idle = dot(self.null, dot(self.null.T, coef))
+        return coef - idle, offset + jnp.sum(frame.mean[:, None] * idle, 0)
+
+    def gap(self, frame: Coordinates, params: Array) -> Array:
+        coef, offset = self.to_coef(frame, lax.stop_gradient(params))
+        wrong = coef - self.exact.coef
+        shift = offset - self.exact.intercept + jnp.sum(frame.mean[:, None] * wrong, 0)
+        return frame.gap(length(frame.standardized(wrong)), shift, self.exact.coef)
 
 
 class Setup(NamedTuple):

@@ -13,8 +13,9 @@ from .._api.result import Result, named, names_of, pytree
 from .._api.status import Status, flag, unless_invalid
 from .._factor.driver import fitting
 from .._factor.tolerances import TRUSTED_ERROR
-from .._kernels.arithmetic import cleared, length, where
+from .._kernels.arithmetic import cleared, length, reciprocal, root, where
 from .._kernels.batching import any_member
+from .._kernels.device import widen
 from .._stats import folds as folding
 from .._stats.rows import Rows
 from . import path
@@ -115,6 +116,18 @@ def _search(
     status = found.status | flag(lost | ~(doubt <= TRUSTED_ERROR), Status.ILL_CONDITIONED)
     found = found._replace(status=unless_invalid(valid, status))
     return RidgeCV(linear_fit(found, intercept, rows.target_shape), alphas[best], scores)
+
+
+def held_out_residuals(X: Data, y: Data, alphas: Data, *, weights: Data, intercept: bool) -> Array:
+    """Each row's error under the fit without it, (alphas, m, targets), for the estimator."""
+    table = inputs.supervised(X, y, weights)
+    return _residuals(table.rows, arrays.grid(alphas, "alphas", table.dtype), intercept=intercept)
+
+
+@fitting("intercept")
+def _residuals(rows: Rows, alphas: Array, *, intercept: bool) -> Array:
+    weighted, _ = path.leave_one_out(rows, alphas, intercept, by_row=True)
+    return weighted * reciprocal(root(rows.shares(jnp.sum(widen(rows.row_weights())))))[:, None]
 
 
 def _fit_each(fit_at: Callable[[Array], Solution], alphas: Array, best: Array) -> Solution:

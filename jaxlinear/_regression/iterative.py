@@ -13,8 +13,7 @@ from .._descent.loop import Trace, descend, exported
 from .._descent.settings import DEFAULT_STEPS, Controls, Settings, route_for, run
 from .._descent.verdict import Ending, solve_with_bound
 from .._factor.driver import fitting, summarise
-from .._factor.tolerances import NEGLIGIBLE
-from .._kernels.arithmetic import cleared, dot, length, reciprocal, where
+from .._kernels.arithmetic import cleared, length, reciprocal, where
 from .._kernels.device import widen
 from .._stats.centred import centring, covariance_times, relative_weights
 from .._stats.rows import Rows
@@ -146,7 +145,7 @@ def _fit(
     def theta(params: Array) -> Array:
         coef, offset = frame.to_coef(params)
         if standardize and setup.moments is not None:
-            coef, offset = _least_norm(frame, setup.moments.null, coef, offset)
+            coef, offset = setup.moments.to_coef(frame, params)
         return jnp.vstack([offset[None][: int(intercept)], coef]).reshape(-1, *rows.target_shape)
 
     if setup.moments is None:
@@ -168,26 +167,11 @@ def _prepare(
     return set_up(rows, problem, coordinates(problem, intercept, standardize))
 
 
-def _least_norm(frame: Coordinates, null: Array, coef: Array, offset: Array) -> tuple[Array, Array]:
-    """Without the part that changes no prediction, which depends on the path that a run took."""
-    idle = dot(null, dot(null.T, coef))
-    return coef - idle, offset + jnp.sum(frame.mean[:, None] * idle, 0)
-
-
-def _gap(frame: Coordinates, wrong: Array, shift: Array, coef: Array) -> Array:
-    """The worst target's relative error, on unit-length columns; `shift` is the fitted mean's."""
-    error = jnp.hypot(wrong, frame.has_ones * shift / frame.target_spread)
-    return jnp.max(error / jnp.maximum(length(frame.standardized(coef)), NEGLIGIBLE))
-
-
 @fitting("target_shape")
 def _judged_on_moments(setup: Setup, ending: Ending, *, target_shape: tuple[int, ...]) -> LinearFit:
     frame, moments = widen((setup.frame, setup.moments))
-    exact = moments.exact
-    coef, offset = _least_norm(frame, moments.null, *frame.to_coef(ending.params))
-    wrong = coef - exact.coef
-    shift = offset - exact.intercept + frame.mean @ wrong
-    gap = _gap(frame, length(frame.standardized(wrong)), shift, exact.coef)
+    exact, gap = moments.exact, moments.gap(frame, ending.params)
+    coef, offset = moments.to_coef(frame, ending.params)
     status = unless_invalid(setup.columns.valid, exact.status | ending.status(gap))
     found = exact._replace(coef=coef, intercept=offset, status=status)
     return linear_fit(found, frame.intercept, target_shape)
@@ -211,7 +195,7 @@ def _judged_on_rows(
     else:
         wrong = _error_bound(*lax.stop_gradient((rows, problem, frame, coef)))
         comparable = ~(unpenalised & (problem.summary.count - intercept < d))
-    status = ending.status(_gap(frame, wrong, shift, coef), comparable)
+    status = ending.status(frame.gap(wrong, shift, coef), comparable)
     status = unless_invalid(valid, status | flag(deficient, Status.RANK_DEFICIENT))
     found = Solution(coef, offset, jnp.int32(-1), jnp.asarray(jnp.nan, coef.dtype), status)
     return linear_fit(found, intercept, rows.target_shape)

@@ -10,7 +10,7 @@ from jax import Array
 from .. import losses
 from .._descent.loop import Objective, norm
 from .._descent.settings import checked_gradient
-from .._factor.tolerances import NEGLIGIBLE
+from .._factor.tolerances import NEGLIGIBLE, TRUSTED_ERROR
 from .._kernels.arithmetic import reciprocal, root
 from .._stats.rows import Rows
 from .coordinates import Setup
@@ -99,4 +99,7 @@ def least_squares(
         ceiling=seen * jnp.sum(worst),
         quadratic=True,
         cheap=moments is not None,
+        near=None
+        if moments is None
+        else lambda params: moments.gap(frame, params) <= TRUSTED_ERROR / 4,
     )

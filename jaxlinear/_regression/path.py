@@ -31,7 +31,9 @@ def scores(rows: Rows, alphas: Array, n_folds: int | None, intercept: bool) -> t
     # In units of the target's spread, so that squares stay in range.
     spread = lax.stop_gradient(length(standing_in(plain, _centred(plain, intercept))[1]))
     rows = rows._replace(y=widen(rows.targets) * reciprocal(spread))
-    by_svd, by_fits = _leave_one_out, _leave_one_out_by_fits
+    by_svd: Callable[..., tuple[Array, Array]]
+    by_fits: Callable[..., Array]
+    by_svd, by_fits = leave_one_out, _leave_one_out_by_fits
     if n_folds is not None:
         by_svd = partial(_by_folds, _held_out, n_folds)
         by_fits = lambda *args: _by_folds(_held_out_by_fits, n_folds, *args)[0]  # noqa: E731
@@ -90,22 +92,23 @@ def _axes(rows: Rows, intercept: bool) -> _Axes:
     )
 
 
-def _held_out(train: Rows, test: Rows, alphas: Array, intercept: bool) -> tuple[Array, Array]:
-    """The mean squared error on `test` of the fits to `train`."""
+def _held_out(
+    train: Rows, test: Rows, alphas: Array, intercept: bool, by_row: bool = False
+) -> tuple[Array, Array]:
+    """The mean squared error on `test` of the fits to `train`, or each row's weighted residual."""
     axes = _axes(train, intercept)
     X, y = standing_in(
         test, axes.summary._replace(weights=jnp.sum(widen(test.row_weights()))[None])
     )
     X, inside, rest = X @ axes.right.T, axes.left.T @ axes.y, jnp.zeros(y.shape[1])
-    if len(alphas) * y.shape[1] > X.shape[1] and len(X) > 2 * X.shape[1]:
+    if not by_row and len(alphas) * y.shape[1] > X.shape[1] and len(X) > 2 * X.shape[1]:
         X, y, rest = qr.compress_tall(X, y)
 
     def score(alpha: Array) -> Array:
         singular = axes.kept(alpha)
         inverse = reciprocal(jnp.hypot(singular, axes.damping(alpha)))
-        return (
-            jnp.sum((y - X @ ((singular * inverse * inverse)[:, None] * inside)) ** 2, 0) + rest**2
-        )
+        residuals = y - X @ ((singular * inverse * inverse)[:, None] * inside)
+        return residuals if by_row else jnp.sum(residuals**2, 0) + rest**2
 
     return lax.map(score, alphas), axes.error(alphas)
 
@@ -132,7 +135,9 @@ def _by_folds(
 
 # With H the hat matrix, the error on row i of the fit without it is rᵢ / (1 − Hᵢᵢ). Each is what
 # lies outside the span of the columns, plus what the penalty leaves of each singular direction.
-def _leave_one_out(rows: Rows, alphas: Array, intercept: bool) -> tuple[Array, Array]:
+def leave_one_out(
+    rows: Rows, alphas: Array, intercept: bool, by_row: bool = False
+) -> tuple[Array, Array]:
     axes = _axes(rows, intercept)
     left, shares = axes.left, rows.shares(axes.summary.total)
     inside, real = left.T @ axes.y, axes.singular > 0
@@ -162,13 +167,18 @@ def _leave_one_out(rows: Rows, alphas: Array, intercept: bool) -> tuple[Array, A
     def score(alpha: Array) -> Array:
         shrunk = left_over(alpha)
         slack = where(rows.present & ~refit, reciprocal(free + left**2 @ shrunk), 0)
-        return jnp.sum(((outside + left @ (shrunk[:, None] * inside)) * slack[:, None]) ** 2, 0)
+        residuals = (outside + left @ (shrunk[:, None] * inside)) * slack[:, None]
+        return residuals if by_row else jnp.sum(residuals**2, 0)
 
     def add_refit(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         total, error, waiting = state
         out = jnp.arange(len(waiting)) == jnp.argmax(waiting)
-        more, own = _held_out(rows.only(~out), rows.only(out), alphas, intercept)
-        return total + (shares @ out) * more, jnp.maximum(error, own), waiting & ~out
+        more, own = _held_out(rows.only(~out), rows.only(out), alphas, intercept, by_row)
+        return (
+            total + (shares @ out) ** (0.5 if by_row else 1) * more,
+            jnp.maximum(error, own),
+            waiting & ~out,
+        )
 
     start = lax.map(score, alphas), jnp.zeros_like(floor), refit
     return lax.while_loop(lambda state: jnp.any(state[2]), add_refit, start)[:2]

@@ -136,5 +136,5 @@ def _out_of_range(coef: Array, summary: Summary, dtype: jnp.dtype) -> Array:
 def _by_svd(factored: Factor) -> Array:
     assert factored.triangle is not None
     unit = reciprocal(factored.scale)
-    left, values, right = svd(factored.triangle.upper * unit)
+    left, values, right, _ = svd(factored.triangle.upper * unit)
     return unit[:, None] * dot(right.T * reciprocal(values), dot(left.T, factored.triangle.top))

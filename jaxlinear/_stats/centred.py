@@ -41,4 +41,4 @@ def covariance_times(rows: Rows, centred: Centring, vectors: Array) -> Array:
         scores = dot(X, vectors.astype(X.dtype)) * slab.row_weights()[:, None]
         return jnp.asarray(dot(scores.T, X).T, vectors.dtype)
 
-    return rows._replace(y=None).total(of_slab, centred, vectors, least=256) / len(rows.X)
+    return rows._replace(y=None).total(of_slab, centred, vectors, least=16) / len(rows.X)

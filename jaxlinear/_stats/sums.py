@@ -25,7 +25,7 @@ from .rows import Rows
 from .summary import Summary, Targets, merge
 
 PILOT_ROWS = 32
-ROWS_PER_FEATURE = 8  # a slab must be this tall to pay for its d×d sums
+ROWS_PER_FEATURE = 4  # a slab must be this tall to pay for its d×d sums
 
 Origins = tuple[Array, Array | None]  # of X, (1 or K, d), and of y, (1, t)
 
@@ -162,7 +162,7 @@ def by_qr(rows: Rows, summary: Summary) -> qr.Triangle:
         return qr.compress_tall(*standing_in(slab._replace(weights=weights), summary))
 
     def local(rows: Rows, summary: Summary) -> qr.Triangle:
-        least = 2 * ROWS_PER_FEATURE * rows.X.shape[1]
+        least = 4 * ROWS_PER_FEATURE * rows.X.shape[1]
         return qr.merge_stack(slabs.stack_over_slabs(of_slab, rows, summary, least=least))
 
     return shards.over_row_shards(local, qr.merge, rows, summary)

@@ -1,17 +1,31 @@
 """What the estimators share: validation, precision, and the moments behind `partial_fit`."""
 
+import inspect
 from typing import Any
 
 import jax
 import numpy as np
-from sklearn.base import BaseEstimator
-from sklearn.utils.validation import _check_sample_weight, check_is_fitted, validate_data
+from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.utils import check_array
+from sklearn.utils.validation import check_is_fitted, validate_data
 
 from .._api.status import Status
 
 FLOATS = [np.float64, np.float32]
 SMALL = 256
 PADDED_SIZE = 2**18
+
+
+def _checked_weights(weights: Any, n_rows: int) -> np.ndarray:
+    weights = np.full(n_rows, weights) if np.isscalar(weights) else weights
+    weights = check_array(weights, ensure_2d=False, dtype=np.float64, input_name="sample_weight")
+    if weights.shape != (n_rows,):
+        raise ValueError(f"sample_weight has shape {weights.shape}; pass shape ({n_rows},)")
+    if (weights < 0).any() or not weights.any():
+        raise ValueError(
+            "sample_weight has a negative entry or is all zero; pass weights of at least 0"
+        )
+    return weights
 
 
 class Estimator(BaseEstimator):
@@ -27,11 +41,21 @@ class Estimator(BaseEstimator):
             X, y = validate_data(self, X, y, reset=reset, dtype=FLOATS, **checks)
         else:
             X = validate_data(self, X, reset=reset, dtype=FLOATS, **checks)
-        if sample_weight is not None:
-            sample_weight = _check_sample_weight(
-                sample_weight, X, dtype=X.dtype, ensure_non_negative=True
-            )
-        return X, y, sample_weight
+        return X, y, None if sample_weight is None else _checked_weights(sample_weight, len(X))
+
+    def _refuse(self, **requests: bool) -> None:
+        """Raise for a constructor argument that asks for another model."""
+        for name, asked in requests.items():
+            if asked:
+                raise ValueError(
+                    f"{name}={getattr(self, name)!r} asks for a model that jaxlinear does not "
+                    f"have; use scikit-learn's {type(self).__name__} for it"
+                )
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """An older release's pickle lacks the newer parameters."""
+        parameters = inspect.signature(type(self)).parameters
+        super().__setstate__({name: given.default for name, given in parameters.items()} | state)
 
     @staticmethod
     def _padded(X: np.ndarray, y: Any, weights: Any) -> tuple[Any, Any, Any]:
@@ -40,7 +64,7 @@ class Estimator(BaseEstimator):
         if m < d or X.size > PADDED_SIZE:
             return X, y, weights
         extra = max(SMALL, 1 << (m - 1).bit_length()) - m
-        parts = X, y, np.ones(m, X.dtype) if weights is None else weights
+        parts = X, y, np.ones(m, bool) if weights is None else weights
         return jax.tree.map(
             lambda part: np.pad(part, [(0, extra)] + [(0, 0)] * (part.ndim - 1)), parts
         )
@@ -70,7 +94,7 @@ class Estimator(BaseEstimator):
 
     def _keep(self, fit: Any) -> Any:
         self._fit = jax.tree.map(np.array, fit)
-        self.status_ = Status(int(fit.status))
+        self.status_ = Status(int(np.bitwise_or.reduce(np.ravel(self._fit.status))))
         return self._fit
 
     def _checked(self, X: Any) -> Any:
@@ -81,3 +105,28 @@ class Estimator(BaseEstimator):
         X = self._checked(X)
         with jax.enable_x64(True):
             return np.array(getattr(self._fit, method)(X))
+
+
+class Transformer(TransformerMixin, Estimator):
+    def _output_count(self) -> int:
+        raise NotImplementedError
+
+    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+        """The class's name in lower case, numbered. `input_features` is only checked."""
+        check_is_fitted(self, "_fit")
+        if input_features is not None:
+            if not np.array_equal(
+                input_features, getattr(self, "feature_names_in_", input_features)
+            ):
+                raise ValueError("input_features is not equal to feature_names_in_")
+            if len(input_features) != self.n_features_in_:
+                raise ValueError(
+                    f"input_features should have length equal to {self.n_features_in_}"
+                )
+        prefix = type(self).__name__.lower()
+        return np.array([f"{prefix}{i}" for i in range(self._output_count())], object)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags

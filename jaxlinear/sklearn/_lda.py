@@ -1,52 +1,78 @@
 """LDA as an estimator."""
 
+import warnings
+from collections.abc import Callable
+from functools import partial
 from numbers import Real
 from typing import Any, Self
 
 import jax
 import numpy as np
-from sklearn.base import ClassifierMixin, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.base import ClassifierMixin
+from sklearn.covariance import ledoit_wolf_shrinkage, shrunk_covariance
 from sklearn.utils.multiclass import check_classification_targets
 
+from .._api import options
 from .._moments import class_moments
 from .._lda.closed_form import lda
 from .._lda.fit import LDAFit
-from ._base import Estimator
+from ._base import Transformer
 
 
-class LinearDiscriminantAnalysis(
-    ClassNamePrefixFeaturesOutMixin, ClassifierMixin, TransformerMixin, Estimator
-):
+class LinearDiscriminantAnalysis(ClassifierMixin, Transformer):
     """`jaxlinear.lda`, for labels of any type.
 
-    The attributes are `classes_`, `priors_`, `means_`, `xbar_`, `scalings_`, `coef_`,
-    `intercept_`, `explained_variance_ratio_` and `status_`.
+    The attributes are `classes_`, `priors_`, `means_`, `xbar_`, `scalings_`, `coef_`, `intercept_`,
+    `explained_variance_ratio_` and `status_`, and `covariance_` where scikit-learn keeps it. Every
+    `solver` can shrink and transform. As in scikit-learn, "lsqr" and "eigen" pool the classes'
+    covariances by the priors, and "svd" by the rows. `tol` changes nothing.
     """
 
     def __init__(
-        self, *, shrinkage: Any = None, priors: Any = None, n_components: int | None = None
+        self,
+        solver: str = "svd",
+        shrinkage: Any = None,
+        priors: Any = None,
+        n_components: int | None = None,
+        store_covariance: bool = False,
+        tol: float = 1e-4,
+        covariance_estimator: Any = None,
     ) -> None:
+        self.solver = solver
         self.shrinkage = shrinkage
         self.priors = priors
         self.n_components = n_components
+        self.store_covariance = store_covariance
+        self.tol = tol
+        self.covariance_estimator = covariance_estimator
 
-    def fit(self, X: Any, y: Any) -> Self:
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit to these rows alone."""
-        X, y, _ = self._training_data(X, y, None, reset=True, ensure_min_samples=2)
+        X, y, given = self._training_data(X, y, sample_weight, reset=True, ensure_min_samples=2)
         check_classification_targets(y)
-        self.classes_, labels = np.unique(y, return_inverse=True)
-        self._moments = None
-        X, labels, weights = self._padded(X, labels, None)
+        self.classes_ = np.unique(y if given is None else y[given > 0])
+        self._moments, count, settings = None, len(self.classes_), self._options()
+        rows, labels, weights = self._padded(X, np.searchsorted(self.classes_, y), given)
         with jax.enable_x64(True):
-            fit = lda(X, labels, len(self.classes_), weights=weights, **self._options())
-            if self._worth_summarising(X):
-                self._accumulate(class_moments(X, labels, len(self.classes_), weights=weights))
-            return self._store(fit)
+            if self._worth_summarising(rows):
+                self._accumulate(class_moments(rows, labels, count, weights=weights))
+            pooling = weights
+            if self.solver != "svd" and self.priors is not None and np.all(self.priors):
+                pooling = _by_priors(labels, weights, np.asarray(self.priors))
+            self._store(partial(lda, rows, labels, count, weights=pooling, **settings))
+        if self.store_covariance or self.solver != "svd":
+            weights = np.ones(len(rows)) if weights is None else weights
+            self.covariance_ = sum(
+                prior * self._shrunk(rows[mine], weights[mine])
+                for label, prior in enumerate(self.priors_)
+                if (mine := (labels == label) & (weights > 0)).any()
+            ).astype(X.dtype)  # type: ignore[union-attr]
+        return self
 
-    def partial_fit(self, X: Any, y: Any, classes: Any = None) -> Self:
+    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
         """Fit to these rows and all earlier ones. The first call needs all the `classes`."""
         new = self._is_new()
-        X, y, _ = self._training_data(X, y, None, reset=new)
+        X, y, weights = self._training_data(X, y, sample_weight, reset=new)
         check_classification_targets(y)
         if new and classes is None:
             raise ValueError("classes must be passed on the first call to partial_fit")
@@ -58,10 +84,15 @@ class LinearDiscriminantAnalysis(
             )
         if len(unknown := np.setdiff1d(y, self.classes_)):
             raise ValueError(f"y holds {unknown!r}; name them in classes on the first call")
-        X, labels, weights = self._padded(X, np.searchsorted(self.classes_, y), None)
+        X, labels, weights = self._padded(X, np.searchsorted(self.classes_, y), weights)
+        settings = self._options()
         with jax.enable_x64(True):
             seen = self._accumulate(class_moments(X, labels, len(self.classes_), weights=weights))
-            return self._store(LDAFit.from_moments(seen, **self._options()))
+            self._store(partial(LDAFit.from_moments, seen, **settings))
+            if self.store_covariance or self.solver != "svd":
+                pooled = np.asarray(seen.within_scatter / seen.weights.sum())
+                self.covariance_ = shrunk_covariance(pooled, settings["shrinkage"])
+        return self
 
     def transform(self, X: Any) -> np.ndarray:
         """X, centred and projected on the directions."""
@@ -85,35 +116,53 @@ class LinearDiscriminantAnalysis(
         """Log-probabilities, in the order of `classes_`."""
         return self._apply("predict_log_proba", X)
 
+    def _shrunk(self, X: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """One class's covariance."""
+        X = X - np.average(X.astype(float), 0, weights)
+        covariance = X.T * weights @ X / weights.sum()
+        if self.shrinkage != "auto":
+            return shrunk_covariance(covariance, self.shrinkage or 0.0)
+        scale = np.sqrt(np.diag(covariance))
+        scale = np.where(scale > 0, scale, 1)
+        amount = ledoit_wolf_shrinkage(X / scale) if len(X) > 1 else 0.0
+        return (
+            shrunk_covariance(covariance / scale / scale[:, None], amount) * scale * scale[:, None]
+        )
+
     def _options(self) -> dict[str, Any]:
+        options.choice(self.solver, "solver", ("svd", "lsqr", "eigen"))
+        self._refuse(covariance_estimator=self.covariance_estimator is not None)
         if len(self.classes_) < 2:
             raise ValueError("y has only one class; LDA needs two or more")
         if isinstance(self.shrinkage, Real) and not 0 <= float(self.shrinkage) <= 1:
             raise ValueError(f"shrinkage is {self.shrinkage}; pass a number from 0 to 1, or 'auto'")
         if self.priors is not None and np.any(np.asarray(self.priors) < 0):
-            raise ValueError(f"priors is {self.priors}; pass numbers of at least 0")
+            raise ValueError(f"priors must be non-negative, but is {self.priors}")
+        if self.priors is not None and abs(np.sum(self.priors) - 1) > 1e-5:
+            warnings.warn("priors do not sum to 1, so they are taken as relative.", stacklevel=3)
         shrinkage = 0.0 if self.shrinkage is None else self.shrinkage
         return {"n_components": self.n_components, "priors": self.priors, "shrinkage": shrinkage}
 
-    def _store(self, fit: LDAFit) -> Self:
-        fit = self._keep(fit)
+    def _store(self, solve: Callable[..., LDAFit]) -> None:
+        fit = self._keep(solve())
         self.priors_, self.means_, self.xbar_ = fit.priors, fit.means, fit._centre
         self.scalings_ = fit.directions.T
-        squared_distances = np.sum(np.asarray(fit._coef) * (self.means_ - self.xbar_), 1)
-        total = self.priors_ @ squared_distances  # the sum of all eigenvalues, kept or not
-        self.explained_variance_ratio_ = fit.eigenvalues / (total or 1)
+        every = fit if self.n_components is None else solve(n_components=None)
+        self.explained_variance_ratio_ = fit.eigenvalues / (
+            np.sum(np.asarray(every.eigenvalues)) or 1
+        )
         coef, intercept = fit._coef, np.array(fit.decision_function(np.zeros_like(self.xbar_)))
         binary = len(self.classes_) == 2
         self.coef_, self.intercept_ = (
             np.diff(part, axis=0) if binary else part for part in (coef, intercept)
         )
-        return self
 
-    @property
-    def _n_features_out(self) -> int:
+    def _output_count(self) -> int:
         return self.scalings_.shape[1]
 
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
-        return tags
+
+def _by_priors(labels: np.ndarray, weights: Any, priors: np.ndarray) -> np.ndarray:
+    """Weights that give each class its prior's share, and leave its mean where it is."""
+    weights = np.ones(len(labels)) if weights is None else weights.astype(float)
+    shares = priors / np.bincount(labels, weights)[: len(priors)]
+    return weights * shares[np.minimum(labels, len(priors) - 1)]

@@ -1,58 +1,47 @@
 """Least squares and ridge as estimators."""
 
-from numbers import Real
+import dataclasses
+from collections.abc import Callable
+from functools import partial
 from typing import Any, Self
 
 import jax
 import numpy as np
-from sklearn.base import MultiOutputMixin, RegressorMixin
-from sklearn.utils import check_scalar
+from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
+from sklearn.metrics import check_scoring
+from sklearn.model_selection import GridSearchCV
 
+from .._api import options
 from .._moments import moments
 from .._regression.closed_form import ridge
+from .._regression.cross_validation import held_out_residuals, ridge_cv
 from .._regression.fit import LinearFit
 from ._base import Estimator
 
 
-class _Regression(MultiOutputMixin, RegressorMixin, Estimator):
-    fit_intercept: bool
-    method: str
+_SOLVERS = ("auto", "svd", "cholesky", "lsqr", "sparse_cg", "sag", "saga", "lbfgs")
 
-    def _alpha(self) -> float:
-        return 0.0
+
+def _penalties(value: Any, name: str) -> np.ndarray:
+    found = np.asarray(value)
+    if found.dtype.kind not in "iuf":
+        raise TypeError(f"{name} is {value!r}; pass numbers")
+    if found.ndim > 1 or not found.size or not np.all((found >= 0) & np.isfinite(found)):
+        raise ValueError(f"{name} is {value!r}; pass finite numbers of at least 0")
+    return found.astype(float)
+
+
+class _Linear(MultiOutputMixin, RegressorMixin, Estimator):
+    fit_intercept: bool
 
     def _data(self, X: Any, y: Any, sample_weight: Any, reset: bool) -> tuple[Any, Any, Any]:
         X, y, weights = self._training_data(
             X, y, sample_weight, reset, multi_output=True, y_numeric=True
         )
-        return self._padded(X, y.astype(X.dtype), weights)
-
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Fit to these rows alone."""
-        X, y, weights = self._data(X, y, sample_weight, reset=True)
-        self._moments = None
-        with jax.enable_x64(True):
-            if self._worth_summarising(X):
-                self._accumulate(moments(X, y, weights=weights))
-            return self._store(
-                ridge(
-                    X,
-                    y,
-                    self._alpha(),
-                    weights=weights,
-                    intercept=self.fit_intercept,
-                    method=self.method,
-                )
-            )
-
-    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Fit to these rows and all earlier ones, through their moments."""
-        X, y, weights = self._data(X, y, sample_weight, reset=self._is_new())
-        with jax.enable_x64(True):
-            seen = self._accumulate(moments(X, y, weights=weights))
-            return self._store(
-                LinearFit.from_moments(seen, self._alpha(), intercept=self.fit_intercept)
-            )
+        y = y.astype(float)
+        with np.errstate(over="ignore"):
+            dtype = X.dtype if np.array_equal(y.astype(X.dtype), y) else y.dtype
+        return X.astype(dtype, copy=False), y.astype(dtype), weights
 
     def predict(self, X: Any) -> np.ndarray:
         """X @ coef_.T + intercept_."""
@@ -64,30 +53,196 @@ class _Regression(MultiOutputMixin, RegressorMixin, Estimator):
         return self
 
 
+class _Regression(_Linear):
+    method: str
+    positive: bool
+
+    def _alphas(self) -> np.ndarray:
+        self._refuse(positive=self.positive)
+        return np.zeros(1)
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit to these rows alone."""
+        X, y, weights = self._padded(*self._data(X, y, sample_weight, reset=True))
+        self._moments = None
+        solve = partial(
+            ridge, X, y, weights=weights, intercept=self.fit_intercept, method=self.method
+        )
+        with jax.enable_x64(True):
+            self._store(self._for_each_target(solve, y))
+            if self._worth_summarising(X):
+                self._accumulate(moments(X, y, weights=weights))
+        return self
+
+    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit to these rows and all earlier ones, through their moments."""
+        X, y, weights = self._padded(*self._data(X, y, sample_weight, reset=self._is_new()))
+        with jax.enable_x64(True):
+            seen = self._accumulate(moments(X, y, weights=weights))
+            solve = partial(LinearFit.from_moments, seen, intercept=self.fit_intercept)
+            return self._store(self._for_each_target(solve, y))
+
+    def _for_each_target(self, solve: Callable[[float], LinearFit], y: np.ndarray) -> LinearFit:
+        alphas, count = self._alphas(), int(np.prod(y.shape[1:]))
+        if len(alphas) not in (1, count):
+            raise ValueError(
+                f"alpha has {len(alphas)} entries but y has {count} targets; pass one, or one each"
+            )
+        found = None
+        for alpha in np.unique(alphas):
+            fit = jax.device_get(solve(float(alpha)))
+            found = (
+                fit
+                if found is None
+                else dataclasses.replace(
+                    fit,
+                    coef=np.where(alphas == alpha, fit.coef, found.coef),
+                    intercept=np.where(alphas == alpha, fit.intercept, found.intercept),
+                    rank=min(fit.rank, found.rank),
+                    status=fit.status | found.status,
+                )
+            )
+        return found  # type: ignore[return-value]
+
+
 class LinearRegression(_Regression):
     """`jaxlinear.ols`, with the attributes `coef_`, `intercept_`, `rank_` and `status_`.
+
+    `copy_X`, `tol` and `n_jobs` change nothing.
 
     >>> from jaxlinear.sklearn import LinearRegression
     >>> LinearRegression().fit([[0], [1], [2]], [1, 3, 5]).coef_.round(9).tolist()
     [2.0]
     """
 
-    def __init__(self, *, fit_intercept: bool = True, method: str = "auto") -> None:
-        self.fit_intercept = fit_intercept
-        self.method = method
+    def __init__(
+        self,
+        *,
+        fit_intercept: bool = True,
+        copy_X: bool = True,
+        tol: float = 1e-6,
+        n_jobs: int | None = None,
+        positive: bool = False,
+        method: str = "auto",
+    ) -> None:
+        self.fit_intercept, self.positive, self.method = fit_intercept, positive, method
+        self.copy_X, self.tol, self.n_jobs = copy_X, tol, n_jobs
 
 
 class Ridge(_Regression):
-    """`jaxlinear.ridge`, with the attributes `coef_`, `intercept_`, `rank_` and `status_`."""
+    """`jaxlinear.ridge`, with one `alpha` or one for each target, and `LinearRegression`'s attributes.
+
+    Every `solver` gives the exact answer, so it changes nothing, and nor do `copy_X`, `max_iter`,
+    `tol` and `random_state`.
+    """
+
+    n_iter_ = None
 
     def __init__(
-        self, alpha: float = 1.0, *, fit_intercept: bool = True, method: str = "auto"
+        self,
+        alpha: Any = 1.0,
+        *,
+        fit_intercept: bool = True,
+        copy_X: bool = True,
+        max_iter: int | None = None,
+        tol: float = 1e-4,
+        solver: str = "auto",
+        positive: bool = False,
+        random_state: Any = None,
+        method: str = "auto",
     ) -> None:
-        self.alpha = alpha
-        self.fit_intercept = fit_intercept
-        self.method = method
+        self.alpha, self.fit_intercept = alpha, fit_intercept
+        self.positive, self.method = positive, method
+        self.copy_X, self.max_iter, self.tol = copy_X, max_iter, tol
+        self.solver, self.random_state = solver, random_state
 
-    def _alpha(self) -> float:
-        return check_scalar(
-            self.alpha, "alpha", Real, min_val=0, max_val=np.inf, include_boundaries="left"
+    def _alphas(self) -> np.ndarray:
+        options.choice(self.solver, "solver", _SOLVERS)
+        return super()._alphas() + _penalties(self.alpha, "alpha")
+
+
+class RidgeCV(_Linear):
+    """`Ridge` at the best of `alphas`, which it keeps in `alpha_`, with `best_score_`.
+
+    Without `cv` it is `jaxlinear.ridge_cv`'s exact leave-one-out. With it, the search is
+    scikit-learn's, and scores R² by default. `gcv_mode` changes nothing.
+    """
+
+    def __init__(
+        self,
+        alphas: Any = (0.1, 1.0, 10.0),
+        *,
+        fit_intercept: bool = True,
+        scoring: Any = None,
+        cv: Any = None,
+        gcv_mode: str | None = None,
+        store_cv_results: bool = False,
+        alpha_per_target: bool = False,
+    ) -> None:
+        self.alphas, self.fit_intercept, self.scoring, self.cv = alphas, fit_intercept, scoring, cv
+        self.gcv_mode, self.store_cv_results = gcv_mode, store_cv_results
+        self.alpha_per_target = alpha_per_target
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Choose the penalty, and fit to all rows with it."""
+        X, y, weights = self._data(X, y, sample_weight, reset=True)
+        alphas = np.atleast_1d(_penalties(self.alphas, "alphas"))
+        if len(X) < 2:
+            raise ValueError("X has 1 sample; cross-validation needs two or more")
+        model, weighted = (
+            Ridge(fit_intercept=self.fit_intercept),
+            {} if weights is None else {"sample_weight": weights},
         )
+        if self.cv is not None:
+            if self.store_cv_results or self.alpha_per_target:
+                raise ValueError(
+                    "store_cv_results and alpha_per_target need cv=None; drop one or the other"
+                )
+            search = GridSearchCV(
+                model, {"alpha": alphas}, cv=self.cv, scoring=self.scoring, refit=False
+            )
+            scores = search.fit(X, y, **weighted).cv_results_["mean_test_score"]
+        else:
+            scores = self._left_out_scores(X, y, weights, alphas)
+        self.alpha_, self.best_score_ = alphas[np.nanargmax(scores, 0)], np.nanmax(scores, 0)
+        return self._store(model.set_params(alpha=self.alpha_).fit(X, y, **weighted)._fit)
+
+    def _left_out_scores(self, X: Any, y: Any, weights: Any, alphas: np.ndarray) -> np.ndarray:
+        """Higher is better: (alphas,), or (alphas, targets)."""
+        apart = self.alpha_per_target and y.ndim == 2
+        rows, targets, padded = self._padded(X, y, weights)
+        settings = {"weights": padded, "intercept": self.fit_intercept}
+        with jax.enable_x64(True):
+            if self.scoring is None and not self.store_cv_results:
+                scores = ridge_cv(rows, targets, alphas, per_target=apart, **settings).scores
+                return -np.asarray(scores) * (1 if weights is None else weights.mean())
+            residuals = np.asarray(held_out_residuals(rows, targets, alphas, **settings))[
+                :, : len(X)
+            ]
+        targets = y.reshape(len(y), -1)
+        if self.scoring is None:
+            results = residuals**2 * (1 if weights is None else weights[:, None])
+            scores = -results.mean(1 if apart else (1, 2))
+        else:
+            results = targets - residuals
+            score = partial(
+                check_scoring(self, self.scoring),
+                _Echo(),
+                **({} if weights is None else {"sample_weight": weights}),
+            )
+            scores = np.array(
+                [
+                    [*map(score, found.T, targets.T)] if apart else score(found.reshape(y.shape), y)
+                    for found in results
+                ]
+            )
+        if self.store_cv_results:
+            self.cv_results_ = np.moveaxis(results, 0, -1).reshape(*y.shape, len(alphas))
+        return scores
+
+
+class _Echo(RegressorMixin, BaseEstimator):
+    """Lets a scorer judge predictions that are already made."""
+
+    def predict(self, X: Any) -> Any:
+        return X

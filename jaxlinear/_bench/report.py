@@ -1,0 +1,91 @@
+"""A run as text."""
+
+from typing import Any
+
+from .._api.tables import table
+from .record import Record, key, rates, title
+
+
+def label(cell: Record) -> str:
+    return f"{cell['model']} {cell['method']} {cell['dtype']} {'x'.join(map(str, cell['shape']))}"
+
+
+def _figure(value: Any, form: str) -> str:
+    return "-" if value is None else format(value, form)
+
+
+def _row(cell: Record, saved: Record | None) -> dict[str, str]:
+    row = {
+        "first s": f"{cell['first_call_seconds']:.1f}",
+        "ms": f"{1e3 * cell['median_seconds']:.3g}",
+        "spread": f"{cell['spread_seconds'] / cell['median_seconds']:.0%}",
+        "fits/s": f"{cell['fits_per_second']:,.0f}",
+        "error": _figure(cell["error"], ".0e"),
+        "flagged": str(cell["flagged"]),
+        "of limit": f"{cell['share_of_limit']:.1%}",
+    }
+    for name, peer in cell["peers"].items():
+        row[f"x {name.replace('_', '-')} (error)"] = (
+            f"{peer['ratio']:.3g} ({_figure(peer['error'], '.0e')})"
+        )
+    if saved is not None:
+        rate = rates(saved).get(key(cell))
+        row["x saved"] = _figure(rate and cell["fits_per_second"] / rate, ".2f")
+    return row
+
+
+def _crossover(points: list[Record]) -> list[str]:
+    columns = {
+        f"{side.replace('_', ' ')} {name}": [
+            form.format(scale * point[side][field]) for point in points
+        ]
+        for side in ("closed_form", "descent")
+        for name, field, scale, form in [
+            ("ms", "median_seconds", 1e3, "{:.4g}"),
+            ("error", "error", 1, "{:.0e}"),
+        ]
+    }
+    ahead = [
+        point["shape"][1]
+        for point in points
+        if point["descent"]["median_seconds"] < point["closed_form"]["median_seconds"]
+        and point["descent"]["error"] <= point["target_error"]
+    ]
+    verdict = (
+        f"is ahead at {ahead[0]} features"
+        if ahead
+        else f"is still behind at {points[-1]['shape'][1]} features"
+    )
+    return [
+        f"\nLeast squares to an error of {points[0]['target_error']:.0e}: descent {verdict}.",
+        table(["x".join(map(str, point["shape"])) for point in points], columns),
+    ]
+
+
+def text(record: Record, saved: Record | None) -> str:
+    lines = [title(record) + ("" if saved is None else f"; the saved run is of {title(saved)}")]
+    for dtype, found in record["limits"].items():
+        lines.append(
+            f"measured limits in {dtype}: {found['bytes_per_second'] / 1e9:.3g} GB/s, "
+            f"{found['flops'] / 1e9:.3g} GFLOP/s"
+        )
+    cells, points = (
+        [c for c in record[part] if "skipped" not in c] for part in ("cells", "crossover")
+    )
+    if rows := [_row(cell, saved) for cell in cells]:
+        lines += [
+            "",
+            table([*map(label, cells)], {name: [row[name] for row in rows] for name in rows[0]}),
+        ]
+        lines.append(
+            "Shapes are batch x rows x features. A ratio above 1 means that jaxlinear is faster."
+        )
+    lines += _crossover(points) if points else []
+    lines += [
+        f"skipped {label(c)}: {c['skipped']}"
+        for c in record["cells"] + record["crossover"]
+        if "skipped" in c
+    ]
+    return "\n".join(
+        lines + ([] if record["complete"] else ["Interrupted: the rest was not measured."])
+    )

@@ -1,0 +1,104 @@
+"""Timing contenders side by side. The scripts in `benchmarks/` use this too."""
+
+import statistics
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+ROUNDS = 9
+
+
+@dataclass
+class Contender:
+    """`run` does the job. `error_of` measures what it returned against float64."""
+
+    name: str
+    run: Callable[[], Any]
+    error_of: Callable[[Any], float] | None = None
+    compile_seconds: float = 0.0
+    memory_bytes: int | None = None
+    first_seconds: float = 0.0
+    error: float | None = None
+    flagged: int | None = None
+    seconds: list[float] = field(default_factory=list)
+
+    @property
+    def median(self) -> float:
+        return statistics.median(self.seconds)
+
+    def figures(self) -> dict[str, Any]:
+        low, high = np.percentile(self.seconds, [25, 75])
+        return {
+            "first_call_seconds": self.first_seconds,
+            "median_seconds": self.median,
+            "spread_seconds": float(high - low),
+            "error": self.error,
+            "flagged": self.flagged,
+            "memory_bytes": self.memory_bytes,
+        }
+
+
+def jitted(
+    name: str, function: Callable[..., Any], *args: Any, error: Callable[[Any], float] | None = None
+) -> Contender:
+    """The first call includes tracing. Memory is what XLA reserves beside inputs and outputs."""
+    jax.block_until_ready(args)
+    start = time.perf_counter()
+    compiled = jax.jit(function).lower(*args).compile()
+    seconds, memory = time.perf_counter() - start, compiled.memory_analysis()
+    reserved = None if memory is None else memory.temp_size_in_bytes
+    return Contender(name, lambda: jax.block_until_ready(compiled(*args)), error, seconds, reserved)
+
+
+def _timed(contender: Contender) -> tuple[Any, float]:
+    start = time.perf_counter()
+    return contender.run(), time.perf_counter() - start
+
+
+def race(contenders: Sequence[Contender], budget: float, pause: float = 0.0) -> None:
+    """Fill in the times. They take turns, so that a noisy machine slows all alike.
+
+    Each runs `ROUNDS` times, or as often as fits in `budget` seconds. A `pause` before each turn
+    lets another library's threads stop spinning.
+    """
+    for contender in contenders:
+        result, seconds = _timed(contender)
+        contender.first_seconds = contender.compile_seconds + seconds
+        contender.error = contender.error_of(result) if contender.error_of else None
+        status = getattr(result[0] if isinstance(result, tuple) else result, "status", None)
+        contender.flagged = None if status is None else int(np.count_nonzero(status))
+        if seconds > budget + 1:
+            contender.seconds.append(seconds)
+    for _ in range(ROUNDS):
+        for contender in contenders:
+            if sum(contender.seconds) < budget:
+                time.sleep(pause)
+                if pause and contender.first_seconds - contender.compile_seconds < 0.2:
+                    contender.run()  # to wake its own threads
+                contender.seconds.append(_timed(contender)[1])
+
+
+def worst_error(found: Any, right: np.ndarray) -> float:
+    """The largest relative error among the first members, which `right` holds."""
+    found = np.asarray(found[: len(right)], float).reshape(len(right), -1)
+    right = right.reshape(len(right), -1)
+    return float(np.max(np.linalg.norm(found - right, axis=1) / np.linalg.norm(right, axis=1)))
+
+
+def limits(dtype: str, on_cpu: bool) -> dict[str, float]:
+    """The measured rates of reading memory, and of a matrix product at full precision."""
+    size = 1024 if on_cpu else 8192
+    table = jnp.ones((size * 32 if on_cpu else size * 2, size), dtype)
+    square = table[:size]
+    read = jitted("read", jnp.sum, table)
+    product = jitted("product", lambda a, b: jnp.matmul(a, b, precision="highest"), square, square)
+    race([read, product], 0.3)
+    return {
+        "bytes_per_second": table.nbytes / min(read.seconds),
+        "flops": 2 * size**3 / min(product.seconds),
+    }
