@@ -36,7 +36,7 @@ class Covariance(NamedTuple):
 
 
 def covariance_of(rows: Rows, summary: Summary, unit: Array) -> Covariance:
-    matrix = summary.scaled(unit).xx if summary.xx.ndim == 2 else None
+    matrix = summary.scaled(unit).xx if summary.has_covariance else None
     return Covariance(
         matrix, centring(summary.mean, unit, summary.valid, rows), relative_weights(rows, summary)
     )

@@ -71,18 +71,22 @@ def sums_are_wider(rows: Rows) -> bool:
     return bool(rows.X.dtype != device.working_type())
 
 
+@partial(jax.jit, static_argnames=("n_classes", "route"))
 def _routes(rows: Rows, n_classes: int, route: Route) -> Summary:
     if route == "variances":
         return sums.by_sums(rows, n_classes, "variances")
-    if route == "auto" and _narrow_pays(rows):
+    if route == "auto":
         return _narrow_or_wide(rows, n_classes)
     return _with_triangle(sums.by_sums(rows, n_classes), rows, route)
 
 
-def _narrow_pays(rows: Rows) -> bool:
-    (m, d), here = rows.X.shape, device.current()
+def _settled(route: Route, X: Array) -> Route:
+    """It stays "auto" only where float32 sums pay. X is one data set, or a tile of them."""
+    (m, d), here = X.shape[-2:], device.current()
     many = d >= tolerances.NARROW_FEATURES if here.is_cpu else not here.fast_float64
-    return sums_are_wider(rows) and many and m >= tolerances.NARROW_ROWS_PER_FEATURE * d
+    much = X.ndim > 2 or m * d * d >= tolerances.NARROW_WORK
+    pays = many and much and m >= tolerances.NARROW_ROWS_PER_FEATURE * d
+    return "wide" if route == "auto" and not (pays and X.dtype != device.working_type()) else route
 
 
 def _narrow_or_wide(rows: Rows, n_classes: int) -> Summary:
@@ -90,9 +94,11 @@ def _narrow_or_wide(rows: Rows, n_classes: int) -> Summary:
         jax.jit(partial(sums.by_sums, n_classes=n_classes, narrow=n)) for n in (True, False)
     )
 
+    m, d = rows.X.shape
+
     def attempt(rows: Rows) -> tuple[Summary, Array]:
         summary = narrow(rows)
-        return summary, _nearly_uncorrelated(summary)
+        return summary, _nearly_uncorrelated(summary, m >= 4 * d**1.5)
 
     if not device.current().is_cpu:  # each branch is a wait for the host
         summary, kept = attempt(rows)
@@ -112,19 +118,25 @@ def _promising(rows: Rows) -> Array:
     return jnp.mean(correlations) < tolerances.PILOT_CORRELATION
 
 
-def _nearly_uncorrelated(summary: Summary) -> Array:
-    """A proof without a factorisation: ‖E‖⁸ ≤ ‖E⁴‖², where E holds the correlations."""
+def _nearly_uncorrelated(summary: Summary, plenty: bool) -> Array:
+    """A proof without a factorisation: ‖E‖⁸ ≤ ‖E⁴‖², where E holds the correlations.
+
+    With `plenty` of rows E is so small that the looser ‖E‖⁴ ≤ ‖E²‖² will do.
+    """
     variances = summary.variances
     unit = reciprocal(root(variances))
     excess = (summary.xx * unit * unit[:, None] - as_diagonal(jnp.ones_like(unit))).astype(
         jnp.float32
     )
-    power = (excess @ excess) @ (excess @ excess)
+    power = excess @ excess
+    power = power if plenty else power @ power
     # Products must be far from both ends of float32's range, and the origin near the mean.
     usable = in_range(variances**2, jnp.float32) & (
         summary.rounding < 8 * epsilon(power) * variances
     )
-    kept = jnp.all(usable) & (jnp.sum(power * power) < tolerances.NARROW_RADIUS**8)
+    kept = jnp.all(usable) & (
+        short_sum(short_sum(power * power)) < tolerances.NARROW_RADIUS ** (4 if plenty else 8)
+    )
     if summary.targets is None:
         return kept
     return kept & jnp.all(in_range(summary.y.yy**2, jnp.float32) | (summary.y.yy == 0))
@@ -172,7 +184,7 @@ def summarise_windows(
 
 def _sharing(rows: Rows, n_classes: int, route: Route) -> Summary:
     """`_routes`, with the work on an X that `vmap` does not map done once."""
-    of_one = jax.jit(partial(_routes, n_classes=n_classes, route=route))
+    of_one = partial(_routes, n_classes=n_classes, route=_settled(route, rows.X))
     call = custom_vmap(lambda rows: of_one(rows))
 
     @call.def_vmap
@@ -180,7 +192,7 @@ def _sharing(rows: Rows, n_classes: int, route: Route) -> Summary:
         (mapped,) = batched
         axes = jax.tree.map(lambda flag: 0 if flag else None, mapped)
         if mapped.X:
-            found = jax.vmap(of_one, (axes,))(rows)
+            found = jax.vmap(partial(of_one, route=_settled(route, rows.X)), (axes,))(rows)
         elif not (mapped.weights or mapped.labels):
             return _as_more_targets(rows, n_classes, route)
         else:

@@ -14,14 +14,17 @@ from .._kernels.arithmetic import (
     dot,
     epsilon,
     finite_or_zero,
+    flip,
+    held,
     length,
+    ratio,
     reciprocal,
     root,
     short_max,
     short_sum,
     where,
 )
-from .._kernels.batching import any_member
+from .._kernels.batching import any_member, lanewise
 from .._kernels.elimination import invert
 from .._kernels.implicit import with_derivative
 from .._stats.summary import Summary, in_range
@@ -62,13 +65,13 @@ class Factor(NamedTuple):
     @property
     def error(self) -> Array:
         """The likely relative error of C⁺."""
-        ratio = self.strongest / self.weakest
-        return 2 * self.rounding * ratio * (ratio if self.triangle is None else 4)
+        spread = self.strongest / self.weakest
+        return 2 * self.rounding * spread * (spread if self.triangle is None else 4)
 
     def solve(self, xy: Array) -> Array:
         """C⁺ xy, for the cross covariance of the summary that was factored."""
         root, frozen = lax.stop_gradient((self.root, xy))
-        scores = dot(root.T, frozen) if self.triangle is None else self.triangle.top
+        scores = dot(flip(root), frozen) if self.triangle is None else self.triangle.top
         inputs = self.matrix, xy, self.root, self.null
         return with_derivative(_solution_correction, dot(root, scores), inputs)
 
@@ -79,7 +82,7 @@ class Factor(NamedTuple):
         to average out against the residual. The constant is set by the sweep in the tests.
         """
         target = lax.stop_gradient(summary.target_spread)
-        relative = lax.stop_gradient(coef) * self.scale[:, None] * reciprocal(target)
+        relative = ratio(lax.stop_gradient(coef) * self.scale[:, None], target)
         size = lax.sqrt(short_sum(relative * relative))
         roundings = (self.strongest * size + 1) / self.weakest
         if self.triangle is None:
@@ -96,10 +99,15 @@ def factor(summary: Summary, penalty: Array | None = None) -> Factor:
     A direction is noise if rounding could explain it: that of the arithmetic or, where there is
     no penalty to settle it, that of the data. So the rank does not depend on units.
     """
+    own = summary if summary.triangle is not None else summary._replace(targets=None)
+    return lanewise(_factor, summary.lane_size, own, penalty)
+
+
+def _factor(summary: Summary, penalty: Array | None) -> Factor:
     matrix, frozen = summary.xx, lax.stop_gradient(summary)
     blur, triangle = frozen.data_epsilon, frozen.triangle
     if penalty is not None:
-        penalty = jnp.broadcast_to(penalty, len(matrix))
+        penalty = jnp.broadcast_to(penalty, summary.rounding.shape)
         matrix = matrix + as_diagonal(penalty)
         blur = where(penalty > 0, 0, blur)
         if triangle is not None:
@@ -121,7 +129,7 @@ def factor_matrix(
     """
     frozen, rounding = lax.stop_gradient((matrix, rounding))
     scale = root(diagonal(frozen)) if triangle is None else length(triangle.upper)
-    unit = reciprocal(scale)
+    unit = ratio(jnp.ones_like(scale), scale)
     noise = blur**2 * ((level * unit) ** 2 + DATA_ROUNDINGS**2)
     if triangle is None:
         relative = rounding * unit * unit + epsilon(unit) / 4
@@ -129,7 +137,9 @@ def factor_matrix(
     else:
         noise += resolution(unit) ** 2
     varies = (scale > 0) & (noise < 1)
-    unit, noise = where(varies, unit, 0), where(varies, noise, 1)
+    noise = held(where(varies, noise, 1))
+    varies = noise < 1
+    unit = where(varies, unit, 0)
     own = where(varies, unit, 1)
 
     if triangle is None:
@@ -142,7 +152,7 @@ def factor_matrix(
         triangle = qr.Triangle(
             found.basis @ triangle.upper, found.basis @ triangle.top, triangle.rest
         )
-    columns = found.rows.T
+    columns = flip(found.rows)
     bases = where(found.live, columns, 0), where(found.live, 0, columns)
     return Factor(
         matrix,
@@ -150,8 +160,7 @@ def factor_matrix(
         found.live,
         where(varies, scale, 0),
         where(varies, lax.sqrt(noise) * scale, blur * level + scale),
-        lax.sqrt(found.strongest),
-        lax.sqrt(found.weakest),
+        *found.extremes,
         rounding,
         triangle,
     )

@@ -15,13 +15,14 @@ from .._kernels.arithmetic import (
     epsilon,
     finite_or_zero,
     length,
+    places,
     reciprocal,
     root,
     short_max,
     short_sum,
     where,
 )
-from .._kernels.batching import alone_or_batched, retry
+from .._kernels.batching import alone_or_batched, lanewise, retry
 from .._kernels.compensated import exact
 from .._kernels.implicit import with_derivative
 from .._stats.summary import Summary, in_range
@@ -69,7 +70,7 @@ def judged(
         (values > 4 * (blur**2 + (eps * level) ** 2)) & (error > 16 * TRUSTED_ERROR * values),
         (natural > 0) & (error > (TRUSTED_ERROR * natural) ** 2),
     )
-    status = flag(jnp.any(vague[:k]), Status.ILL_CONDITIONED)
+    status = flag(jnp.any(vague[:k], 0), Status.ILL_CONDITIONED)
     if k < len(values):
         tied = values[k - 1] - values[k] <= 2 * (uncertainty[k - 1] + uncertainty[k])
         status |= flag(tied, Status.TIED_EIGENVALUES)
@@ -83,7 +84,9 @@ def of_summary(summary: Summary, k: int, by_svd: bool = False) -> Spectrum:
         return _by_svd(summary, k)
     d = len(summary.xx)
     rotates = summary.triangle is None and spectral.rotates(d)
-    careful = partial(_by_rotations if rotates else _by_svd, k=k)
+    careful = (
+        partial(lanewise, partial(_by_rotations, k=k), d) if rotates else partial(_by_svd, k=k)
+    )
 
     def quick_first(summary: Summary) -> Spectrum:
         values, vectors = spectral.leading_eigh(summary.xx, k)
@@ -120,7 +123,9 @@ def _by_rotations(summary: Summary, k: int) -> Spectrum:
     least = where(variances > 0, variances, jnp.inf)
     floor = jnp.minimum(-short_max(-least), 1) * epsilon(variances) ** 2
     shift = 4 * summary.rounding + where(summary.rounding > 0, 0, floor)
-    values, vectors = spectral.graded_eigh(finite_or_zero(summary.xx + as_diagonal(shift)))
+    values, vectors = spectral.graded_eigh(
+        finite_or_zero(summary.xx + as_diagonal(shift)), summary.data_epsilon
+    )
     values, error = (
         values - short_sum(vectors**2 * shift, 1),
         _sums_error(summary, vectors, len(values)),
@@ -179,7 +184,9 @@ def orientation(vectors: Array, eps: Any) -> Array:
     size = jnp.abs(vectors)
     largest = size >= (1 - SIGN_ROUNDINGS * eps) * short_max(size, 1)[:, None]
     # Earlier entries get more votes, and a negative one half a vote more, which marks it.
-    votes = jnp.arange(size.shape[1], 0, -1, size.dtype) + where(vectors < 0, 0.5, 0 * size)
+    votes = (size.shape[1] - places(size.shape[1], size[0])).astype(size.dtype) + where(
+        vectors < 0, 0.5, 0 * size
+    )
     winner = short_max(where(largest, votes, 0), 1)
     return (1 - 4 * (winner - lax.floor(winner)))[:, None]
 

@@ -10,7 +10,7 @@ from jax import Array, lax
 
 T = TypeVar("T")
 
-SHORT = 32
+SHORT = 72
 TINY_PRODUCT = (
     256  # up to this many multiplications, a batched library call costs more than it does
 )
@@ -52,10 +52,25 @@ def nan_unless(known: Array, value: Array) -> Array:
 
 
 def dot(left: Array, right: Array) -> Array:
-    """`left @ right`, at full precision also outside `widened`."""
-    if left.ndim == right.ndim == 2 and 0 < left.size * right.shape[1] <= TINY_PRODUCT:
+    """`left @ right`, at full precision also outside `widened`. Two matrices may have lanes."""
+    tiny = left.ndim == right.ndim == 2 and 0 < left.size * right.shape[1] <= TINY_PRODUCT
+    if tiny or left.ndim == right.ndim > 2:
         return short_sum(lax.expand_dims(left, [2]) * lax.expand_dims(right, [0]), 1)
     return jnp.matmul(left, right, precision=lax.Precision.HIGHEST)
+
+
+def held(x: Array) -> Array:
+    """x, computed once.
+
+    XLA copies cheap arithmetic into each kernel that reads its result, which slows both compiling
+    and running, and jax 0.10 drops barriers too early to stop it. A division is never copied.
+    """
+    return lax.div(x, lax.select(lax.eq(x, x), lax.full_like(x, 1), lax.full_like(x, 2)))
+
+
+def flip(matrix: Array) -> Array:
+    """The transpose, which leaves any lanes where they are."""
+    return lax.transpose(matrix, (1, 0, *range(2, matrix.ndim)))
 
 
 @partial(jax.custom_jvp, nondiff_argnums=[1])
@@ -101,9 +116,9 @@ def as_diagonal(entries: Array) -> Array:
     return where(index[:, None] == index, entries, 0)
 
 
-def places(size: int, like: Array) -> Array:
+def places(size: int, like: Array) -> Any:
     """0 to size − 1 along the first of as many axes as `like` has."""
-    return lax.broadcasted_iota(jnp.int32, (size, *[1] * (like.ndim - 1)), 0)
+    return np.arange(size, dtype=np.int32).reshape(size, *[1] * (like.ndim - 1))
 
 
 def is_float(array: Any) -> bool:
@@ -112,6 +127,11 @@ def is_float(array: Any) -> bool:
 
 def epsilon(array: Any) -> float:
     return float(jnp.finfo(array.dtype).eps)
+
+
+def ratio(top: Array, bottom: Array) -> Array:
+    """For a `top` that is zero where `bottom` is. Like `held`, it is computed once."""
+    return top / where(bottom == 0, 1, bottom)
 
 
 def reciprocal(x: Array) -> Array:

@@ -1,6 +1,6 @@
 """Branches and small solvers that stay cheap under `jax.vmap`.
 
-None of these has a derivative. Callers stop gradients, and attach an implicit rule to the result.
+Only `lanewise` has a derivative. Callers stop gradients, and attach an implicit rule to the result.
 Every array must come in as an argument, since `custom_vmap` cannot batch a closure.
 """
 
@@ -14,8 +14,11 @@ from jax.custom_batching import custom_vmap, sequential_vmap
 
 from . import device
 from .arithmetic import IN_BOUNDS, choose
+from .implicit import jvp_of_moving
 
 T = TypeVar("T")
+
+LANE_FEATURES = 20
 
 
 def _axes(batched: Any) -> Any:
@@ -77,8 +80,13 @@ def retry(needed: Array, result: T, function: Callable[..., T], *args: Any) -> T
                 lambda old, new: old.at[index].set(new, **IN_BOUNDS), results, redone
             )
 
-        start = jnp.int32(0), results
-        return _all_batched(lax.while_loop(lambda state: state[0] < waiting, redo, start)[1])
+        def every_needy() -> T:
+            return lax.while_loop(lambda state: state[0] < waiting, redo, (jnp.int32(0), results))[
+                1
+            ]
+
+        # Without the branch XLA would hoist work out of a loop that seldom runs.
+        return _all_batched(lax.cond(any_member(waiting > 0), every_needy, lambda: results))
 
     return call(needed, result, args)
 
@@ -113,3 +121,20 @@ def in_lanes(function: Callable[..., T]) -> Callable[..., T]:
         return _all_batched(jax.tree.map(lambda leaf: jnp.moveaxis(leaf, -1, 0), wrapped(*last)))
 
     return wrapped
+
+
+def lanewise(function: Callable[..., T], size: int, *args: Any) -> T:
+    """`function(*args)`, with its derivative. On a CPU a batch of small `size` runs `in_lanes`.
+
+    Broadcasting from the right works unchanged with trailing axes. So `function` need only use
+    `dot` and `flip` for `@` and `.T`, name the axis of each reduction, and count with `places`.
+    """
+    if size > LANE_FEATURES or not device.current().is_cpu:
+        return function(*args)
+    call = jax.custom_jvp(lambda *args: in_lanes(function)(*args))
+
+    def rule(primals: Any, tangents: Any) -> tuple[T, T]:
+        return jvp_of_moving(function, primals, tangents)
+
+    call.defjvp(rule, symbolic_zeros=True)
+    return call(*args)

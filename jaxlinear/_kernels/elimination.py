@@ -8,16 +8,16 @@ Functions that end in `lanes` take any batch along trailing axes.
 
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
 from . import device
-from .arithmetic import SHORT, diagonal, places, reciprocal, short_max, short_sum, where
-from .batching import in_lanes, one_at_a_time, retry
+from .arithmetic import SHORT, diagonal, places, short_max, short_sum, where
+from .batching import LANE_FEATURES, in_lanes, one_at_a_time, retry
 
-LANE_LIMIT = 32  # above this size LAPACK is faster, even one matrix at a time
+# Above this size LAPACK is faster, although its threads then spin and slow the next tile's sums.
+LIBRARY_SIZE = 72
 PANEL = 32
 POWER_STEPS = 4
 
@@ -25,19 +25,23 @@ POWER_STEPS = 4
 class Inverse(NamedTuple):
     rows: Array  # (d, d), in the user's units: a live one has unit variance, a dead one unit length
     live: Array  # (d,); live rows are at right angles to dead ones, and so are those to each other
-    strongest: Array  # the largest eigenvalue of C, from below
-    weakest: Array  # the smallest live one, from above
+    extremes: Array  # (2,): √ of C's largest eigenvalue, from below, and of its least live one
     basis: Array | None  # for a triangle: orthonormal rows, R times each live direction
 
 
 def invert(matrix: Array, noise: Array, unit: Array, is_triangle: bool = False) -> Inverse:
     """`unit` is what the columns were multiplied by. A constant one is zero in `matrix`."""
-    if not is_triangle and len(matrix) <= LANE_LIMIT and device.current().is_cpu:
-        return in_lanes(_invert_lanes)(matrix, noise, unit)
+    if not is_triangle and len(matrix) <= LIBRARY_SIZE and device.current().is_cpu:
+        solve = in_lanes(_invert_lanes) if len(matrix) <= LANE_FEATURES else _invert_lanes
+        return solve(matrix, noise, unit)
 
     def carefully(matrix: Array, noise: Array, unit: Array) -> tuple[Array, ...]:
         rows, live, basis = _gram_schmidt(matrix, noise, is_triangle)
-        found = rows, _least_norm_lanes(rows, live, noise, unit), live
+        found = (
+            rows,
+            _least_norm_lanes(rows, live, noise, unit, jnp.sum(where(live[:, None], rows, 0) ** 2)),
+            live,
+        )
         return (*found, basis) if is_triangle else found
 
     identity = jnp.eye(len(matrix), dtype=matrix.dtype)
@@ -50,7 +54,7 @@ def invert(matrix: Array, noise: Array, unit: Array, is_triangle: bool = False) 
     quick = (rows, rows * unit, live, *[identity] * is_triangle)
     rows, final, live, *basis = retry(~clear, quick, carefully, matrix, noise, unit)
     extremes = _extremes_lanes(matrix, where(live[:, None], rows, 0), is_triangle)
-    return Inverse(final, live, *extremes, basis[0] if basis else None)
+    return Inverse(final, live, extremes, basis[0] if basis else None)
 
 
 _cholesky = one_at_a_time(lambda matrix: lax.linalg.cholesky(matrix, symmetrize_input=False))
@@ -86,7 +90,9 @@ def _invert_lanes(matrix: Array, noise: Array, unit: Array) -> Inverse:
     work = lax.fori_loop(np.int32(-1), np.int32(len(matrix)), eliminate, start)[0]
     live, directions = diagonal(work) > 0, where(rows >= index[None], work, 0)
     extremes = _extremes_lanes(matrix, where(live[:, None], directions, 0), False)
-    return Inverse(_least_norm_lanes(directions, live, noise, unit), live, *extremes, None)
+    return Inverse(
+        _least_norm_lanes(directions, live, noise, unit, extremes[1] ** -2), live, extremes, None
+    )
 
 
 def _gram_schmidt(matrix: Array, noise: Array, is_triangle: bool) -> tuple[Array, Array, Array]:
@@ -121,15 +127,18 @@ def _gram_schmidt(matrix: Array, noise: Array, is_triangle: bool) -> tuple[Array
     return rows.reshape(-1, d)[:d], live.ravel()[:d], done[:d, d:]
 
 
-def _least_norm_lanes(rows: Array, live: Array, noise: Array, unit: Array) -> Array:
+def _least_norm_lanes(rows: Array, live: Array, noise: Array, unit: Array, gain: Array) -> Array:
     """`rows` in the user's units, with each dead one projected out of all the others.
 
     Those units would blow up the rounding in a dead direction, and tie a column of 1e-6 to an
     unrelated dependency among columns of 1e6. So entries that noise can explain are cut first.
+    `gain` is the size of C's inverse.
     """
-    squares, index = rows * rows, places(len(rows), live).astype(rows.dtype)
-    doubt = short_sum(where(live[:, None], squares, 0), 0) * short_max(where(live, noise, 0))[None]
-    faint = ~live[:, None] & (squares <= jnp.minimum(16 * doubt, 1e-6)[None])
+    index, doubt = (
+        places(len(rows), live).astype(rows.dtype),
+        gain * short_max(where(live, noise, 0)),
+    )
+    faint = ~live[:, None] & (rows * rows <= jnp.minimum(16 * doubt, 1e-6))
 
     def last_dead(before: Array | int) -> Array:
         return short_max(where(~live & (index < before), index, -1))[None]
@@ -138,7 +147,7 @@ def _least_norm_lanes(rows: Array, live: Array, noise: Array, unit: Array) -> Ar
         rows, k = state
         chosen = (index == k)[:, None]
         null = short_sum(where(chosen, rows, 0), 0)
-        null = (null * reciprocal(lax.sqrt(short_sum(null * null, 0)))[None])[None]
+        null *= lax.rsqrt(short_sum(null * null, 0) + (k[0] < 0))
         return where(chosen, null, rows - short_sum(rows * null, 1)[:, None] * null), last_dead(k)
 
     start = where(faint, 0, rows) * unit[None], last_dead(len(rows))
@@ -151,13 +160,13 @@ def _times(matrix: Array, vector: Array, axis: int) -> Array:
     return short_sum(matrix * lax.expand_dims(vector, [1 - axis]), axis)
 
 
-def _extremes_lanes(matrix: Array, rows: Array, is_triangle: bool) -> tuple[Array, Array]:
+def _extremes_lanes(matrix: Array, rows: Array, is_triangle: bool) -> Array:
     """Power iterations on C and on its inverse, which `rows` is a root of."""
     # Uneven entries, so that no symmetry of the data hides an eigenvector from the start.
     uneven = np.cos(2.4 * np.arange(len(matrix))).astype(matrix.dtype)
     start = lax.broadcast_in_dim(uneven, matrix.shape[1:], [0])
     # In float64 so few steps need no rescaling.
-    bound = jnp.sum(rows * rows, (0, 1)) + 1 if matrix.dtype == np.float32 else np.float64(1)
+    bound = jnp.sum(rows * rows, (0, 1)) + 1 if matrix.dtype == np.float32 else 1
 
     def step(_: Array, vectors: tuple[Array, ...]) -> tuple[Array, ...]:
         strong, weak = vectors[2:]
@@ -166,11 +175,5 @@ def _extremes_lanes(matrix: Array, rows: Array, is_triangle: bool) -> tuple[Arra
         return strong, weak, stronger, _times(rows, _times(rows, weak, 1), 0) / bound
 
     vectors = lax.fori_loop(0, POWER_STEPS, step, (start,) * 4)
-    zero = np.zeros((), matrix.dtype)
-    strong, weak, stronger, weaker = lax.reduce(
-        [v * v for v in vectors], [zero] * 4, lambda a, b: jax.tree.map(lax.add, a, b), (0,)
-    )
-    some = weaker > 0
-    return where(some, lax.sqrt(stronger / strong), 1), where(
-        some, lax.sqrt(weak / weaker) / bound, 1
-    )
+    sizes = short_sum(jnp.stack([vectors[2], vectors[1], vectors[0], vectors[3] * bound], 1) ** 2)
+    return lax.sqrt(lax.sqrt(where(sizes[3] > 0, sizes[:2] / sizes[2:], 1)))

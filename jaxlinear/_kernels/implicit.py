@@ -1,12 +1,26 @@
 """Derivatives for values that were computed without any."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeVar
 
 import jax
 from jax.custom_derivatives import SymbolicZero
 
 T = TypeVar("T")
+
+
+def jvp_of_moving(function: Callable[..., T], primals: Any, tangents: Any) -> tuple[T, T]:
+    """`jax.jvp`, for a derivative rule whose `tangents` may be symbolic zeros."""
+    leaves, structure = jax.tree.flatten(primals)
+    changes = enumerate(jax.tree.leaves(tangents))
+    moving = {i: change for i, change in changes if not isinstance(change, SymbolicZero)}
+
+    def of_moving(moved: dict[int, Any]) -> T:
+        mixed = (moved.get(i, leaf) for i, leaf in enumerate(leaves))
+        return function(*jax.tree.unflatten(structure, mixed))
+
+    return jax.jvp(of_moving, ({i: leaves[i] for i in moving},), (moving,))
 
 
 def with_derivative(correction: Callable[[T, Any, Any], T], value: T, inputs: Any) -> T:
@@ -24,16 +38,7 @@ def with_derivative(correction: Callable[[T, Any, Any], T], value: T, inputs: An
 
     def rule(primals: tuple[T, Any], tangents: tuple[T, Any]) -> tuple[T, T]:
         value, inputs = attach(*primals), primals[1]
-        leaves, structure = jax.tree.flatten(inputs)
-        changes = enumerate(jax.tree.leaves(tangents[1]))
-        moving = {i: change for i, change in changes if not isinstance(change, SymbolicZero)}
-
-        def corrected(moved: dict[int, Any]) -> T:
-            mixed = (moved.get(i, leaf) for i, leaf in enumerate(leaves))
-            return correction(value, inputs, jax.tree.unflatten(structure, mixed))
-
-        tangent = jax.jvp(corrected, ({i: leaves[i] for i in moving},), (moving,))[1]
-        return value, tangent
+        return value, jvp_of_moving(partial(correction, value, inputs), (inputs,), tangents[1:])[1]
 
     attach.defjvp(rule, symbolic_zeros=True)
     return attach(value, inputs)

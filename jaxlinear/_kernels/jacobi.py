@@ -7,15 +7,15 @@ from jax import Array, lax
 from .arithmetic import IN_BOUNDS, SHORT, epsilon, places, reciprocal, short_sum, where
 
 MAX_SWEEPS = 30
-SETTLED_ROUNDINGS = 128  # a sweep that starts from cosines this small is the last
+SETTLED_ROUNDINGS = 128  # rows whose cosine is this small are orthogonal
 
 
 def jacobi_svd(
-    matrix: Array, sweeps: int | None = None, graded: bool = False
+    matrix: Array, accuracy: Array | None = None, sweeps: int | None = None, graded: bool = False
 ) -> tuple[Array, Array]:
     """Singular values, largest first, and right singular vectors as rows, of a matrix not tall.
 
-    Rows are rotated in pairs until all are orthogonal, or for a fixed number of `sweeps`.
+    Rows are rotated in pairs until all are orthogonal to `accuracy`, or for a fixed number of `sweeps`.
     The vector of a singular value of zero is zero. Unless the rows are `graded`, so is one that is
     under a rounding of the largest.
     """
@@ -25,7 +25,7 @@ def jacobi_svd(
     peak = short_sum(short_sum(jnp.abs(matrix), 1), 0) / count
     rows = matrix * reciprocal(peak)[None, None]
     if count > 1:
-        rows = _orthogonalize(rows, sweeps, floor)
+        rows = _orthogonalize(rows, sweeps, floor, eps if accuracy is None else accuracy)
     squares = short_sum(rows * rows, 1)
     norms = jnp.sqrt(where(squares > floor, squares, 0))
     values, vectors = _largest_first(norms, rows, count)
@@ -46,7 +46,7 @@ def _largest_first(norms: Array, rows: Array, count: int) -> tuple[Array, Array]
     return values, short_sum(where(chosen[:, :, None], rows[None], 0), 1)
 
 
-def _orthogonalize(rows: Array, sweeps: int | None, floor: float) -> Array:
+def _orthogonalize(rows: Array, sweeps: int | None, floor: float, accuracy: Array | float) -> Array:
     rows = jnp.concatenate([rows, jnp.zeros_like(rows[: len(rows) % 2])])
     half, eps = len(rows) // 2, epsilon(rows)
     # A round-robin tournament, in which rows i and i + half meet: row 0 stays, the others move on.
@@ -62,15 +62,19 @@ def _orthogonalize(rows: Array, sweeps: int | None, floor: float) -> Array:
         rows, busy = state
         squares = short_sum(rows * rows, 1)
         a, b, cross = squares[:half], squares[half:], short_sum(rows[:half] * rows[half:], 1)
-        real = jnp.minimum(a, b) > floor
-        busy |= real & (jnp.abs(cross) > SETTLED_ROUNDINGS * eps * jnp.sqrt(a) * jnp.sqrt(b))
-        gap, cross = (b - a) / (2 * (a + b)), cross / (a + b)
-        slope = gap + where(gap < 0, -1, 1) * jnp.sqrt(gap * gap + cross * cross)
-        tangent = where(real & (jnp.abs(slope) > 0), cross / slope, 0)
-        tangent = pick(tangent, source % half)[:, None]
-        cosine = 1 / jnp.sqrt(1 + tangent * tangent)
+        real, size = jnp.minimum(a, b) > floor, 1 / (a + b)
+        a, b, cross = a * size, b * size, 2 * cross * size
+        slope = jnp.abs(b - a) + lax.sqrt((b - a) ** 2 + cross**2)
+        turns = real & (slope > 0)
+        # Convergence is quadratic, so a sweep whose cosines and angles are under √accuracy is the last.
+        least = jnp.minimum(a * b, slope**2)
+        busy |= turns & (cross**2 > accuracy / 16 * least + (SETTLED_ROUNDINGS * eps) ** 2 * a * b)
+        slope, cross = where(turns, slope, 1), where(turns, where(b < a, -cross, cross), 0)
+        cosine, sine = pick(
+            jnp.stack([slope, cross], 1) / lax.sqrt(slope**2 + cross**2)[:, None], source % half
+        ).swapaxes(0, 1)[:, :, None]
         partner = pick(rows, (source + half) % (2 * half))
-        return cosine * (pick(rows, source) + sign * tangent * partner), busy
+        return cosine * pick(rows, source) + sign * sine * partner, busy
 
     idle = jnp.zeros((half, *rows.shape[2:]), bool)
     if sweeps is not None:

@@ -8,12 +8,14 @@ import numpy as np
 from jax import Array, lax
 
 from . import device
-from .arithmetic import IN_BOUNDS, short_sum
+from .arithmetic import IN_BOUNDS, flip, short_sum
+from .batching import in_lanes
 from .slabs import BLOCK_ROWS, ONE_BLOCK
 
-MOST_TERMS = 90  # beyond this many operands a reduction is slow, both to compile and to run
+MOST_TERMS = 110  # beyond this many operands a reduction is slow, both to compile and to run
 PANEL = 128  # a product of two panels this wide runs at full speed
 MOST_PANELS = 4
+TRANSPOSED = 56  # under this many float32 columns it pays to transpose one side
 
 Extent = Literal["means", "variances", "covariance"]  # how much of XᵀX is wanted
 
@@ -64,13 +66,20 @@ def _by_matrices(
     members = memberships(shares, labels, n_classes, X)
     weighted = shares is not None and shares.dtype != bool
     left = X * shares[:, None].astype(X.dtype) if weighted else X  # type: ignore[index]
-    xx = _symmetric(left, X) if extent == "covariance" else jnp.sum(left * X, 0)
+    shared = None if y is None else y * members.T
+    others = members if shared is None else jnp.concatenate([members, shared.T.astype(X.dtype)])
+    d = X.shape[1]
+    if extent == "covariance" and X.dtype == np.float32 and d < TRANSPOSED:
+        xx, sums = jnp.split(jnp.concatenate([left.T, others]) @ X, [d])
+    else:
+        xx, sums = (
+            _symmetric(left, X) if extent == "covariance" else jnp.sum(left * X, 0),
+            others @ X,
+        )
     weights = jnp.sum(members, 1)
-    if y is None:
-        return Products(weights, members @ X, xx, None, None, None)
-    shared = y * members.T
-    both = jnp.concatenate([members, shared.T.astype(X.dtype)]) @ X
-    return Products(weights, both[:1], xx, jnp.sum(shared, 0), both[1:].T, jnp.sum(shared * y, 0))
+    if shared is None:
+        return Products(weights, sums, xx, None, None, None)
+    return Products(weights, sums[:1], xx, jnp.sum(shared, 0), sums[1:].T, jnp.sum(shared * y, 0))
 
 
 def _across(left: Array, right: Array) -> Array:
@@ -130,14 +139,18 @@ def _by_reduction(
     of_y = [(i, j) for i in range(d, c) for j in (*range(d), i)] if of_X else []
     terms += [lax.mul(weighted[i], plain[j]) for i, j in of_X + of_y]
     sums = lax.reduce(terms, [np.zeros((), X.dtype)] * len(terms), _add_all, (1,))
-    sums = short_sum(lax.concatenate(sums, 1), 0)
 
-    by_class, xx = sums[:first].reshape(n_classes, c + 1), sums[first : first + len(of_X)]
-    if extent == "covariance":
-        high, low = np.maximum(*np.ogrid[:d, :d]), np.minimum(*np.ogrid[:d, :d])
-        xx = xx.at[high * (high + 1) // 2 + low].get(**IN_BOUNDS)
-    found = by_class[:, 0], by_class[:, 1 : d + 1], xx
-    if y is None:
-        return Products(*found, None, None, None)
-    targets = sums[first + len(of_X) :].reshape(-1, d + 1)
-    return Products(*found, by_class[0, d + 1 :], targets[:, :d].T, targets[:, d])
+    def arranged(*sums: Array) -> Products:
+        every = short_sum(lax.concatenate(sums, 1), 0)
+        lanes, xx = every.shape[1:], every[first : first + len(of_X)]
+        by_class = every[:first].reshape(n_classes, c + 1, *lanes)
+        if extent == "covariance":
+            high, low = np.maximum(*np.ogrid[:d, :d]), np.minimum(*np.ogrid[:d, :d])
+            xx = xx.at[high * (high + 1) // 2 + low].get(**IN_BOUNDS)
+        found = by_class[:, 0], by_class[:, 1 : d + 1], xx
+        if y is None:
+            return Products(*found, None, None, None)
+        targets = every[first + len(of_X) :].reshape(len(of_y) // (d + 1), d + 1, *lanes)
+        return Products(*found, by_class[0, d + 1 :], flip(targets[:, :d]), targets[:, d])
+
+    return in_lanes(arranged)(*sums)

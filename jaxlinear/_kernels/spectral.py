@@ -7,8 +7,18 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from . import device, tridiagonal
-from .arithmetic import diagonal, dot, epsilon, finite_or_zero, length, reciprocal, short_sum, where
-from .batching import alone_or_batched, in_lanes, one_at_a_time
+from .arithmetic import (
+    diagonal,
+    dot,
+    epsilon,
+    finite_or_zero,
+    flip,
+    length,
+    reciprocal,
+    short_sum,
+    where,
+)
+from .batching import LANE_FEATURES, alone_or_batched, in_lanes, one_at_a_time
 from .jacobi import jacobi_svd
 from .qr import householder
 
@@ -31,9 +41,9 @@ def rotates(size: int) -> bool:
     return device.current().is_cpu and size <= JACOBI_LIMIT and device.current().has_float64
 
 
-def graded_eigh(matrix: Array) -> Pairs:
+def graded_eigh(matrix: Array, accuracy: Array) -> Pairs:
     """Of a small positive definite matrix. Small values keep their digits beside large ones."""
-    return in_lanes(partial(jacobi_svd, graded=True))(matrix)
+    return in_lanes(partial(jacobi_svd, graded=True))(matrix, accuracy)
 
 
 def has_shortcut(size: int, k: int) -> bool:
@@ -50,7 +60,7 @@ def leading_eigh(matrix: Array, k: int) -> Pairs:
 
     def by_tridiagonal(matrix: Array) -> Pairs:
         trace = short_sum(diagonal(matrix))
-        small = len(matrix) <= tridiagonal.UNROLLED
+        small = len(matrix) <= LANE_FEATURES
         reduce = (
             in_lanes(tridiagonal.by_reflections) if small else one_at_a_time(tridiagonal.by_library)
         )
@@ -66,7 +76,7 @@ def leading_eigh(matrix: Array, k: int) -> Pairs:
 def small_svd(matrix: Array) -> Pairs:
     """Singular values and right vectors, fast in batches. A null vector comes back as zero."""
     if len(matrix) > matrix.shape[1]:
-        values, left = small_svd(matrix.T)
+        values, left = small_svd(flip(matrix))
         return values, dot(left, matrix) * reciprocal(values)[:, None]
     if not device.current().is_cpu:  # CUDA loops over the members of an SVD with a side above 32
         return in_lanes(partial(jacobi_svd, sweeps=2 * len(matrix).bit_length() + 1))(matrix)

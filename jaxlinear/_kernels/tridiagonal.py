@@ -6,11 +6,12 @@ The matrix has a trace of one, so every threshold here is absolute.
 from typing import NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from .arithmetic import diagonal, epsilon, places, short_max, short_sum, where
 
-UNROLLED = 20
+UNROLLED = 16
 
 
 class Tridiagonal(NamedTuple):
@@ -74,24 +75,34 @@ def _next_pivot(pivot: Array, entry: Array, beside: Array) -> Array:
 
 def _by_bisection(main: Array, beside: Array, count: int) -> Array:
     """T − x has as many positive pivots as T has eigenvalues above x."""
-    wanted = places(count, main)
-    before = jnp.concatenate([jnp.zeros_like(beside[:1]), beside])
+    wanted = places(count, main).astype(main.dtype)
+    squares = jnp.concatenate([jnp.zeros_like(beside[:1]), beside * beside])
 
-    def halve(state: tuple[Array, Array], _: None) -> tuple[tuple[Array, Array], None]:
-        low, width = state
+    def above(x: Array) -> Array:
+        """Pivots are ratios of leading minors. While those stay in range, nothing need be divided."""
+        found, older, minor = jnp.zeros_like(x), jnp.zeros_like(x), jnp.ones_like(x)
+        for entry, square in zip(main, squares, strict=True):
+            older, minor = minor, (entry - x) * minor - square * older
+            found += ((minor < 0) == (older < 0)).astype(x.dtype)
+        return found
 
+    def above_by_division(x: Array) -> Array:
         def count_on(state: tuple[Array, Array], row: tuple[Array, Array]) -> tuple[tuple, None]:
-            pivot = _next_pivot(state[0], row[0][None] - (low + width), row[1][None])
-            return (pivot, state[1] + (pivot > 0).astype(wanted.dtype)), None
+            pivot = _next_pivot(state[0], row[0] - x, row[1])
+            return (pivot, state[1] + (pivot > 0).astype(x.dtype)), None
 
-        start = jnp.ones_like(low), jnp.zeros_like(low, wanted.dtype)
-        (_, above), _ = lax.scan(count_on, start, (main, before), unroll=len(main) <= UNROLLED)
-        return (where(above > wanted, low + width, low), width / 2), None
+        start = jnp.ones_like(x), jnp.zeros_like(x)
+        return lax.scan(count_on, start, (main, lax.sqrt(squares)))[0][1]
 
-    # The largest eigenvalue may be as small as 1/d, and needs all its bits.
-    steps = jnp.finfo(main.dtype).nmant + 1 + len(main).bit_length()
-    start = jnp.zeros_like(main[:count]), jnp.ones((), main.dtype)
-    return lax.scan(halve, start, length=steps + 1)[0][0]
+    def halve(low: Array, width: Array) -> tuple[Array, None]:
+        found = (above if len(main) <= UNROLLED else above_by_division)(low + width)
+        return where(found > wanted, low + width, low), None
+
+    # The largest eigenvalue may be as small as 1/d, and needs all its bits. An odd first width
+    # keeps x off the round numbers that a minor could vanish at.
+    steps = jnp.finfo(main.dtype).nmant + len(main).bit_length()
+    widths = np.sqrt(0.3) * 0.5 ** np.arange(steps)
+    return lax.scan(halve, jnp.zeros_like(main[:count]), widths.astype(main.dtype))[0]
 
 
 def _null_vectors(main: Array, beside: Array) -> Array:

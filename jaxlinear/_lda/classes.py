@@ -6,7 +6,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from .._api.status import Status, flag, has, unless_invalid
-from .._kernels.arithmetic import reciprocal, root, short_sum, where
+from .._kernels.arithmetic import held, reciprocal, root, short_sum, where
+from .._kernels.batching import lanewise
 from .._stats.summary import Summary
 from .shrinkage import Shrunk
 
@@ -31,11 +32,19 @@ class Classes(NamedTuple):
 
 
 def weigh_classes(summary: Summary, shrunk: Shrunk, priors: Array | None) -> Classes:
+    size = max(len(summary.rounding), len(summary.weights))
+    return lanewise(_weigh_classes, size, summary._replace(triangle=None), shrunk, priors)
+
+
+def _weigh_classes(summary: Summary, shrunk: Shrunk, priors: Array | None) -> Classes:
     present = shrunk.class_weights > 0
     given, valid = shrunk.class_weights, shrunk.valid
     if priors is not None:
-        valid &= jnp.all((priors >= 0) & jnp.isfinite(priors)) & jnp.any(present & (priors > 0))
+        valid &= jnp.all((priors >= 0) & jnp.isfinite(priors), 0) & jnp.any(
+            present & (priors > 0), 0
+        )
         given = where(valid & present, priors, 0)
     priors = given * reciprocal(short_sum(given))
-    status = unless_invalid(valid, flag(~jnp.all(present), Status.EMPTY_CLASS))
-    return Classes(priors, *summary.class_offsets(priors), status)
+    status = unless_invalid(valid, flag(~jnp.all(present, 0), Status.EMPTY_CLASS))
+    centre, offsets = summary.class_offsets(priors)
+    return Classes(priors, centre, held(offsets), status)

@@ -200,7 +200,7 @@ def _judged(
         )
 
     found = best_in(ending.params)
-    if summary.xx.ndim == 2:
+    if summary.has_covariance:
         exact, doubt = lax.stop_gradient(discriminants(summary, shrunk, classes, k)), 0
     else:
         means, floor = lax.stop_gradient((scatters.between_rows.T, jnp.min(scatters.diagonal)))

@@ -1,15 +1,16 @@
 """Fisher's directions: whiten the within-class covariance, then find the class means' axes."""
 
+from functools import partial
 from typing import NamedTuple
 
-import jax.numpy as jnp
 from jax import Array, lax
 
 from .._api.status import Status, flag, unless_invalid
 from .._factor.factor import Factor, factor
 from .._factor.spectrum import differentiable_pairs, judged, orientation
 from .._factor.tolerances import DATA_ROUNDINGS, TRUSTED_ERROR, resolution, separator_floor
-from .._kernels.arithmetic import dot, reciprocal, root, short_sum, where
+from .._kernels.arithmetic import dot, flip, held, places, reciprocal, root, short_sum, where
+from .._kernels.batching import lanewise
 from .._kernels.spectral import small_svd
 from .._stats.summary import Summary
 from .classes import Classes
@@ -34,31 +35,43 @@ def whitening(summary: Summary, shrunk: Shrunk, classes: Classes) -> tuple[Array
         summary = summary.times(shrunk.keep)
         spread = root(summary.spread**2 + shrunk.target)
     # On columns of unit variance, so that a singular C is resolved alike in any units.
-    unit = reciprocal(where(spread > 0, spread, 1))
+    unit = 1 / where(spread > 0, spread, 1)
     if shrunk.target is not None:
         penalty = shrunk.target * unit * unit
     found = factor(summary.scaled(unit), penalty)
 
-    between = classes.between_rows * unit
+    between = held(classes.between_rows * unit)
     apart = dot(between, found.null)
     squares = short_sum(apart * apart)
     # Noise in a null direction lets some of the live ones leak into it.
-    leak = 1 + jnp.sum(dot(between, found.root) ** 2)
+    leak = 1 + short_sum(short_sum(dot(between, found.root) ** 2))
     noise = short_sum((found.null * found.noise[:, None]) ** 2)
     separates = squares > DATA_ROUNDINGS**2 * lax.stop_gradient(noise * leak)
     # Slightly different floors keep several separators from tying.
-    floors = separator_floor(summary.data_epsilon) * (1 + jnp.arange(len(unit)) / len(unit))
+    floors = separator_floor(summary.data_epsilon) * (
+        1 + places(len(unit), unit).astype(unit.dtype) / len(unit)
+    )
     gain = where(separates, lax.rsqrt(where(separates, squares, 1) * floors), 0)
-    return (found.root + found.null * gain) * unit[:, None], found
+    return held((found.root + found.null * held(gain)) * unit[:, None]), found
 
 
 def discriminants(summary: Summary, shrunk: Shrunk, classes: Classes, k: int) -> Solution:
     """With w = F v, S_B w = λ S_W w says that v is a principal axis of the whitened class means."""
+    return lanewise(
+        partial(_discriminants, k=k),
+        max(summary.lane_size, len(summary.weights) + 4),
+        summary,
+        shrunk,
+        classes,
+    )
+
+
+def _discriminants(summary: Summary, shrunk: Shrunk, classes: Classes, k: int) -> Solution:
     whiten, found = whitening(summary, shrunk, classes)
     values, axes, status = principal_axes(
-        dot(classes.between_rows, whiten), k, summary.data_epsilon
+        dot(held(classes.between_rows), whiten), k, summary.data_epsilon
     )
-    directions = dot(axes, whiten.T)
+    directions = dot(axes, flip(whiten))
     status |= classes.status | flag(found.deficient, Status.RANK_DEFICIENT)
     status |= flag(~(found.error <= TRUSTED_ERROR), Status.ILL_CONDITIONED)
     return Solution(
@@ -70,7 +83,7 @@ def discriminants(summary: Summary, shrunk: Shrunk, classes: Classes, k: int) ->
 
 
 def class_slopes(whiten: Array, classes: Classes) -> Array:
-    return dot(dot(classes.offsets, whiten), whiten.T)
+    return dot(dot(classes.offsets, whiten), flip(whiten))
 
 
 def principal_axes(means: Array, k: int, data_epsilon: Array) -> tuple[Array, Array, Array]:

@@ -119,7 +119,7 @@ def set_up(rows: Rows, problem: Problem, frame: Coordinates) -> Setup:
         return Centring(Pair(*(word * frame.standardize for word in words)), unit, problem.valid)
 
     moments = None
-    if summary.xx.ndim == 2:
+    if summary.has_covariance:
         found = factor(summary, problem.penalty)
         whiten = found.root.T
         X = (whiten * reciprocal(unit)) @ (found.matrix * unit * unit[:, None])

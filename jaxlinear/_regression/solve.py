@@ -1,5 +1,6 @@
 """Least squares as algebra on a factored covariance: β = (C + αI)⁺ cov(X, y), b = ȳ − x̄ᵀβ."""
 
+from functools import partial
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -10,7 +11,8 @@ from .._factor.driver import Route, summarise
 from .._factor.factor import Factor, factor
 from .._factor.tolerances import NEGLIGIBLE, TRUSTED_ERROR
 from .._factor.wide import least_norm
-from .._kernels.arithmetic import choose, dot, reciprocal, short_max, short_sum, where
+from .._kernels.arithmetic import choose, dot, flip, reciprocal, short_sum, where
+from .._kernels.batching import lanewise
 from .._kernels.implicit import with_derivative_of
 from .._kernels.spectral import svd
 from .._stats.rows import Rows
@@ -81,7 +83,7 @@ def from_rows(
     status = (
         kept
         | status
-        | flag(_out_of_range(coef, problem.summary, rows.X.dtype), Status.ILL_CONDITIONED)
+        | flag(jnp.any(_out_of_range(coef, problem.summary, rows.X.dtype)), Status.ILL_CONDITIONED)
     )
     return solution._replace(
         coef=coef, intercept=offset, status=unless_invalid(problem.valid, status)
@@ -99,10 +101,15 @@ def from_factor(
     problem: Problem, factored: Factor, dtype: jnp.dtype, by_svd: bool = False
 ) -> Solution:
     """`dtype` is the type that the solution will be rounded to."""
+    solve = partial(_from_factor, dtype=dtype, by_svd=by_svd)
+    return lanewise(solve, problem.summary.lane_size, problem, factored)
+
+
+def _from_factor(problem: Problem, factored: Factor, dtype: jnp.dtype, by_svd: bool) -> Solution:
     coef = factored.solve(problem.summary.y.xy)
     if by_svd:
         coef = with_derivative_of(coef, where(factored.deficient, coef, _by_svd(factored)))
-    error = short_max(factored.solution_error(coef, problem.summary))
+    error = factored.solution_error(coef, problem.summary)
     return _solution(problem, coef, factored.rank, factored.condition, error, dtype)
 
 
@@ -110,9 +117,9 @@ def _solution(
     problem: Problem, coef: Array, rank: Array, condition: Array, error: Array, dtype: jnp.dtype
 ) -> Solution:
     summary, deficient = problem.summary, rank < len(coef)
-    offset = summary.y.mean.value[0] - short_sum(summary.mean.value.T * coef)
-    doubtful = ~(error <= TRUSTED_ERROR) | _out_of_range(coef, summary, dtype)
-    doubtful |= ~(short_max(jnp.abs(offset)) <= float(jnp.finfo(dtype).max))
+    offset = summary.y.mean.value[0] - short_sum(flip(summary.mean.value) * coef)
+    trusted = (error <= TRUSTED_ERROR) & (jnp.abs(offset) <= float(jnp.finfo(dtype).max))
+    doubtful = jnp.any(~trusted | _out_of_range(coef, summary, dtype), (0, 1))
     status = flag(deficient, Status.RANK_DEFICIENT) | flag(doubtful, Status.ILL_CONDITIONED)
     return Solution(
         coef,
@@ -124,13 +131,13 @@ def _solution(
 
 
 def _out_of_range(coef: Array, summary: Summary, dtype: jnp.dtype) -> Array:
-    """Whether a coefficient that matters is too large or too small for `dtype`."""
+    """Whether each coefficient matters, and is too large or too small for `dtype`."""
     limits, size = jnp.finfo(dtype), jnp.abs(coef)
     effect = size * summary.spread[:, None]
     lost = (size < float(limits.tiny)) & (
         effect > NEGLIGIBLE * TRUSTED_ERROR * summary.target_spread
     )
-    return jnp.any(lost | ~(size <= float(limits.max)))
+    return lost | ~(size <= float(limits.max))
 
 
 def _by_svd(factored: Factor) -> Array:

@@ -1,5 +1,6 @@
 """The mergeable summary behind every closed form: weights, means and a centred covariance."""
 
+import sys
 from typing import Any, NamedTuple
 
 import jax
@@ -12,6 +13,7 @@ from .._kernels.arithmetic import (
     diagonal,
     dot,
     epsilon,
+    flip,
     length,
     reciprocal,
     root,
@@ -55,7 +57,7 @@ class Summary(NamedTuple):
     @property
     def valid(self) -> Array:
         usable = self.finite & (self.total > 0)
-        return usable if self.targets is None else usable & jnp.all(self.targets.finite)
+        return usable if self.targets is None else usable & jnp.all(self.targets.finite, 0)
 
     @property
     def y(self) -> Targets:
@@ -63,8 +65,17 @@ class Summary(NamedTuple):
         return self.targets
 
     @property
+    def has_covariance(self) -> bool:
+        return self.xx.ndim > self.rounding.ndim
+
+    @property
+    def lane_size(self) -> int:
+        """The size that `lanewise` goes by. A triangle needs library calls, which have no lanes."""
+        return len(self.rounding) if self.triangle is None else sys.maxsize
+
+    @property
     def variances(self) -> Array:
-        return self.xx if self.xx.ndim == 1 else diagonal(self.xx)
+        return self.xx if not self.has_covariance else diagonal(self.xx)
 
     @property
     def spread(self) -> Array:
@@ -97,11 +108,11 @@ class Summary(NamedTuple):
 
     def with_rows(self, X: Array, y: Array | None) -> "Summary":
         """With the products of a few more rows added to the covariances."""
-        xx = self.xx + (short_sum(X * X) if self.xx.ndim == 1 else dot(X.T, X))
+        xx = self.xx + (short_sum(X * X) if not self.has_covariance else dot(flip(X), X))
         targets, triangle = self.targets, self.triangle
         if targets is not None and y is not None:
             targets = targets._replace(
-                xy=targets.xy + dot(X.T, y), yy=targets.yy + short_sum(y * y)
+                xy=targets.xy + dot(flip(X), y), yy=targets.yy + short_sum(y * y)
             )
         if triangle is not None:
             triangle = qr.with_rows(triangle, *lax.stop_gradient((X, X[:, :0] if y is None else y)))
@@ -112,7 +123,7 @@ class Summary(NamedTuple):
         targets, triangle = self.targets, self.triangle
         return self._replace(
             mean=Pair(self.mean.high * unit, self.mean.low * unit),
-            xx=self.xx * unit * (unit if self.xx.ndim == 1 else unit[:, None]),
+            xx=self.xx * unit * (unit if not self.has_covariance else unit[:, None]),
             rounding=self.rounding * unit * unit,
             targets=targets and targets._replace(xy=targets.xy * unit[:, None]),
             triangle=triangle and triangle._replace(upper=triangle.upper * lax.stop_gradient(unit)),

@@ -12,11 +12,15 @@ from .._kernels.arithmetic import (
     diagonal,
     dot,
     epsilon,
+    flip,
+    held,
+    ratio,
     reciprocal,
     root,
     short_sum,
     where,
 )
+from .._kernels.batching import lanewise
 from .._kernels.compensated import Pair, settled
 from .._kernels.device import widen, working_type
 from .._kernels.implicit import with_derivative
@@ -78,7 +82,7 @@ def _local_sums(rows: Rows, n_classes: int, extent: Extent, narrow: bool) -> Sum
             None if found.y is None else found.y * per_class,
         )
         origins = jax.tree.map(settled, means)
-    origins = widen(origins)
+    origins = jax.tree.map(held, widen(origins))
     sums = sums_about(origins, extent)
     if rows.labels is not None:
         stray = (rows.labels < 0) | (rows.labels >= n_classes)
@@ -119,26 +123,30 @@ def from_products(
     sums: Products, origins: Origins, count: Array, scale: Array, eps: float, data_eps: float
 ) -> Summary:
     """Move sums about `origins` to the means. The weights in `sums` were divided by `scale`."""
+    centre = partial(_centred_sums, eps=eps)
+    found = lanewise(centre, sums.x.shape[1], sums, origins, scale)
+    return found._replace(count=count, data_epsilon=jnp.asarray(data_eps, scale.dtype))
+
+
+def _centred_sums(sums: Products, origins: Origins, scale: Array, eps: float) -> Summary:
     weights = sums.weights * scale
     finite = lax.is_finite(short_sum(weights + short_sum(sums.x * 0, 1)))
-    found, origin = cleared(finite, (sums[:3], origins[0]))
-    shares, x, xx = found
-    per_class, per_total = reciprocal(shares)[:, None], reciprocal(short_sum(shares))
-    offsets, full = x * per_class, xx.ndim == 2
-    targets = None
+    (shares, x, xx), origin = cleared(finite, (sums[:3], origins[0]))
+    total, full = short_sum(shares), xx.ndim == x.ndim
+    offsets, targets = ratio(x, shares[:, None]), None
     if sums.y is not None:
         usable = lax.is_finite(sums.y) & finite
         y, xy, yy, y_origin = cleared(usable, (sums.y, sums.xy, sums.yy, origins[1]))
-        y = y * per_total
-        mean = Pair(y_origin, y[None])
-        targets = Targets(mean, xy * per_total - offsets.T * y, yy * per_total - y * y, usable)
+        y_offset = ratio(y, total)
+        moved = ratio(xy - flip(offsets) * y, total), ratio(yy - y_offset * y, total)
+        targets = Targets(Pair(y_origin, y_offset[None]), *moved, usable)
     return Summary(
-        count,
+        scale,
         where(finite, weights, 0),
         Pair(jnp.broadcast_to(origin, offsets.shape), offsets),
-        (xx - (dot(x.T, offsets) if full else short_sum(x * offsets))) * per_total,
-        (diagonal(xx) if full else xx) * (eps * per_total),
-        jnp.asarray(data_eps, weights.dtype),
+        ratio(xx - (dot(flip(x), offsets) if full else short_sum(x * offsets)), total),
+        ratio(eps * (diagonal(xx) if full else xx), total),
+        scale,
         finite,
         targets,
     )
@@ -183,7 +191,7 @@ def _correction(summary: Summary, rows: Rows, moved: Rows) -> Summary:
         return rows._replace(y=None).cleared(summary.finite), rows.masked(y)
 
     def cross(left: Array, right: Array) -> Array:
-        return left.T @ right if summary.xx.ndim == 2 else jnp.sum(left * right, 0)
+        return left.T @ right if summary.has_covariance else jnp.sum(left * right, 0)
 
     (rows, y), (moved, dy) = clean(rows), clean(moved)
     one, n_classes = jnp.ones_like(summary.total), len(summary.weights)
