@@ -1,134 +1,74 @@
-"""Batched and tall least squares, PCA and LDA beside their peers, on whatever device is there."""
+"""Batched and tall least squares, PCA and LDA beside other libraries, on whatever device is there."""
 
 import argparse
 import importlib.util
-import math
+import itertools
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import peers
-from harness import Contender, ceilings, jitted, machine, race, save, show, worst_error
+from harness import compare, machine, save, show
 
-import jaxlinear as jl
+from jaxlinear._bench.jobs import JOBS, make_data
+from jaxlinear._bench.timing import Contender, jitted
 
 CPU_SHAPES = ["16384x64x4", "8192x128x8", "2048x512x16", "256x2048x64", "1048576x32", "65536x512"]
-GPU_SHAPES = ["1048576x64x8", "16384x1024x32", "16777216x128"]
-OURS = {
-    "ols": (jl.ols, "coef"),
-    "pca": (partial(jl.pca, n_components=peers.N_COMPONENTS), "explained_variance"),
-    "lda": (partial(jl.lda, n_classes=peers.N_CLASSES), "eigenvalues"),
-}
-CHECKED_MEMBERS = 64
+GPU_SHAPES = ["1048576x64x8", "16384x1024x32", "4194304x128"]
+COLUMNS = ["independent", "correlated"]
 
 
-@partial(jax.jit, static_argnums=(0, 1))
-def make_data(model: str, shape: tuple[int, ...]) -> tuple[jax.Array, ...]:
-    first, second, third = jax.random.split(jax.random.key(0), 3)
-    X = jax.random.normal(first, shape)
-    if model == "ols":
-        return X, X.sum(-1) + jax.random.normal(second, shape[:-1])
-    if model == "pca":
-        return (X,)
-    labels = jax.random.randint(second, shape[:-1], 0, peers.N_CLASSES)
-    return X + jax.random.normal(third, (peers.N_CLASSES, shape[-1]))[labels], labels
-
-
-def first_of(result: Any) -> Any:
-    return result[0] if isinstance(result, tuple) else result
-
-
-def contenders(model: str, data: tuple[jax.Array, ...], quick: bool) -> list[Contender]:
-    batched, on_cpu = data[0].ndim == 3, jax.default_backend() == "cpu"
+def contenders(model: str, data: tuple[np.ndarray, ...], slow_peers: bool) -> list[Contender]:
+    job, arrays = JOBS[model], jax.device_put(data)
+    batched, on_cpu, error = data[0].ndim == 3, jax.default_backend() == "cpu", job.error(data)
     mapped = jax.vmap if batched else lambda function: function
-    one_liner, (ours, answer) = getattr(peers, model), OURS[model]
-    checked = [
-        np.asarray(part[:CHECKED_MEMBERS] if batched else part[None], float) for part in data
-    ]
-    right = first_of(one_liner(np, *checked))
+    in_jax = {"JAX one-liner": partial(job.one_liner, jnp)}
+    if model == "ols" and slow_peers:
+        in_jax["jnp.linalg.lstsq"] = partial(job.one_liner, jnp, by_lstsq=True)
+        in_jax["lineax QR"] = peers.by_lineax
 
-    def error(result: Any) -> float:
-        found = first_of(result)
-        found = np.asarray(found.cpu() if hasattr(found, "cpu") else found)
-        return worst_error(found if batched else found[None], right)
-
-    found = [
-        jitted("jaxlinear", mapped(ours), *data, error=lambda fit: error(getattr(fit, answer)))
-    ]
+    found = [jitted("jaxlinear", mapped(job.closed_form), *arrays, error=error)]
     with jax.default_matmul_precision("highest"):
-        found.append(jitted("JAX one-liner", mapped(partial(one_liner, jnp)), *data, error=error))
-        if model == "ols" and not quick:
-            found.append(jitted("jnp.linalg.lstsq", mapped(peers.by_lstsq), *data, error=error))
-            found.append(jitted("lineax QR", mapped(peers.by_lineax), *data, error=error))
+        found += [jitted(name, mapped(peer), *arrays, error=error) for name, peer in in_jax.items()]
     if importlib.util.find_spec("torch"):
         import torch
 
         if on_cpu or torch.cuda.is_available():
-            tensors = [
-                torch.from_numpy(np.array(part)) if on_cpu else torch.from_dlpack(part)
-                for part in data
-            ]
+            tensors = [torch.from_numpy(part).to("cpu" if on_cpu else "cuda") for part in data]
             found.append(
-                Contender(
-                    "PyTorch",
-                    lambda: first_of(one_liner(torch, *tensors)).cpu(),
-                    error,
-                    peak_bytes=0,
-                )
+                Contender("PyTorch", lambda: job.one_liner(torch, *tensors)[0].cpu(), error)
             )
     if on_cpu:
-        arrays = [np.array(part) for part in data]
-        found.append(Contender("NumPy", lambda: one_liner(np, *arrays), error))
-        members = list(zip(*arrays, strict=True)) if batched else [arrays]
-        if not quick:
-
-            def loop() -> Any:
-                answers = [peers.by_scikit_learn(model, *member) for member in members]
-                return answers if batched else answers[0]
-
-            found.append(Contender("scikit-learn", loop, None if model == "lda" else error))
+        found.append(Contender("NumPy", lambda: job.one_liner(np, *data), error))
+    if on_cpu and not batched:
+        fit = partial(peers.by_scikit_learn, model, *data)
+        found.append(Contender("scikit-learn", fit, None if model == "lda" else error))
     return found
 
 
 def main() -> None:
-    on_cpu = jax.default_backend() == "cpu"
+    shapes = CPU_SHAPES if jax.default_backend() == "cpu" else GPU_SHAPES
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--models", nargs="+", choices=OURS, default=list(OURS))
-    parser.add_argument(
-        "--shapes",
-        nargs="+",
-        default=CPU_SHAPES if on_cpu else GPU_SHAPES,
-        help="[BATCHx]ROWSxFEATURES",
-    )
-    parser.add_argument(
-        "--quick", action="store_true", help="leave out the peers that are never fastest"
-    )
-    parser.add_argument(
-        "--out", type=Path, default=Path("results"), help="folder for JSON and chart"
-    )
+    parser.add_argument("--models", nargs="+", choices=JOBS, default=list(JOBS))
+    parser.add_argument("--shapes", nargs="+", default=shapes, help="[BATCHx]ROWSxFEATURES")
+    parser.add_argument("--columns", nargs="+", choices=COLUMNS, default=COLUMNS)
+    parser.add_argument("--quick", action="store_true", help="leave out lstsq and lineax")
+    parser.add_argument("--out", type=Path, default=Path("results"), help="for JSON and chart")
     options = parser.parse_args()
 
-    bandwidth, arithmetic = ceilings()
-    print(f"{machine()}: {bandwidth / 1e9:.0f} GB/s, {arithmetic / 1e9:.0f} GFLOP/s\n")
+    print(machine(), "\n")
     results = []
-    for text in options.shapes:
-        shape = tuple(map(int, text.split("x")))
-        for model in options.models:
-            data = make_data(model, shape)
-            rows = race(f"{model} {text}", contenders(model, data, options.quick))
-            for row in rows:  # one reading of the data, and one full product XᵀX
-                row["x bandwidth floor"] = (
-                    row["ms"] / 1e3 * bandwidth / sum(part.nbytes for part in data)
-                )
-                row["x arithmetic floor"] = (
-                    row["ms"] / 1e3 * arithmetic / (2 * math.prod(shape) * shape[-1])
-                )
-            show(rows)
-            results += rows
-            save(results, options.out / "speed")
+    for text, model, columns in itertools.product(options.shapes, options.models, options.columns):
+        jax.clear_caches()  # so that every first call traces
+        data = make_data(
+            model, tuple(map(int, text.split("x"))), correlated=columns == "correlated"
+        )
+        rows = compare(f"{model} {text} {columns}", contenders(model, data, not options.quick), 0.6)
+        show(rows)
+        results += rows
+    save(results, options.out / "speed")
 
 
 if __name__ == "__main__":

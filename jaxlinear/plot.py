@@ -15,9 +15,9 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from ._api import arrays, frames, inputs
+from ._api.arrays import Data
 from ._api.status import Status
 from ._descent.loop import Trace
-from ._api.arrays import Data
 from ._diagnostics.compare import compare
 from ._lda.fit import LDAFit
 from ._pca.fit import PCAFit

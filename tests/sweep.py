@@ -50,7 +50,9 @@ def make_case(rng, m, d, dtype):
     weights = np.ones(m)
     if has["weights"]:
         weights = decades(-3, 3, m) if rng.random() < 0.5 else np.r_[decades(2, 8), weights[1:]]
-    x_unit, y_unit, w_unit = 10 ** rng.uniform([-10, -14, -14], [7, 14, 14]) if has["scale"] else (1, 1, 1)
+    x_unit, y_unit, w_unit = (
+        10 ** rng.uniform([-10, -14, -14], [7, 14, 14]) if has["scale"] else (1, 1, 1)
+    )
     parts = X * x_unit, y * y_unit, weights * w_unit, x_unit**2 * w_unit
     return Case(*(np.asarray(part, dtype) for part in parts))
 
@@ -66,7 +68,9 @@ def miss(found, right, natural=0.0):
     """The worst entry's error, relative to its own size or its natural scale."""
     found, right = np.asarray(found, float), np.asarray(right, float)
     with np.errstate(all="ignore"):
-        errors = np.where(found == right, 0, np.abs(found - right) / np.maximum(np.abs(right), natural))
+        errors = np.where(
+            found == right, 0, np.abs(found - right) / np.maximum(np.abs(right), natural)
+        )
     return np.nan_to_num(errors, nan=np.inf).max()
 
 
@@ -102,7 +106,9 @@ def judge_regression(fit, case, exact, alpha=0.0, most_condition=np.inf):
     condition = exact.condition(alpha)
     # Least squares also squares the condition number against the residual.
     squared = condition**2 * np.finfo(float).eps
-    posed = headroom(case, exact, condition) < 1e-3 and squared < 1e-5 and condition < most_condition
+    posed = (
+        headroom(case, exact, condition) < 1e-3 and squared < 1e-5 and condition < most_condition
+    )
     return theta_miss(fit.theta, exact, alpha), posed and in_range(case, exact.theta(alpha))
 
 
@@ -126,7 +132,10 @@ def judge_pca(fit, case, exact, most_spread=np.inf):
         axes_miss(fit.components[apart], vectors[:k][apart]),
     )
     clear = values[k - 1] > 1e-8 * natural[k - 1] and values[0] < most_spread * values[k - 1]
-    last = k == min(exact.m, exact.d) or values[k] < (0.999 if most_spread == np.inf else 0.8) * values[k - 1]
+    last = (
+        k == min(exact.m, exact.d)
+        or values[k] < (0.999 if most_spread == np.inf else 0.8) * values[k - 1]
+    )
     return error, bool(clear and last and apart.all() and in_range(case, values[:k]))
 
 
@@ -143,24 +152,43 @@ def judge_lda(fit, case, exact, shrinkage=0.0, most_condition=np.inf):
 
 def judge_cv(result, case, exact, folds=None):
     alphas = (case.alpha * PENALTIES.astype(case.alpha.dtype)).astype(float)
-    right = np.array([*map(exact.leave_one_out, alphas)]) if folds is None else exact.held_out(alphas, folds)
+    right = (
+        np.array([*map(exact.leave_one_out, alphas)])
+        if folds is None
+        else exact.held_out(alphas, folds)
+    )
     chosen = right[np.argmin(np.abs(alphas - result.alpha))]
-    error, posed = judge_regression(result.fit, case, exact, float(np.nan_to_num(result.alpha, nan=alphas[0])))
+    error, posed = judge_regression(
+        result.fit, case, exact, float(np.nan_to_num(result.alpha, nan=alphas[0]))
+    )
     floor = (1e-5 * exact.y_spread) ** 2
     error = max(error, miss(result.scores, right, floor), miss(chosen, right.min(), floor) / 2)
-    return error, posed and headroom(case, exact, exact.condition(alphas[0])) < 1e-3 and in_range(case, right)
+    return error, posed and headroom(case, exact, exact.condition(alphas[0])) < 1e-3 and in_range(
+        case, right
+    )
 
 
 def judge_inference(result, case, exact, cov, **options):
     right = exact.inference(cov, **options)
-    natural = {"t_values": 1, "r2": 1e-3, "adjusted_r2": 1e-3, "f_value": 1e-3, "p_values": 1e-30, "f_p_value": 1e-30}
+    natural = {
+        "t_values": 1,
+        "r2": 1e-3,
+        "adjusted_r2": 1e-3,
+        "f_value": 1e-3,
+        "p_values": 1e-30,
+        "f_p_value": 1e-30,
+    }
     slack = right.pop("least_slack")
-    error = max(miss(getattr(result, name), value, natural.get(name, 0)) for name, value in right.items())
+    error = max(
+        miss(getattr(result, name), value, natural.get(name, 0)) for name, value in right.items()
+    )
     theta, eps = exact.theta(), np.finfo(case.X.dtype).eps
     rounding = eps * np.linalg.norm(np.r_[np.abs(case.y).max(), theta[1:] * np.abs(case.X).max(0)])
     noisy = right["sigma"] * ((exact.m - exact.d - 1) / float(exact.total)) ** 0.5 > 100 * rounding
     posed = judge_regression(result, case, exact, most_condition=1e4)[1] and noisy and slack > 1e-4
-    return max(error, theta_miss(result.theta, exact)), posed and in_range(case, right["stderr"], right["sigma"])
+    return max(error, theta_miss(result.theta, exact)), posed and in_range(
+        case, right["stderr"], right["sigma"]
+    )
 
 
 class Factors(NamedTuple):
@@ -175,7 +203,9 @@ class Factors(NamedTuple):
 
 def judge_vif(result, case, exact):
     condition = exact.condition()
-    return miss(result.values, exact.vif()), headroom(case, exact, condition) < 1e-3 and condition < 1e12
+    return miss(result.values, exact.vif()), headroom(
+        case, exact, condition
+    ) < 1e-3 and condition < 1e12
 
 
 def labels_of(c):
@@ -184,7 +214,9 @@ def labels_of(c):
 
 def in_halves(summarise, c, y):
     half = jnp.arange(len(c.X)) < len(c.X) // 2
-    first, second = (summarise(c.X, y, weights=jnp.where(part, c.weights, 0)) for part in (half, ~half))
+    first, second = (
+        summarise(c.X, y, weights=jnp.where(part, c.weights, 0)) for part in (half, ~half)
+    )
     return first.merge(second)
 
 
@@ -192,7 +224,9 @@ def in_a_group(c):
     """The rows, interleaved with a second group's."""
     X, y, weights = (jnp.repeat(part, 2, 0) for part in c[:3])
     groups = jnp.arange(len(X), dtype="i4") % 2
-    return jl.ols_by_group(X + groups[:, None].astype(X.dtype), y, groups, 2, weights=weights, alpha=c.alpha)[0]
+    return jl.ols_by_group(
+        X + groups[:, None].astype(X.dtype), y, groups, 2, weights=weights, alpha=c.alpha
+    )[0]
 
 
 def in_a_window(c):
@@ -207,7 +241,9 @@ def weighted(function, *fields, **options):
 
 def inferred(cov, **options):
     def run(c):
-        return jl.inference(jl.ols(c.X, c.y, weights=c.weights), c.X, c.y, weights=c.weights, cov=cov, **options)
+        return jl.inference(
+            jl.ols(c.X, c.y, weights=c.weights), c.X, c.y, weights=c.weights, cov=cov, **options
+        )
 
     return run, functools.partial(judge_inference, cov=cov, **options)
 
@@ -228,18 +264,41 @@ def functions(shape):
         "folds": (weighted(jl.ridge_cv, y, alphas, folds=folds), partial(judge_cv, folds=folds)),
         "groups": (in_a_group, judge_ridge),
         "windows": (in_a_window, judge_ridge),
-        "moments": (lambda c: jl.LinearFit.from_moments(in_halves(jl.moments, c, c.y), c.alpha), partial(judge_ridge, **squared)),
-        "pca, moments": (lambda c: jl.PCAFit.from_moments(in_halves(jl.moments, c, None), 2), judge_pca),
-        "lda, moments": (lambda c: jl.LDAFit.from_moments(in_halves(by_class, c, labels_of(c)), shrinkage=SHRINKAGE), shrunk),
-        "ridge_gd": (lambda c: weighted(jl.ridge_gd, y, alpha)(c)[0], partial(judge_ridge, most_condition=30)),
-        "pca_gd": (lambda c: weighted(jl.pca_gd, n_components=2)(c)[0], partial(judge_pca, most_spread=100)),
-        "lda_gd": (lambda c: weighted(jl.lda_gd, labels_of, n_classes=3, shrinkage=SHRINKAGE)(c)[0], partial(shrunk, most_condition=30)),
+        "moments": (
+            lambda c: jl.LinearFit.from_moments(in_halves(jl.moments, c, c.y), c.alpha),
+            partial(judge_ridge, **squared),
+        ),
+        "pca, moments": (
+            lambda c: jl.PCAFit.from_moments(in_halves(jl.moments, c, None), 2),
+            judge_pca,
+        ),
+        "lda, moments": (
+            lambda c: jl.LDAFit.from_moments(
+                in_halves(by_class, c, labels_of(c)), shrinkage=SHRINKAGE
+            ),
+            shrunk,
+        ),
+        "ridge_gd": (
+            lambda c: weighted(jl.ridge_gd, y, alpha)(c)[0],
+            partial(judge_ridge, most_condition=30),
+        ),
+        "pca_gd": (
+            lambda c: weighted(jl.pca_gd, n_components=2)(c)[0],
+            partial(judge_pca, most_spread=100),
+        ),
+        "lda_gd": (
+            lambda c: weighted(jl.lda_gd, labels_of, n_classes=3, shrinkage=SHRINKAGE)(c)[0],
+            partial(shrunk, most_condition=30),
+        ),
     }
     if m > d + 1:
         found |= {
             "ols": (weighted(jl.ols, y), judge_regression),
             "ols, qr": (weighted(jl.ols, y, method="qr"), judge_regression),
-            "ols_gd": (lambda c: weighted(jl.ols_gd, y)(c)[0], partial(judge_regression, most_condition=30)),
+            "ols_gd": (
+                lambda c: weighted(jl.ols_gd, y)(c)[0],
+                partial(judge_regression, most_condition=30),
+            ),
             "vif": (lambda c: Factors(weighted(jl.vif)(c)), judge_vif),
             "inference": inferred("classical"),
         }
@@ -267,8 +326,16 @@ def run(name, shape, dtype, count, seed=0):
         except ZeroDivisionError:  # rounding has made the data singular, and it has no one answer
             error, posed = np.inf, False
         ok = result.status == 0
-        verdict = ("silently wrong" if error > 1e-2 else "right") if ok else "flagged needlessly" if posed else "flagged"
+        verdict = (
+            ("silently wrong" if error > 1e-2 else "right")
+            if ok
+            else "flagged needlessly"
+            if posed
+            else "flagged"
+        )
         counts[verdict] += 1
         if verdict in ("silently wrong", "flagged needlessly"):
-            faults.append(f"{name}, {shape}, {dtype}, case {i}: {verdict}, status {result.status}, error {error:.2g}")
+            faults.append(
+                f"{name}, {shape}, {dtype}, case {i}: {verdict}, status {result.status}, error {error:.2g}"
+            )
     return counts, faults

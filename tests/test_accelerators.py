@@ -9,7 +9,7 @@ import pytest
 from oracles import axes, classes, discriminants, error, theta
 
 import jaxlinear as jl
-from jaxlinear._kernels import plan
+from jaxlinear._kernels import device
 
 
 def summaries(X, y, labels):
@@ -72,6 +72,14 @@ CALLS = {
     ),
     "inference": inference,
     "losses": losses,
+    "windows": lambda X, y, _: (jl.rolling_ols(X, y, 37), jl.moments(X, window=None).scatter),
+    "lda_cv": lambda X, _, labels: jl.lda_cv(X, labels, [0.1, 0.5], 3),
+    "dependent rows": lambda X, y, labels: (
+        jl.inference(jl.ols(X, y), X, y, cov="cluster", clusters=labels).stderr,
+        jl.inference(
+            jl.ols_by_group(X, y, labels, 3), X, y, cov="HAC", lags=2, groups=labels
+        ).stderr,
+    ),
 }
 
 
@@ -93,10 +101,12 @@ def test_no_product_runs_at_default_precision(name):
             if leaf.dtype == np.float32
         )
 
-    for text in lowered(jax.value_and_grad(total, (0, 1)), ["cuda", "tpu"], 40, 8):
+    on_gpu, on_tpu = lowered(jax.value_and_grad(total, (0, 1)), ["cuda", "tpu"], 40, 8)
+    assert "f64" not in on_tpu and ("f64" in on_gpu or name == "losses")
+    for text in on_gpu, on_tpu:
         products = re.findall(r"stablehlo\.(?:dot|convolution).*", text)
         assert products and all("[HIGHEST, HIGHEST]" in product for product in products)
-        assert not re.search(r"lapack|callback|xf64>", text)
+        assert not re.search(r"lapack|callback", text)
 
 
 @pytest.mark.parametrize(
@@ -109,19 +119,40 @@ def test_no_product_runs_at_default_precision(name):
 )
 def test_a_gpu_factors_large_tiles_in_one_call(name, fit):
     (text,) = lowered(jax.vmap(fit), ["cuda"], 2**20, 64, 8)
-    sizes = re.findall(rf"(?:{name}).*tensor<(\d+)x8x8xf32>", text)
+    sizes = re.findall(rf"(?:{name}).*tensor<(\d+)x8x8xf64>", text)
     assert max(map(int, sizes)) > 40_000
 
 
-@pytest.fixture
-def accelerator_plan(monkeypatch):
-    monkeypatch.setattr(plan, "CPU", plan.ACCELERATOR._replace(retry_size=4))
+@pytest.mark.parametrize("shape", [(2**20, 32), (2**20, 64, 8)])
+@pytest.mark.parametrize("name", ["ols", "pca", "lda", "qr"])
+def test_a_gpu_waits_for_the_host_once_and_takes_large_steps(name, shape):
+    fit = {
+        "ols": lambda X, y, _: jl.ols(X, y),
+        "qr": lambda X, y, _: jl.ols(X, y, method="qr"),
+        "pca": lambda X, *_: jl.pca(X, 2),
+        "lda": lambda X, _, labels: jl.lda(X, labels, 3),
+    }[name]
+    (text,) = lowered(jax.vmap(fit) if len(shape) == 3 else fit, ["cuda"], *shape)
+    assert len(re.findall(r"stablehlo\.(?:case|if)\b", text)) == 1
+    bounds = re.findall(r"cond \{\s+%\w+ = stablehlo.constant dense<(\d+)>", text)
+    assert bounds and max(map(int, bounds)) <= 32
+
+
+@pytest.fixture(params=["GPU", "consumer GPU", "TPU"])
+def accelerator(request, monkeypatch):
+    """The CPU runs the routes that such a device would get."""
+    chosen = (
+        device.TPU
+        if request.param == "TPU"
+        else device.GPU._replace(fast_float64=request.param == "GPU")
+    )
+    monkeypatch.setattr(device, "of_platform", lambda _: chosen)
     jax.clear_caches()
     yield
     jax.clear_caches()
 
 
-def test_the_accelerator_plans_numbers(accelerator_plan, rng):
+def test_the_numbers_of_an_accelerators_routes(accelerator, rng):
     X, labels = classes(rng, 12, 50, 4, n_classes=5)  # small, or batched LAPACK could deadlock
     X[::2, :, 1] = X[::2, :, 0] + 3e-3 * X[::2, :, 1]
     X[1, :, 1] += 5 * X[1, :, 0]

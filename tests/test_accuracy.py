@@ -47,13 +47,13 @@ def test_ok_is_right_and_well_posed_is_ok(shape):
     ok = np.asarray(fits.ok)
     errors = scaled_errors(np.asarray(fits.coef)[ok], X[ok], y[ok])
     assert errors.max() < 1e-2
-    assert ok[(condition < 1e3) & (condition * offset < 1e5)].all()
+    assert ok[(condition < 1e5) & (condition * offset < 1e5)].all()
     assert not ok.all()
     by_qr = scaled_errors(
         [householder(*pair) for pair in zip(X[ok], y[ok], strict=True)], X[ok], y[ok]
     )
     ratios = errors / np.maximum(by_qr, EPS * condition[ok])
-    assert np.median(ratios) < 1 and ratios.max() < 20
+    assert np.median(ratios) < 0.05 and ratios.max() < (3 if shape[1] > 12 else 1)
 
 
 def test_a_large_residual_that_is_orthogonal_to_the_columns(rng):
@@ -63,7 +63,7 @@ def test_a_large_residual_that_is_orthogonal_to_the_columns(rng):
     X, y = X.astype("f4"), (X.sum(2) + noise).astype("f4")
     fits = jax.vmap(jl.ols)(X, y)
     ok = np.asarray(fits.ok)
-    assert ok.mean() > 0.5 and scaled_errors(np.asarray(fits.coef)[ok], X[ok], y[ok]).max() < 1e-2
+    assert ok.all() and scaled_errors(fits.coef, X, y).max() < 1e-6
 
 
 @pytest.mark.parametrize("method", ["normal", "svd"])
@@ -72,7 +72,7 @@ def test_other_methods_flag_what_they_cannot_do(method):
     fits = jax.vmap(functools.partial(jl.ols, method=method))(X, y)
     ok = np.asarray(fits.ok)
     assert scaled_errors(np.asarray(fits.coef)[ok], X[ok], y[ok]).max() < 1e-2
-    assert ok[(condition < 30) & (offset < 1e3)].all()
+    assert ok[(condition < 1e5) & (condition * offset < 1e5)].all()
 
 
 def test_precise_is_exact_or_flagged():
@@ -121,7 +121,7 @@ def test_pca_sweep():
 def test_a_mean_that_falls_halfway_between_two_floats(rng):
     X = (rng.normal(size=(400, 60, 6)) + 8e4).astype("f4")
     found = jax.vmap(lambda X: jl.pca(X, method="svd"))(X).explained_variance
-    np.testing.assert_allclose(found, [axes(member)[0] for member in X], rtol=5e-6)
+    np.testing.assert_allclose(found, [axes(member)[0] for member in X], rtol=2e-7)
 
 
 def test_lda_sweep(rng):
@@ -130,7 +130,7 @@ def test_lda_sweep(rng):
     X = np.array([A @ conditioned(rng, 6, 5, c)[:5] for A, c in zip(base, condition, strict=True)])
     X = ((X + 10) * 10 ** rng.uniform(-12, 12, (200, 1, 5))).astype("f4")
     fits = jax.device_get(jax.vmap(lambda X, y: jl.lda(X, y, 3))(X, labels))
-    assert (fits.status[condition < 100] == 0).all() and fits.status.any()
+    assert (fits.status[condition < 1e4] == 0).all() and fits.status.any()
     for i in np.flatnonzero(fits.status == 0):
         whitened = np.linalg.qr(X[i] - X[i].mean(0, float))[0]
         np.testing.assert_allclose(

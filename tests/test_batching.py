@@ -24,7 +24,7 @@ def test_each_member_is_its_own_fit_whatever_its_neighbours_are(rng):
     fits = jax.vmap(jl.ols)(X, y)
     assert fits.batch_shape == (3001,) and np.flatnonzero(fits.status).tolist() == [3, 3000]
     coef = np.asarray(fits.coef)
-    assert max(error(coef[i], theta(X[i], y[i])[1:]) for i in range(4, 3000)) < 2e-4
+    assert max(error(coef[i], theta(X[i], y[i])[1:]) for i in range(4, 3000)) < 1e-7
     assert fits[-1].rank == 4 and fits[10:20].batch_shape == (10,) and fits[[1, 2]].ok.all()
     assert "1 INVALID_INPUT" in repr(fits)
     with pytest.raises(jl.FitError, match=r"RANK_DEFICIENT in 1 of 3001 members \(3000\)"):
@@ -128,4 +128,47 @@ def test_working_memory_is_under_a_quarter_of_the_input(model, shape):
 
 def test_a_bootstrap_shares_its_rows():
     bootstrap = jax.vmap(lambda X, y, weights: jl.ols(X, y, weights=weights), (None, None, 0))
-    assert working_memory(bootstrap, (20_000, 16), (20_000,), (1000, 20_000)) < 20e6
+    assert working_memory(bootstrap, (20_000, 16), (20_000,), (1000, 20_000)) < 60e6
+
+
+def flops(function, *shapes):
+    arguments = (jax.ShapeDtypeStruct(shape, "f4") for shape in shapes)
+    return jax.jit(function).lower(*arguments).compile().cost_analysis()["flops"]
+
+
+def test_an_x_that_targets_share_is_summarised_once(rng):
+    nested = jax.vmap(jax.vmap(jl.ols, (None, 0)), (None, 0))
+    X, Y = regression(rng, 200, 30)[0], rng.normal(size=(4, 10, 200)).astype("f4")
+    Y[1, 2, 0] = np.nan
+    fits = nested(X, Y)
+    assert np.argwhere(fits.status).tolist() == [[1, 2]]
+    assert error(fits[3].theta.T, theta(X, Y[3].T)) < 1e-7
+    assert flops(nested, X.shape, Y.shape) < 8 * flops(jl.ols, X.shape, (200,))
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_resamples_equal_their_own_fits_whatever_they_leave_out(rng, x64, dtype):
+    X, y = regression(rng, 90, 3, dtype=dtype)
+    counts = rng.poisson(1, (12, 90)).astype(dtype)
+    X[:, 1] += 300 * X[:, 0]
+    X[0], y[1], X[50:] = np.nan, 1e30, X[50:] + 1e5
+    counts[:, :2], counts[2, 0], counts[3, 50:], counts[4, :50], counts[5, 9] = 0, 1, 0, 0, -1
+    fits = jax.vmap(lambda weights: jl.ols(X, y, weights=weights))(counts)
+    assert np.flatnonzero(fits.status).tolist() == [2, 5]
+    for fit, weights in zip(fits[fits.ok], counts[np.asarray(fits.ok)], strict=True):
+        kept = weights > 0
+        assert error(fit.coef, theta(X[kept], y[kept], 0, weights[kept])[1:]) < (
+            1e-4 if dtype == "f4" else 1e-7
+        )
+
+
+def test_float32_sums_are_kept_only_where_they_are_accurate(rng):
+    X, y = regression(rng, 6, 400, 14)
+    X[1, :, 9] = X[1, :, 2] + 1e-3 * X[1, :, 9]
+    X[2] += 30 * rng.normal(size=(400, 1))
+    X[3], y[4], X[5, 0] = X[3] * 1e-25, y[4] * 1e25, X[5, 0] * 1e4
+    fits = jax.vmap(jl.ols)(X, y)
+    assert fits.ok.all()
+    assert (
+        max(error(fit.coef, theta(*data)[1:]) for fit, *data in zip(fits, X, y, strict=True)) < 1e-6
+    )

@@ -1,9 +1,11 @@
 import jax
 import numpy as np
 import pytest
-from oracles import error, regression, theta
+from exact import Exact
+from oracles import classes, error, regression, theta
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.linear_model import RidgeCV
-from sklearn.model_selection import KFold
+from sklearn.model_selection import KFold, StratifiedKFold
 
 import jaxlinear as jl
 
@@ -65,3 +67,48 @@ def test_a_batch_with_no_penalty_and_a_bad_member(rng):
     fits = np.array([theta(np.delete(X[2], i, 0), np.delete(y[2], i)) for i in range(12)])
     right = np.mean((fits[:, 0] + np.sum(fits[:, 1:] * X[2], 1) - y[2]) ** 2)
     np.testing.assert_allclose(found[2].scores, [right], rtol=1e-5)
+
+
+@pytest.mark.parametrize("cell", [9999, 1e12])
+def test_a_row_of_leverage_near_one_is_really_left_out(rng, cell):
+    X, y = regression(rng, 12, 2)
+    X[0, 0] = cell
+    right = [Exact(X, y, np.ones(12)).leave_one_out(alpha) for alpha in (0.5, 8)]
+    np.testing.assert_allclose(jl.ridge_cv(X, y, [0.5, 8]).check().scores, right, rtol=1e-4)
+
+
+def refitted_error_rates(X, labels, shrinkages, folds, weights):
+    def rate(shrinkage, train, test):
+        counts = weights[train]
+        model = LinearDiscriminantAnalysis("lsqr", shrinkage).fit(
+            X[train].repeat(counts, 0).astype(float), labels[train].repeat(counts)
+        )
+        return 1 - model.score(X[test], labels[test], weights[test])
+
+    return np.array([np.mean([rate(amount, *fold) for fold in folds]) for amount in shrinkages])
+
+
+@pytest.mark.parametrize("d", [5, 70])
+def test_lda_cv_equals_refitting_on_stratified_folds(rng, d):
+    labels, weights = rng.choice(list("cab"), 61, p=[0.5, 0.3, 0.2]), rng.integers(1, 4, 61)
+    X = (rng.normal(size=(61, d)) + 2 * rng.normal(size=(61, 1))).astype("f4")
+    X[:, 0] += labels == "a"
+    amounts, folds = np.array([0.0625, 0.9375, 0.5]), list(StratifiedKFold(4).split(X, labels))
+    right = refitted_error_rates(X, labels, amounts, folds, weights)
+    found = jl.lda_cv(X, labels, amounts, folds=4, weights=weights)
+    np.testing.assert_allclose(found.scores, right, rtol=1e-6)
+    assert (
+        found.ok
+        and found.shrinkage == amounts[right.argmin()]
+        and found.fit.classes.tolist() == list("abc")
+    )
+
+
+def test_lda_cv_with_ties_fold_keys_and_a_bad_member(rng):
+    X, labels = classes(rng, 3, 60, 2)
+    X[..., 0] += 50 * labels
+    X[1, 0, 0] = np.nan
+    subjects = np.repeat(["p", "q", "r"], 20)
+    found = jax.vmap(lambda X, y: jl.lda_cv(X, y, [0.25, 0.75, 0.5], 3, folds=subjects))(X, labels)
+    assert found.ok.tolist() == [True, False, True]
+    np.testing.assert_array_equal(found.shrinkage, [0.75, np.nan, 0.75])

@@ -6,11 +6,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from oracles import classes, regression
+from oracles import classes, error, regression
 
 import jaxlinear as jl
-
-pytestmark = pytest.mark.usefixtures("quick_compilation")
 
 
 def scalar(*arrays):
@@ -204,3 +202,27 @@ def test_float32_gradients_in_extreme_units(rng):
 
     for unit in (1e-15, 1e15):
         np.testing.assert_allclose(gradient(X, unit), gradient(X, 1.0), atol=1e-4, equal_nan=False)
+
+
+@pytest.mark.parametrize("shape", [(70, 2), (6, 9)])
+def test_windows_and_wide_cross_validation(x64, rng, shape):
+    def loss(X, y, weights):
+        if shape[0] < shape[1]:
+            return scalar(*(jl.ridge_cv(X, y, [0.5, 4], folds=folds).scores for folds in (None, 2)))
+        return scalar(jl.rolling_ols(X, y, 41, weights=weights).theta[5:])
+
+    check(loss, ((*regression(rng, *shape), rng.uniform(1, 2, shape[0])), anywhere), second=False)
+
+
+def test_a_float32_gradient_on_correlated_columns_against_the_pseudo_inverse(rng):
+    X, y = regression(rng, 50, 3)
+    X[:, 1] = X[:, 0] + 1e-4 * X[:, 1]
+    value, slopes = jax.value_and_grad(lambda y: jl.ols(X, y).coef[1])(y)
+    assert value == jl.ols(X, y).coef[1]
+    assert error(slopes, np.linalg.pinv(X - X.mean(0, float))[1]) < 1e-6
+
+
+def test_the_gradient_of_an_x_that_targets_share(x64, rng):
+    X, Y = rng.normal(size=(20, 3)), rng.normal(size=(2, 5, 20))
+    fits = jax.vmap(jax.vmap(jl.ols, (None, 0)), (None, 0))
+    check(lambda X, Y: scalar(fits(X, Y).theta), ((X, Y), anywhere), second=False)

@@ -131,8 +131,7 @@ def test_tol_a_warm_start_bad_input_and_no_second_compilation(rng):
         rough, warm = run(tol=1e-2), run(init=np.asarray(theta(X, y)))
         twice, holed = run(X[:, [0, 0, 1]]), run(np.where(X > 3, np.nan, X))
     assert fit.ok and rough[0].ok and warm[1].steps == 0 < rough[1].steps < trace.steps
-    # Moments cannot tell an exact dependency from a near one, and say so.
-    assert twice[0].status == jl.Status.RANK_DEFICIENT | jl.Status.ILL_CONDITIONED
+    assert twice[0].status == jl.Status.RANK_DEFICIENT
     right = theta(X[:, :2], y)
     assert error(twice[0].predict(X[:, [0, 0, 1]]), X[:, :2] @ right[1:] + right[0]) < 1e-4
     assert holed[0].status == jl.Status.INVALID_INPUT and np.isnan(holed[1].loss).all()
@@ -181,3 +180,68 @@ def test_twenty_thousand_features_need_little_memory(rng):
         centred @ centred.T + 100 * np.eye(300), y - y.mean(dtype=float)
     )
     assert fit.ok and error(fit.coef, right) < 1e-3
+
+
+def test_default_lda_settles_on_the_diamonds():
+    X, labels = diamonds()[SIZES].to_numpy("f4"), diamonds().cut.to_numpy()
+    (fit, trace), (values, right) = jl.lda_gd(X, labels), discriminants(X, labels)
+    assert fit.ok and trace.steps < 2000
+    np.testing.assert_allclose(fit.eigenvalues, values, rtol=1e-4)
+    assert max(map(error, np.asarray(fit.directions), right)) < 5e-3
+
+
+@pytest.mark.parametrize("d", [8, 50])
+def test_wide_descent_is_the_fit_of_least_norm(rng, d):
+    X, y = regression(rng, 5, d)
+    X *= np.geomspace(1, 30, d, dtype="f4")
+    fit, _ = jl.ols_gd(X, y)
+    assert fit.status == jl.Status.RANK_DEFICIENT
+    assert error(fit.coef, np.linalg.pinv(X - X.mean(0, float), 1e-9) @ y) < 1e-4
+
+
+def test_without_a_covariance_a_flat_direction_is_still_noticed(rng):
+    X = rng.normal(size=(600, 257)).astype("f4")
+    for gap in (1, 1e-3):
+        X[:, 1] = X[:, 0] + gap * X[:, 1]
+        y = 3 * X[:, 0] - X[:, 1] + 2 * X[:, 2]
+        fit, _ = jl.ols_gd(X, y)
+        assert fit.ok == (error(fit.coef, theta(X, y)[1:]) < 1e-2) == (gap == 1)
+
+
+def test_a_gradient_of_ones_own_is_followed_right_or_wrong(rng):
+    X, y = regression(rng, 50, 3)
+    plain = {"optimizer": optax.sgd(0.2), "steps": 100}
+
+    def right(theta, X, y):
+        return 2 * X.T @ (X @ theta - y) / len(X)
+
+    assert error(jl.ols_gd(X, y, gradient=right, **plain)[0].theta, theta(X, y)) < 1e-5
+    without_the_mean = jl.ols_gd(X, y, gradient=lambda *args: 50 * right(*args), **plain)
+    assert without_the_mean[0].status == jl.Status.DIVERGED and "final loss" in repr(
+        without_the_mean[1]
+    )
+
+
+@pytest.mark.parametrize("model", ["ridge", "pca", "lda"])
+def test_the_functions_in_losses_serve_as_gradients(rng, model):
+    X, y = classes(rng, 40, 4)
+    if model == "ridge":
+        found, right = (
+            jl.ridge_gd(X, y, 9.0, gradient=jl.losses.ridge_grad)[0].theta,
+            theta(X, y, 9),
+        )
+    elif model == "pca":
+        found, right = (
+            jl.pca_gd(X, 1, gradient=jl.losses.projected_variance_grad)[0].components,
+            axes(X)[1][:1],
+        )
+    else:
+        found, right = (
+            jl.lda_gd(X, y, gradient=jl.losses.fisher_grad)[0].directions,
+            discriminants(X, y)[1],
+        )
+    assert error(found, right) < 1e-3
+
+
+def test_curvature_of_a_round_bowl_prints_no_fraction_of_a_step():
+    assert "a digit or more at every step" in str(jl.curvature([[0.0], [1.0], [3.0]]))

@@ -103,3 +103,65 @@ def test_compare_gives_the_principal_angles(seed, size):
         rtol=1e-3,
         atol=1e-6,
     )
+
+
+def forgetful(theta, X, y):
+    return -2 * X.T @ y / len(X)
+
+
+@pytest.mark.parametrize(
+    ("point", "gradient", "message"),
+    [
+        ("small", forgetful, "another point"),
+        ("zero", forgetful, "another point"),
+        ("optimum", lambda *args: -losses.mse_grad(*args), "WRONG"),
+        ("optimum", lambda theta, *_: 0 * theta, "WRONG"),
+        ("small", lambda theta, X, y: 2 * X.T @ (X @ theta - y), "the number of rows"),
+    ],
+)
+def test_a_point_that_cannot_tell_hides_no_wrong_gradient(point, gradient, message):
+    X, y = (
+        np.c_[np.ones(len(diamonds())), diamonds().carat].astype("f4"),
+        diamonds().price.to_numpy("f4"),
+    )
+    point = {
+        "small": np.full(2, 0.1),
+        "zero": np.zeros(2),
+        "optimum": np.linalg.lstsq(X.astype(float), y)[0],
+    }[point]
+    assert jl.check_gradient(losses.mse, losses.mse_grad, point, X, y).ok
+    assert message in str(jl.check_gradient(losses.mse, gradient, point, X, y))
+    assert not jax.jit(lambda *args: jl.check_gradient(losses.mse, gradient, *args))(point, X, y).ok
+
+
+def test_other_points_stay_near_enough_for_a_clipped_loss(rng):
+    X, y = rng.normal(size=(80, 3)).astype("f4"), rng.integers(0, 2, 80).astype("f4")
+
+    def loss(theta):
+        p = jnp.clip(jax.nn.sigmoid(X @ theta), 1e-6, 1 - 1e-6)
+        return -jnp.mean(y * jnp.log(p) + (1 - y) * jnp.log1p(-p))
+
+    assert jl.check_gradient(
+        loss, lambda theta: X.T @ (jax.nn.sigmoid(X @ theta) - y) / 80, np.zeros(3)
+    ).ok
+
+
+def test_a_transposed_gradient_is_named(rng):
+    def check(*shape):
+        return jl.check_gradient(lambda W: jnp.sum(W**2), lambda W: 2 * W.T, rng.normal(size=shape))
+
+    assert "transposed" in str(check(3, 3))
+    with pytest.raises(ValueError, match="transposed"):
+        check(2, 3)
+
+
+def test_compare_takes_a_bare_theta_and_a_batch(rng):
+    fit = jl.ols(*regression(rng, 9, 2))
+    sweep = jax.vmap(
+        lambda c: dataclasses.replace(fit, coef=c * fit.coef, intercept=c * fit.intercept)
+    )(np.array([1.5, 0.9], "f4"))
+    for reference in fit, np.asarray(fit.theta):
+        np.testing.assert_allclose(jl.compare(reference, sweep).error, [0.5, 0.1], rtol=1e-5)
+    assert float(jl.compare([3.0, 4.0], [3.0, 5.0]).error) == pytest.approx(0.2)
+    with pytest.raises(ValueError, match="shape"):
+        jl.compare(fit.coef, fit)

@@ -4,8 +4,12 @@ import json
 import subprocess
 import sys
 
+import jax
 import numpy as np
+import optax
+import pandas as pd
 import pytest
+from matplotlib.colors import to_rgb
 from matplotlib.figure import Figure
 from oracles import axes, classes, regression, theta
 
@@ -48,9 +52,32 @@ def test_plots_draw_the_fits_numbers_on_the_given_axes(rng):
     fit, (variances, components) = jl.pca(X, 2), axes(X)
     heights = [bar.get_height() for bar in plot.scree(fit, ax=bars).patches]
     np.testing.assert_allclose(heights, variances[:2] / variances.sum(), rtol=1e-5)
-    drawn = plot.projection(fit, X, labels, ax=dots).collections[1].get_offsets()
-    np.testing.assert_allclose(drawn, (X - X.mean(0))[labels == 1] @ components[:2].T, atol=1e-4)
+    (drawn,) = plot.projection(fit, X, labels, ax=dots).collections
+    second = np.all(drawn.get_facecolors()[:, :3] == to_rgb("C1"), 1)
+    right = (X - X.mean(0))[labels == 1] @ components[:2].T
+    np.testing.assert_allclose(
+        np.sort(drawn.get_offsets()[second], 0), np.sort(right, 0), atol=1e-4
+    )
     plot.projection(jl.lda(X, labels % 2), X, ax=histogram)
     assert sum(bar.get_height() for bar in histogram.patches) == 50
     with pytest.raises(TypeError, match="pass a LinearFit"):
         plot.fitted_line(fit, X, y)
+
+
+def test_a_projection_keeps_order_colours_and_missing_labels_apart(rng):
+    X, names = rng.normal(size=(50, 5)).astype("f4"), list("zyxwvutsrqpon")
+    labels = pd.Series(pd.Categorical([None, *np.resize(names, 49)], names))
+    legend = plot.projection(jl.pca(X, 2), X, labels, ax=Figure().subplots()).get_legend()
+    assert [text.get_text() for text in legend.get_texts()] == [*names, "missing"]
+    assert len({tuple(handle.get_color()) for handle in legend.legend_handles}) == 14
+
+
+def test_a_diverged_run_does_not_stretch_the_contours(rng):
+    X, y = regression(rng, 50, 1)
+    fits, traces = jax.vmap(
+        lambda rate: jl.ols_gd(X, y, optimizer=optax.sgd(rate), steps=40, keep_iterates=True)
+    )(np.array([0.3, 3], "f4"))
+    runs = {"slow": (fits[0], traces[0]), "fast": (fits[1], traces[1])}
+    ax = plot.loss_contours(jl.ols(X, y), X, y, runs, ax=Figure().subplots())
+    assert np.abs([ax.get_xlim(), ax.get_ylim()]).max() < 10
+    assert "fast (diverged)" in ax.get_legend_handles_labels()[1]

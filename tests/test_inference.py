@@ -136,3 +136,86 @@ def test_vif_matches_statsmodels_and_names_the_collinear():
         )
     np.testing.assert_allclose(found, [np.inf, *right[1:], np.inf, np.inf], rtol=1e-4)
     assert "grams" in str(found)
+
+
+def assert_matches(found, right, rtol=1e-8):
+    for ours, theirs in FIELDS.items():
+        np.testing.assert_allclose(
+            getattr(found, ours), getattr(right, theirs), rtol=rtol, err_msg=ours
+        )
+    np.testing.assert_allclose(
+        np.transpose(found.confidence_interval()), right.conf_int(), rtol=rtol
+    )
+
+
+def options_for(cov, firms):
+    """Ours, and statsmodels' own."""
+    if cov == "cluster":
+        return {"cov": cov, "clusters": firms}, {
+            "cov_type": cov,
+            "cov_kwds": {"groups": pd.factorize(firms)[0]},
+        }
+    return {"cov": cov, "lags": 3}, {"cov_type": cov, "cov_kwds": {"maxlags": 3}}
+
+
+@pytest.mark.parametrize("cov", ["cluster", "HAC"])
+def test_dependent_rows_match_statsmodels(x64, rng, cov):
+    panel = sm.datasets.grunfeld.load_pandas().data
+    X, y, weights = panel[["value", "capital"]], panel.invest, rng.integers(0, 4, len(panel))
+    kept = weights > 0
+    found = jl.inference(
+        jl.ols(X, y, weights=weights), X, y, weights=weights, **options_for(cov, panel.firm)[0]
+    )
+    model = sm.WLS(y[kept], sm.add_constant(X[kept]), weights[kept])
+    assert found.ok
+    assert_matches(found, model.fit(use_t=True, **options_for(cov, panel.firm[kept])[1]))
+
+
+@pytest.mark.parametrize("cov", ["cluster", "HAC"])
+def test_each_group_gets_its_own_inference_and_table_rows(x64, rng, cov):
+    X, y = regression(rng, 300, 2, dtype=float)
+    towns, firms = (
+        rng.choice(["Ada", "Bly", "Cox"], 300, p=[0.7, 0.2, 0.1]),
+        rng.integers(10**12, 10**12 + 7, 300),
+    )
+    found = jl.inference(
+        jl.ols_by_group(X, y, towns), X, y, groups=towns, **options_for(cov, firms)[0]
+    )
+    table = pd.DataFrame(found.to_table()).set_index(["group", "term"])
+    for town in found.groups:
+        mine = towns == town
+        right = sm.OLS(y[mine], sm.add_constant(X[mine])).fit(
+            use_t=True, **options_for(cov, firms[mine])[1]
+        )
+        assert_matches(found[town], right)
+        assert table.loc[(town, "x1"), "stderr"] == pytest.approx(right.bse[2])
+
+
+def test_too_few_clusters_give_nan_and_a_cause(rng):
+    X, y = regression(rng, 30, 3)
+    for count in (1, 3):
+        found = jl.inference(jl.ols(X, y), X, y, cov="cluster", clusters=np.arange(30) % count)
+        assert not found.ok and np.isnan(found.f_value) and "few clusters" in " ".join(found.causes)
+        assert np.isfinite(found.p_values).all() == (count == 3)
+
+
+@pytest.mark.parametrize("constant", ["ones", "dummies"])
+def test_a_constant_among_the_columns_counts_as_an_intercept(rng, constant):
+    X, y = rng.normal(size=(30, 3)).astype("f4"), (50 + rng.normal(size=30)).astype("f4")
+    X[:, 1], X[:, 2] = (X[:, 1], 1) if constant == "ones" else (X[:, 1] > 0, X[:, 1] <= 0)
+    found = jl.inference(jl.ols(X, y, intercept=False), X, y)
+    assert found.ok
+    assert_matches(found, sm.OLS(y.astype(float), X.astype(float)).fit(), 1e-5)
+
+
+def test_rounding_and_a_singular_sandwich_give_no_tests(rng):
+    X, y = rng.integers(-9, 10, (30, 3)).astype("f4"), rng.normal(size=30).astype("f4")
+    perfect = jl.inference(jl.ols(X, 0.3 * X[:, 0] + 7), X, 0.3 * X[:, 0] + 7, cov="HC1")
+    assert np.isnan(perfect.p_values).all() and perfect.r2 == 1 and "perfect" in perfect.causes[0]
+    X[:, 1:] = np.eye(30, 2)
+    singular = jl.inference(jl.ols(X, y), X, y, cov="HC1")
+    assert (
+        np.isnan(singular.f_value)
+        and np.isfinite(singular.stderr).all()
+        and "singular" in singular.causes[0]
+    )

@@ -26,6 +26,7 @@ EXAMPLES = {
     "diamonds": "price = -2255.77 + 7755.77 * carat",
     "groups": "Ideal",
     "optimizers": "steps per digit",
+    "rolling": "Saved rolling.png",
     "stream": "262,144 rows",
     "train_through_ridge": "step 300: error on the rows that ridge did not see 0.00",
     "wine": "largest principal angle",

@@ -2,6 +2,7 @@ import jax
 import mpmath
 import numpy as np
 import pytest
+from exact import Exact
 from hypothesis import given
 from hypothesis import strategies as st
 from oracles import axes, error
@@ -92,6 +93,26 @@ def test_the_first_of_equal_entries_is_positive(rng):
     assert (fits.components[:, :, 0] > 0).all()
 
 
-def test_a_sketch_that_cannot_settle_says_so(rng):
-    flat = np.linalg.qr(rng.normal(size=(400, 300)))[0] * np.linspace(1, 0.9, 300)
-    assert int(jl.pca(flat, 2, key=jax.random.key(0)).status) & jl.Status.NOT_CONVERGED
+@pytest.mark.parametrize("falls_to", [1e-3, 0.9999])
+def test_a_few_components_of_a_large_matrix_whether_or_not_iteration_settles(rng, falls_to):
+    spectrum = (
+        np.r_[1.01, 1.002, 1, np.geomspace(1 - 1e-4, falls_to, 697)]
+        if falls_to > 0.5
+        else 0.9 ** np.arange(700)
+    )
+    noise = rng.normal(size=(800, 700))
+    X = (np.linalg.qr(noise - noise.mean(0))[0] * spectrum + 0.01).astype("f4")
+    fit, (variances, right) = jl.pca(X, 2), axes(X)
+    assert fit.ok and error(fit.components, right[:2]) < 1e-4
+    np.testing.assert_allclose(fit.explained_variance, variances[:2], rtol=1e-6)
+    np.testing.assert_array_equal(jl.pca(X, 2, key=jax.random.key(1)).components, fit.components)
+
+
+@pytest.mark.parametrize("d", [3, 30])
+def test_variances_twenty_four_decades_apart(rng, d):
+    X = (rng.normal(size=(50, d)) * np.geomspace(1, 1e12, d)).astype("f4")
+    fit = jl.pca(X)
+    assert fit.ok
+    np.testing.assert_allclose(
+        fit.explained_variance, Exact(X, X[:, 0], np.ones(50)).axes[0], rtol=1e-6
+    )

@@ -59,7 +59,15 @@ def test_the_stored_fields_do_not_change():
         ["_sums", "_target_shape"],
         ["_sums"],
     ]
-    assert sorted(results()[3]._sums) == ["covariance", "mean", "size", "variance", "weight"]
+    assert sorted(results()[3]._sums) == [
+        "covariance",
+        "mean",
+        "rounding",
+        "size",
+        "unit",
+        "variance",
+        "weight",
+    ]
 
 
 def test_export_round_trip():

@@ -16,15 +16,12 @@ def test_the_published_diamonds_line(x64):
     np.testing.assert_allclose(found, [-2255.76878704, 7755.76725406], rtol=1e-11)
 
 
-@pytest.mark.parametrize(
-    ("method", "bound"),
-    [("auto", 1e-5), ("normal", 1e-3), ("qr", 3e-5), ("svd", 3e-5), ("precise", 1e-7)],
-)
-def test_each_method_on_correlated_columns(method, bound):
+@pytest.mark.parametrize("method", ["auto", "normal", "qr", "svd", "precise"])
+def test_each_method_on_correlated_columns(method):
     X, y = diamonds()[SIZES].to_numpy("f4"), diamonds().price.to_numpy("f4")
     fit = jl.ols(X, y, method=method)
     assert fit.ok and fit.rank == 6
-    assert error(fit.theta, theta(X, y)) < bound
+    np.testing.assert_allclose(fit.theta, theta(X, y), rtol=1e-7)
     assert float(fit.condition) == pytest.approx(
         np.linalg.cond((X - X.mean(0)) / X.std(0)), rel=0.2
     )
@@ -49,9 +46,9 @@ def test_weighted_ridge_with_targets_matches_scikit_learn(x64, rng, shape, inter
 
 def test_many_features_and_many_targets(rng):
     X, y = rng.normal(size=(900, 300)).astype("f4"), rng.normal(size=(900, 700)).astype("f4")
-    assert error(jl.ols(X, y).theta, theta(X, y)) < 5e-6
+    assert error(jl.ols(X, y).theta, theta(X, y)) < 1e-7
     X[:, 1] = X[:, 0] + 1e-3 * X[:, 1]
-    assert error(jl.ols(X, y).theta, theta(X, y)) < 1e-3
+    assert error(jl.ols(X, y).theta, theta(X, y)) < 1e-6
 
 
 @given(seeds, st.floats(-15, 15), st.floats(0, 4), st.floats(-20, 20))
@@ -61,7 +58,7 @@ def test_units_offsets_row_order_and_the_scale_of_weights(rng, units, offset, we
     weights, order = rng.uniform(0.5, 2, 40).astype("f4"), rng.permutation(40)
     fit = jl.ridge(X[order], y[order], 0.0, weights=weights[order] * 10**weight_units)
     assert fit.ok
-    assert error(fit.coef * X.std(0), theta(X, y, 0, weights)[1:] * X.std(0)) < 3e-6
+    assert error(fit.coef * X.std(0), theta(X, y, 0, weights)[1:] * X.std(0)) < 3e-7
 
 
 @given(seeds, st.sampled_from([np.nan, np.inf, 1e30]))

@@ -1,3 +1,4 @@
+import inspect
 import pickle
 import subprocess
 import sys
@@ -12,7 +13,7 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import Pipeline
 from sklearn.utils.estimator_checks import check_estimator
 
-from jaxlinear.sklearn import PCA, LinearDiscriminantAnalysis, LinearRegression, Ridge
+from jaxlinear.sklearn import PCA, LinearDiscriminantAnalysis, LinearRegression, Ridge, RidgeCV
 
 pytestmark = pytest.mark.usefixtures("quick_compilation")
 
@@ -21,7 +22,9 @@ X, species, width = IRIS.data, IRIS.target_names[IRIS.target], IRIS.target * 1.5
 
 
 @pytest.mark.parametrize(
-    "estimator", [LinearRegression(), Ridge(), PCA(), LinearDiscriminantAnalysis()], ids=repr
+    "estimator",
+    [LinearRegression(), Ridge(), RidgeCV(), PCA(), LinearDiscriminantAnalysis()],
+    ids=repr,
 )
 @pytest.mark.slow
 def test_check_estimator(estimator):
@@ -90,3 +93,72 @@ def test_importing_jaxlinear_loads_no_extra_and_changes_no_setting():
         "assert before.items() <= jax.config.values.items()"
     )
     assert subprocess.run([sys.executable, "-c", program], timeout=100).returncode == 0
+
+
+ORIGINALS = {
+    LinearRegression: sklearn.linear_model.LinearRegression,
+    Ridge: sklearn.linear_model.Ridge,
+    RidgeCV: sklearn.linear_model.RidgeCV,
+    PCA: sklearn.decomposition.PCA,
+    LinearDiscriminantAnalysis: sklearn.discriminant_analysis.LinearDiscriminantAnalysis,
+}
+TWO = np.c_[width, np.sin(np.arange(150))]
+
+
+@pytest.mark.parametrize("ours", ORIGINALS)
+def test_every_constructor_argument_is_taken(ours):
+    theirs = inspect.signature(ORIGINALS[ours]).parameters
+    assert set(theirs) <= set(ours().get_params())
+
+
+@pytest.mark.parametrize(
+    ("ours", "options", "y", "names"),
+    [
+        (Ridge, {"alpha": [0.1, 30], "solver": "svd"}, TWO, "coef_ intercept_"),
+        (RidgeCV, {"alpha_per_target": True}, TWO, "coef_ alpha_ best_score_"),
+        (RidgeCV, {"store_cv_results": True}, width, "coef_ alpha_ best_score_ cv_results_"),
+        (RidgeCV, {"scoring": "neg_mean_absolute_error"}, width, "coef_ alpha_ best_score_"),
+        (RidgeCV, {"cv": 4}, TWO, "coef_ alpha_ best_score_"),
+    ],
+)
+def test_penalties_match_scikit_learn(ours, options, y, names):
+    weights = np.linspace(0.5, 3, 150)
+    found, right = (kind(**options).fit(X, y, weights) for kind in (ours, ORIGINALS[ours]))
+    for name in names.split():
+        np.testing.assert_allclose(getattr(found, name), getattr(right, name), rtol=1e-7)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"store_covariance": True}, {"solver": "lsqr", "shrinkage": 0.2, "priors": [0.7, 0.2, 0.1]}],
+)
+def test_weights_in_lda_repeat_rows(options):
+    counts = np.arange(150) % 4
+    found = LinearDiscriminantAnalysis(**options).fit(X, species, counts)
+    right = ORIGINALS[LinearDiscriminantAnalysis](**options).fit(
+        X.loc[X.index.repeat(counts)], species.repeat(counts)
+    )
+    np.testing.assert_allclose(found.predict_proba(X), right.predict_proba(X), atol=1e-9)
+    np.testing.assert_allclose(found.covariance_, right.covariance_, rtol=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("estimator", "name"),
+    [
+        (LinearRegression(positive=True), "positive"),
+        (PCA("mle"), "n_components"),
+        (LinearDiscriminantAnalysis(covariance_estimator=1), "covariance_estimator"),
+    ],
+)
+def test_another_model_is_refused_by_name(estimator, name):
+    with pytest.raises(ValueError, match=f"{name}=.* asks for a model"):
+        estimator.fit(X, IRIS.target)
+
+
+def test_small_figures_beside_large_ones(rng):
+    table = (rng.normal(size=(150, 4)) * [1e6, 1, 1, 1]).astype("f4")
+    right = ORIGINALS[PCA](1, svd_solver="full").fit(table.astype(float))
+    assert PCA(1).fit(table).noise_variance_ == pytest.approx(right.noise_variance_, rel=1e-5)
+    assert PCA(2).fit(X).score(X) == pytest.approx(ORIGINALS[PCA](2).fit(X).score(X))
+    slopes = LinearRegression().fit(table, 1e9 + 2 * table[:, 1].astype(float)).coef_
+    assert slopes[1] == pytest.approx(2)

@@ -57,15 +57,16 @@ def test_a_scan_over_more_rows_than_float32_can_count(rng):
     assert error(jl.LinearFit.from_moments(total).theta, theta(X.reshape(-1, 2), y.ravel())) < 1e-5
 
 
-def test_moments_say_when_their_squared_condition_matters(rng):
-    X, labels = conditioned(rng, 60, 3, 2000), np.arange(60) % 3
-    y = X.sum(1)
-    assert jl.ols(X, y).ok
-    assert (
-        int(jl.LinearFit.from_moments(jl.moments(X, y, weights=np.ones(60))).status)
-        & jl.Status.ILL_CONDITIONED
+@pytest.mark.parametrize("unit", [1, 1e-25, 1e25])
+def test_moments_are_as_accurate_as_the_rows(rng, unit):
+    X, labels = (conditioned(rng, 60, 3, 2000) * unit).astype("f4"), np.arange(60) % 3
+    y, halves = X.sum(1), [(labels == 0) * 1e37, (labels > 0) * 1e37]
+    fit = jl.LinearFit.from_moments(merged(jl.moments(X, y, weights=half) for half in halves))
+    assert fit.ok and error(fit.coef, theta(X, y)[1:]) < 1e-6
+    fit = jl.LDAFit.from_moments(
+        merged(jl.class_moments(X, labels, 3, weights=half) for half in halves)
     )
-    assert not jl.LDAFit.from_moments(jl.class_moments(X, labels, 3, weights=np.ones(60))).ok
+    assert fit.ok and error(fit.eigenvalues, discriminants(X, labels)[0]) < 1e-6
 
 
 def test_diamonds_by_cut_colour_and_clarity():
@@ -77,7 +78,7 @@ def test_diamonds_by_cut_colour_and_clarity():
         sizes >= 20
     ].any()
     for group in np.flatnonzero(fits.status == 0):
-        bound = 1e-3 if sizes[group] >= 20 else 1e-2
+        bound = 1e-6 if sizes[group] >= 20 else 1e-4
         assert error(fits.coef[group], theta(X[groups == group], y[groups == group])[1:]) < bound
 
 
@@ -96,7 +97,7 @@ def test_groups_with_weights_targets_a_penalty_and_bad_members(rng):
     assert np.flatnonzero(fits.status == jl.Status.INVALID_INPUT).tolist() == [1, 2]
     for group in (0, 3, 4, 5):
         mine = groups == group
-        assert error(fits[group].theta, theta(X[mine], y[mine], 0.01, weights[mine])) < 3e-4
+        assert error(fits[group].theta, theta(X[mine], y[mine], 0.01, weights[mine])) < 1e-6
     assert (fit(np.where(groups == 5, 6, groups)).status == jl.Status.INVALID_INPUT).all()
 
 
@@ -119,3 +120,11 @@ def test_moments_of_other_shapes_do_not_merge(shape):
         jl.class_moments(np.eye(2), [0, 1], 2).merge(
             jl.class_moments(np.ones((2, shape[0])), [0, 1], shape[1])
         )
+
+
+def test_float64_groups_of_any_size_get_qr_where_they_need_it(rng, x64):
+    groups = rng.choice(4, 3000, p=[0.9, 0.003, 0.05, 0.047])
+    X, y = regression(rng, 3000, 3, dtype=float)
+    X[groups < 3, 1] = (X[:, 0] + 1e-7 * X[:, 1])[groups < 3]
+    for group, fit in enumerate(jl.ols_by_group(X, y, groups).check()):
+        assert error(fit.theta, theta(X[groups == group], y[groups == group])) < 1e-6

@@ -80,11 +80,12 @@ def _routes(rows: Rows, n_classes: int, route: Route) -> Summary:
     return _with_triangle(sums.by_sums(rows, n_classes), rows, route)
 
 
-def _settled(route: Route, X: Array) -> Route:
-    """It stays "auto" only where float32 sums pay. X is one data set, or a tile of them."""
-    (m, d), here = X.shape[-2:], device.current()
+def _settled(route: Route, rows: Rows) -> Route:
+    """It stays "auto" only where float32 sums pay. `rows` is one data set, or a tile of them."""
+    X, here = rows.X, device.current()
+    (m, d), targets = X.shape[-2:], 0 if rows.y is None else rows.y.size
     many = d >= tolerances.NARROW_FEATURES if here.is_cpu else not here.fast_float64
-    much = X.ndim > 2 or m * d * d >= tolerances.NARROW_WORK
+    much = X.ndim > 2 or d * (m * d + targets) >= tolerances.NARROW_WORK
     pays = many and much and m >= tolerances.NARROW_ROWS_PER_FEATURE * d
     return "wide" if route == "auto" and not (pays and X.dtype != device.working_type()) else route
 
@@ -184,7 +185,7 @@ def summarise_windows(
 
 def _sharing(rows: Rows, n_classes: int, route: Route) -> Summary:
     """`_routes`, with the work on an X that `vmap` does not map done once."""
-    of_one = partial(_routes, n_classes=n_classes, route=_settled(route, rows.X))
+    of_one = partial(_routes, n_classes=n_classes, route=_settled(route, rows))
     call = custom_vmap(lambda rows: of_one(rows))
 
     @call.def_vmap
@@ -192,7 +193,7 @@ def _sharing(rows: Rows, n_classes: int, route: Route) -> Summary:
         (mapped,) = batched
         axes = jax.tree.map(lambda flag: 0 if flag else None, mapped)
         if mapped.X:
-            found = jax.vmap(partial(of_one, route=_settled(route, rows.X)), (axes,))(rows)
+            found = jax.vmap(partial(of_one, route=_settled(route, rows)), (axes,))(rows)
         elif not (mapped.weights or mapped.labels):
             return _as_more_targets(rows, n_classes, route)
         else:

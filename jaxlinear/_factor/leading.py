@@ -15,7 +15,7 @@ from .spectrum import Spectrum, judged
 from .tolerances import TRUSTED_ERROR, resolution
 
 SPARE_VECTORS = 6
-FEWEST_PASSES, MOST_PASSES = 16, 120
+FEWEST_PASSES, MOST_PASSES = 32, 240
 
 
 def _block_size(rows: Rows, k: int) -> int:
@@ -24,9 +24,9 @@ def _block_size(rows: Rows, k: int) -> int:
 
 
 def _affordable_passes(rows: Rows, k: int) -> int:
-    """How many passes cost half as much as forming and decomposing the whole covariance."""
+    """How many passes cost as much as forming and decomposing the whole covariance."""
     small, large = sorted(rows.X.shape)
-    return small * (large + 12 * small) // (12 * large * max(_block_size(rows, k), 32))
+    return small * (large + 12 * small) // (6 * large * max(_block_size(rows, k), 32))
 
 
 def pays(rows: Rows, k: int) -> bool:

@@ -1,6 +1,5 @@
-"""Leading eigenpairs of a covariance: their accuracy, signs, ties and derivatives."""
+"""Leading eigenpairs of a covariance: the choice of solver, their accuracy and their ties."""
 
-from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -8,14 +7,12 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from .._api.status import Status, flag
-from .._kernels import spectral
+from .._kernels import device, spectral
 from .._kernels.arithmetic import (
     as_diagonal,
-    dot,
     epsilon,
     finite_or_zero,
     length,
-    places,
     reciprocal,
     root,
     short_max,
@@ -23,12 +20,9 @@ from .._kernels.arithmetic import (
     where,
 )
 from .._kernels.batching import alone_or_batched, lanewise, retry
-from .._kernels.compensated import exact
-from .._kernels.implicit import with_derivative
 from .._stats.summary import Summary, in_range
 from .tolerances import (
     DATA_ROUNDINGS,
-    SIGN_ROUNDINGS,
     SUM_ROUNDINGS,
     TRUSTED_ERROR,
     resolution,
@@ -105,13 +99,6 @@ def of_summary(summary: Summary, k: int, by_svd: bool = False) -> Spectrum:
     )
 
 
-def of_matrix(matrix: Array, rounding: Array, data_epsilon: Array) -> tuple[Array, Array]:
-    """All pairs of a small covariance whose diagonal is known to `rounding`, with derivatives."""
-    one, zeros = jnp.ones_like(data_epsilon), jnp.zeros_like(matrix[:1])
-    summary = Summary(one, one[None], exact(zeros), matrix, rounding, data_epsilon, jnp.array(True))
-    return differentiable_pairs(of_summary(summary, len(matrix)), matrix, False)
-
-
 def _sums_error(summary: Summary, vectors: Array, count: int) -> Array:
     error = SUM_ROUNDINGS * short_sum(vectors**2 * summary.rounding, 1)
     return jnp.concatenate([error, error[-1:]])[:count]
@@ -141,7 +128,7 @@ def _by_svd(summary: Summary, k: int) -> Spectrum:
     unit = reciprocal(spread)
     values, vectors = spectral.eigh(summary.xx * unit * unit[:, None])
     rows = root(values)[:, None] * vectors * spread
-    _, singular, vectors, noise = graded_svd(rows, k + 1)
+    singular, vectors, noise = _graded_axes(rows, k)
     error = noise * (2 * singular + noise) + _sums_error(summary, vectors, len(singular))
     return judged(singular**2, vectors, error, summary, k)
 
@@ -155,9 +142,28 @@ def graded_svd(rows: Array, count: int | None = None) -> tuple[Array, Array, Arr
     return left, singular, vectors, where(borne_out, noise, resolution(rows) * singular[0])
 
 
+def _graded_axes(rows: Array, k: int) -> tuple[Array, Array, Array]:
+    """`graded_svd`'s first k + 1. A small matrix's are found again by rotations if not borne out."""
+    found = graded_svd(rows, k + 1)[1:]
+    if rows.size > spectral.ROTATED_ENTRIES or not device.current().is_cpu:
+        return found
+
+    def by_rotations(rows: Array, known: Array) -> tuple[Array, Array, Array]:
+        singular, vectors = (part[: k + 1] for part in spectral.graded_axes(rows))
+        vectors = where(singular[:, None] > 0, vectors, known)
+        return singular, vectors, resolution(rows) * length(vectors * length(rows), 1)
+
+    (singular, vectors, noise), sizes = found, length(rows)
+    # Only a column that is lost beside the largest value can hide a variance from an SVD.
+    faint = jnp.any((sizes > 0) & (TRUSTED_ERROR**3 * sizes < resolution(rows) * singular[0]))
+    return retry(
+        faint & jnp.any(noise > TRUSTED_ERROR**2 * singular), found, by_rotations, rows, vectors
+    )
+
+
 def of_rows(rows: Array, summary: Summary, k: int) -> Spectrum:
     """From rows whose cross products are the covariance."""
-    _, singular, vectors, noise = graded_svd(rows, k + 1)
+    singular, vectors, noise = _graded_axes(rows, k)
     found = judged(singular**2, vectors, noise * (2 * singular + noise), summary, k)
     lost = jnp.any((singular[:k] > 2 * noise[:k]) & ~in_range(singular[:k] ** 2))
     return found._replace(status=found.status | flag(lost, Status.ILL_CONDITIONED))
@@ -176,75 +182,3 @@ def of_wide_rows(rows: Array, summary: Summary, k: int) -> Spectrum:
         error / 16 <= wanted_accuracy(summary.data_epsilon, values) * values[k - 1]
     )
     return retry(~accurate & (summary.total > 0), found, partial(of_rows, k=k), rows, summary)
-
-
-def orientation(vectors: Array, eps: Any) -> Array:
-    """The signs, (k, 1), that make each row's largest entry, or the first that ties, positive."""
-    vectors = lax.stop_gradient(vectors)
-    size = jnp.abs(vectors)
-    largest = size >= (1 - SIGN_ROUNDINGS * eps) * short_max(size, 1)[:, None]
-    # Earlier entries get more votes, and a negative one half a vote more, which marks it.
-    votes = (size.shape[1] - places(size.shape[1], size[0])).astype(size.dtype) + where(
-        vectors < 0, 0.5, 0 * size
-    )
-    winner = short_max(where(largest, votes, 0), 1)
-    return (1 - 4 * (winner - lax.floor(winner)))[:, None]
-
-
-def differentiable_pairs(
-    found: Spectrum,
-    covariance: Array,
-    is_rows: bool,
-    complete: Callable[..., Spectrum] | None = None,
-    *args: Any,
-) -> tuple[Array, Array]:
-    """The values and vectors of `found`, with their derivatives.
-
-    They are those of `covariance`, or if it `is_rows` of its cross products. Unless `found` has
-    all but a null space, `complete(*args)` must, which only a derivative calls.
-    """
-
-    def correction(pairs: tuple[Array, Array], inputs: Any, moved: Any) -> tuple[Array, Array]:
-        known, args = lax.stop_gradient(inputs[1:])
-        if complete is not None:
-            k, whole = len(known.values), complete(*args)
-            # The kept vectors stay as they are: within a tie another solver could choose others.
-            parts = zip(known[:3], whole, strict=False)
-            known = Spectrum(*(jnp.concatenate([a, b[k:]]) for a, b in parts), known.status)
-        return _correction(pairs, known, *(_operator(c[0], is_rows) for c in (inputs, moved)))
-
-    return with_derivative(correction, found[:2], (covariance, found, args))
-
-
-def _operator(covariance: Array, is_rows: bool) -> Callable[[Array], Array]:
-    return lambda x: dot(covariance.T, dot(covariance, x)) if is_rows else dot(covariance, x)
-
-
-# From Σv = λv and ‖v‖ = 1: dλ = vᵀ dΣ v, and (λ − Σ) dv = dΣ v − dλ v with dv ⟂ v. Adding λ₁ v vᵀ
-# to the left side enforces the last condition. Only gaps between a kept value and another one
-# enter, so ties among the discarded do no harm. Within a tie the basis is held still.
-def _correction(
-    pairs: tuple[Array, Array],
-    spectrum: Spectrum,
-    times: Callable[[Array], Array],
-    moved_times: Callable[[Array], Array],
-) -> tuple[Array, Array]:
-    (values, vectors), (all_values, basis, uncertainty, _) = pairs, spectrum
-    k, columns = len(values), vectors.T
-    image = moved_times(columns)
-    new_values = short_sum(columns * image)
-
-    def shifted(x: Array) -> Array:
-        return x * values - times(x) + all_values[0] * columns * short_sum(columns * x)
-
-    def solve(_: object, b: Array) -> Array:
-        gaps = all_values[:k] - all_values[:, None]
-        gaps = where(jnp.abs(gaps) > uncertainty[:k] + uncertainty[:, None], gaps, 0)
-        gaps = where(jnp.eye(len(basis), k, dtype=bool), all_values[0], gaps)
-        inside = dot(basis, b)
-        null = (b - dot(basis.T, inside)) * reciprocal(all_values[:k])
-        whole = jnp.sum(basis**2) > len(b) - 0.5
-        return dot(basis.T, reciprocal(gaps) * inside) + where(whole, 0, null)
-
-    residual = image - columns * new_values
-    return new_values, lax.custom_linear_solve(shifted, residual, solve, symmetric=True).T

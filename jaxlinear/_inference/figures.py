@@ -62,6 +62,7 @@ class RowSums(NamedTuple):
     unexplained: Array  # (t,): the mean squared residual
     explained: Array  # (2, 1 + d, t): the whitened fit to y about the model's centre, and its mean
     ones_missed: Array  # the mean squared residual of a column of ones
+    squared_leverage: Array
     pinned: Array  # how many rows have a leverage of 1
 
 
@@ -84,6 +85,7 @@ def of_rows(rows: Rows, model: Model, intercept: bool, cov: str) -> tuple[RowSum
         jnp.sum(shares * residuals**2, 0),
         jnp.stack([columns.T @ (shares * part) for part in (y, about_mean)]),
         shares[:, 0] @ (1 - columns @ model.constant) ** 2,
+        jnp.sum((1 - slack) ** 2),
         jnp.sum(pinned & (shares > 0), dtype=X.dtype) * (cov in ("HC2", "HC3")),
     )
     inflation = {"HC2": root(reciprocal(slack)), "HC3": reciprocal(slack)}.get(cov, 1)
@@ -103,29 +105,30 @@ def _is_foreign(model: Model, slopes: Array, sums: RowSums, df: Array) -> Array:
     )
 
 
-def _is_perfect(model: Model, unexplained: Array) -> Array:
-    """For each target, whether its residuals are no more than the rounding of data or arithmetic."""
+def _residual_noise(model: Model) -> tuple[Array, Array]:
+    """For each target, how large residuals could be from the rounding of data, and of arithmetic."""
     centred, found = model.centred, model.factor
     spreads = jnp.hypot(1, length(model.slopes))
     levels = model.slopes * (centred.level * model.span.unit)[:, None]
     levels = jnp.hypot(length(levels), centred.y.mean.value[0] / model.unit)
     ratio = found.strongest / found.weakest
     ratio = ratio if found.triangle is None else jnp.minimum(ratio, QUICK_CONDITION)
-    noise = (
-        centred.data_epsilon / 2 * jnp.hypot(spreads, levels) + 8 * found.rounding * ratio * spreads
-    )
-    return root(unexplained) <= noise
+    return centred.data_epsilon / 2 * jnp.hypot(
+        spreads, levels
+    ), 8 * found.rounding * ratio * spreads
 
 
-def _wald(explained: Array, covariance: Array, tested: Array) -> tuple[Array, Array]:
-    """The statistic for the directions that `tested` projects on, and whether it exists."""
-    inside = tested @ covariance @ tested
+def _wald(explained: Array, covariance: Array, floor: Array, tested: Array) -> tuple[Array, Array]:
+    """The statistic for the directions that `tested` projects on, and whether it exists.
+
+    A variance under `floor` could be rounding.
+    """
     size = lax.stop_gradient(jnp.trace(covariance))
-    matrix = inside + size * (jnp.eye(len(tested)) - tested)
-    found = factor_matrix(matrix, epsilon(size) * (4 * diagonal(matrix) + size / 16))
-    return jnp.sum((explained @ found.root) ** 2), ~found.deficient & (
-        found.error <= TRUSTED_ERROR / 16
-    )
+    matrix = tested @ covariance @ tested + size * (jnp.eye(len(tested)) - tested)
+    rounding = epsilon(size) * (4 * diagonal(matrix) + size / 16) + floor / SUM_ROUNDINGS
+    found = factor_matrix(matrix, rounding)
+    exists = ~found.deficient & (found.error <= TRUSTED_ERROR)
+    return jnp.sum((explained @ found.root) ** 2), exists
 
 
 def figures(
@@ -160,6 +163,9 @@ def figures(
 
     used = as_diagonal(jnp.append(intercept, found.live).astype(df.dtype))
     noise, df_tests = sums.unexplained * reciprocal(df), df if clusters is None else clusters - 1
+    from_data, from_arithmetic = _residual_noise(model)
+    perfect = root(sums.unexplained) <= from_data + from_arithmetic
+    floor = jnp.zeros_like(noise)
     if filling is None:
         covariance = noise[:, None, None] * used
         wald, testable = jnp.sum(explained**2, 0) * reciprocal(noise), jnp.array(True)
@@ -168,9 +174,12 @@ def figures(
         if clusters is not None:
             correction = clusters * reciprocal(df_tests) * (count - 1) * reciprocal(df)
         covariance = correction * filling
+        # Rows of high leverage pass the errors of their residuals on undiminished.
+        floor = (from_arithmetic**2 + found.error**2 * sums.unexplained) * sums.squared_leverage
+        floor = floor / TRUSTED_ERROR + SUM_ROUNDINGS * epsilon(noise) * noise
         constant = cleared(has_constant, model.constant * reciprocal(length(model.constant)))
         tested = used - constant * constant[:, None]
-        wald, testable = jax.vmap(_wald, (1, 0, None))(explained, covariance, tested)
+        wald, testable = jax.vmap(_wald, (1, 0, 0, None))(explained, covariance, floor, tested)
 
     centre = model.centred.mean.value[0] * span.unit
     estimates = jnp.vstack(
@@ -187,9 +196,7 @@ def figures(
     )
     variance = fitted_variance(contrasts, covariance)
     # A coefficient that only rows of leverage 1 decide has no robust variance but rounding.
-    some = variance > SUM_ROUNDINGS * epsilon(noise) * noise * jnp.sum(
-        contrasts**2, 1, keepdims=True
-    )
+    some = variance > floor * jnp.sum(contrasts**2, 1, keepdims=True)
     determined = jnp.append(
         span.holds(model.centred.mean.value, eps)[: int(intercept)], span.holds_axes(eps)
     )
@@ -198,7 +205,6 @@ def figures(
     tops = jnp.append(jnp.ones(len(theta)), jnp.maximum(df_model, 1))[:, None]
     tails = f_tail(jnp.vstack([t_values**2, f_value]), tops, jnp.maximum(df_tests, 1))
 
-    perfect = _is_perfect(model, sums.unexplained)
     estimable = valid & (df > 0) & ~foreign
     spread_known = estimable & (sums.pinned == 0) & (df_tests > 0)
     each = spread_known & determined[:, None] & (some | perfect)

@@ -39,7 +39,7 @@ def vif(X: Data, *, weights: Data = None) -> Any:
 
     A column that is constant, or an exact combination of others, gets infinity. Outside any
     transformation a `FitWarning` names those columns. For a frame the result is a NumPy array that
-    prints with the column names.
+    prints with the column names. What rounding leaves under two digits of is NaN.
 
     >>> import jaxlinear as jl
     >>> jl.vif([[1, 1], [1, -1], [-1, 1], [-1, -1]]).round(4).tolist()
@@ -70,5 +70,8 @@ def _vif(rows: Rows) -> tuple[Array, Array]:
     summary, found, span = analyse(summarise(rows))
     factors = jnp.sum(found.root**2, 1) * summary.spread**2
     factors = where(span.holds_axes(summary.data_epsilon), factors, jnp.inf)
-    status = flag(~(found.error <= TRUSTED_ERROR), Status.ILL_CONDITIONED)
-    return nan_unless(summary.valid, factors), unless_invalid(summary.valid, status)
+    trusted = found.error <= TRUSTED_ERROR
+    status = flag(~trusted, Status.ILL_CONDITIONED)
+    return nan_unless(summary.valid & (trusted | jnp.isinf(factors)), factors), unless_invalid(
+        summary.valid, status
+    )

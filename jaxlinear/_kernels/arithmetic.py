@@ -10,7 +10,7 @@ from jax import Array, lax
 
 T = TypeVar("T")
 
-SHORT = 72
+SHORT = 32
 TINY_PRODUCT = (
     256  # up to this many multiplications, a batched library call costs more than it does
 )

@@ -46,10 +46,10 @@ def invert(matrix: Array, noise: Array, unit: Array, is_triangle: bool = False) 
 
     identity = jnp.eye(len(matrix), dtype=matrix.dtype)
     if is_triangle:
-        live, rows = jnp.ones(len(matrix), bool), _lower_inverse(matrix.T)
+        live, rows = jnp.ones(len(matrix), bool), one_at_a_time(_lower_inverse)(matrix.T)
     else:
         live = diagonal(matrix) > 0
-        rows = _lower_inverse(_cholesky(where(live, matrix, identity)))
+        rows = one_at_a_time(_inverse_cholesky)(where(live, matrix, identity))
     clear = jnp.all(~live | (short_sum(rows * rows * noise, 1) < 1))
     quick = (rows, rows * unit, live, *[identity] * is_triangle)
     rows, final, live, *basis = retry(~clear, quick, carefully, matrix, noise, unit)
@@ -57,12 +57,13 @@ def invert(matrix: Array, noise: Array, unit: Array, is_triangle: bool = False) 
     return Inverse(final, live, extremes, basis[0] if basis else None)
 
 
-_cholesky = one_at_a_time(lambda matrix: lax.linalg.cholesky(matrix, symmetrize_input=False))
-_lower_inverse = one_at_a_time(
-    lambda lower: lax.linalg.triangular_solve(
-        lower, jnp.eye(len(lower), dtype=lower.dtype), left_side=True, lower=True
-    )
-)
+def _lower_inverse(lower: Array) -> Array:
+    identity = jnp.eye(len(lower), dtype=lower.dtype)
+    return lax.linalg.triangular_solve(lower, identity, left_side=True, lower=True)
+
+
+def _inverse_cholesky(matrix: Array) -> Array:
+    return _lower_inverse(lax.linalg.cholesky(matrix, symmetrize_input=False))
 
 
 def _invert_lanes(matrix: Array, noise: Array, unit: Array) -> Inverse:

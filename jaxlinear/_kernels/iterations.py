@@ -11,7 +11,7 @@ from .spectral import eigh
 
 Operator = Callable[[Array], Array]
 
-PASSES_PER_CYCLE = 3
+PASSES_PER_CYCLE = 4
 
 
 def lanczos(

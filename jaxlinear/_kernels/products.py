@@ -15,6 +15,7 @@ from .slabs import BLOCK_ROWS, ONE_BLOCK
 MOST_TERMS = 110  # beyond this many operands a reduction is slow, both to compile and to run
 PANEL = 128  # a product of two panels this wide runs at full speed
 MOST_PANELS = 4
+FEW_TARGETS = 8
 TRANSPOSED = 56  # under this many float32 columns it pays to transpose one side
 
 Extent = Literal["means", "variances", "covariance"]  # how much of XᵀX is wanted
@@ -66,9 +67,9 @@ def _by_matrices(
     members = memberships(shares, labels, n_classes, X)
     weighted = shares is not None and shares.dtype != bool
     left = X * shares[:, None].astype(X.dtype) if weighted else X  # type: ignore[index]
-    shared = None if y is None else y * members.T
-    others = members if shared is None else jnp.concatenate([members, shared.T.astype(X.dtype)])
-    d = X.shape[1]
+    d, t = X.shape[1], 0 if y is None else y.shape[1]
+    scaled = y * members.T if weighted and y is not None else y
+    others = members if scaled is None or t > FEW_TARGETS else jnp.concatenate([members, scaled.T])
     if extent == "covariance" and X.dtype == np.float32 and d < TRANSPOSED:
         xx, sums = jnp.split(jnp.concatenate([left.T, others]) @ X, [d])
     else:
@@ -77,9 +78,10 @@ def _by_matrices(
             others @ X,
         )
     weights = jnp.sum(members, 1)
-    if shared is None:
+    if scaled is None:
         return Products(weights, sums, xx, None, None, None)
-    return Products(weights, sums[:1], xx, jnp.sum(shared, 0), sums[1:].T, jnp.sum(shared * y, 0))
+    xy = _across(left, y) if t > FEW_TARGETS else sums[1:].T
+    return Products(weights, sums[:1], xx, jnp.sum(scaled, 0), xy, jnp.sum(scaled * y, 0))
 
 
 def _across(left: Array, right: Array) -> Array:

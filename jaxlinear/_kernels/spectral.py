@@ -24,6 +24,7 @@ from .qr import householder
 
 JACOBI_LIMIT = 16  # above this size LAPACK is faster, even one matrix at a time
 MOST_LEADING = 6  # for more vectors it is faster to find them all
+ROTATED_ENTRIES = 512**2  # for larger matrices `graded_axes` is too slow
 GRADED_LIMIT = 512  # above this size the SVD that keeps small values' digits is too slow
 
 Pairs = tuple[Array, Array]
@@ -44,6 +45,11 @@ def rotates(size: int) -> bool:
 def graded_eigh(matrix: Array, accuracy: Array) -> Pairs:
     """Of a small positive definite matrix. Small values keep their digits beside large ones."""
     return in_lanes(partial(jacobi_svd, graded=True))(matrix, accuracy)
+
+
+def graded_axes(matrix: Array) -> Pairs:
+    """Likewise, singular values and right vectors. It is slow, and a null vector is zero."""
+    return jacobi_svd(finite_or_zero(matrix), graded=True)
 
 
 def has_shortcut(size: int, k: int) -> bool:

@@ -15,6 +15,7 @@ from .._api.status import Status, flag, unless_invalid
 from .._factor.driver import fitting, summarise
 from .._factor.tolerances import TRUSTED_ERROR
 from .._kernels.arithmetic import cleared, epsilon, reciprocal, where
+from .._kernels.batching import LANE_FEATURES
 from .._kernels.device import widen
 from .._stats import folds as folding
 from .._stats.rows import Rows
@@ -140,7 +141,7 @@ def _error_rates(
         whiten, factored = whitening(summary, shrunk, classes)
         return class_slopes(whiten, classes), factored.error > TRUSTED_ERROR
 
-    small = len(shrinkages) * rows.X.shape[1] ** 2 < 2**16 and not rows.wide
+    small = rows.X.shape[1] <= LANE_FEATURES and not rows.wide
     coefs, doubtful = jax.vmap(slopes)(shrinkages) if small else lax.map(slopes, shrinkages)
     thresholds = jnp.sum(coefs * classes.offsets, 2) / 2 - jnp.log(classes.priors)
     X = cleared(weights[:, None] > 0, widen(rows.X) - classes.centre)

@@ -4,9 +4,8 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import Array
-
 import numpy as np
+from jax import Array
 
 from .._api import arrays, inputs, labels, options
 from .._api.arrays import Data

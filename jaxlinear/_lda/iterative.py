@@ -16,7 +16,7 @@ from .._descent.settings import DEFAULT_STEPS, Controls, Settings, route_for, ru
 from .._descent.subspace import Covariance, covariance_of, orthonormal, ratio_objective
 from .._descent.verdict import Ending, solve_with_bound
 from .._factor.driver import fitting
-from .._factor.spectrum import orientation
+from .._factor.pairs import orientation
 from .._factor.tolerances import NEGLIGIBLE, separator_floor
 from .._kernels.arithmetic import dot, length, reciprocal, root, where
 from .._kernels.iterations import Operator
@@ -215,14 +215,21 @@ def _judged(
         :, None
     ]
     found = found._replace(directions=signs * found.directions)
-    real = exact.eigenvalues > NEGLIGIBLE**2 * exact.eigenvalues[0]
+    least = NEGLIGIBLE**2 * exact.eigenvalues[0]
     astray = length((found.directions - exact.directions) * spread, 1) * reciprocal(
         length(exact.directions * spread, 1)
     )
-    wrong = jnp.abs(found.eigenvalues - exact.eigenvalues) * reciprocal(exact.eigenvalues)
+    wrong = jnp.abs(found.eigenvalues - exact.eigenvalues) * reciprocal(
+        jnp.maximum(exact.eigenvalues, least)
+    )
     slopes = length(((found.coef - exact.coef) * spread).ravel()) * reciprocal(
         length((exact.coef * spread).ravel())
     )
-    gap = jnp.maximum(jnp.max(where(real, jnp.maximum(astray, wrong), 0)), slopes) + doubt
+    gap = (
+        jnp.maximum(
+            jnp.max(jnp.maximum(where(exact.eigenvalues > least, astray, 0), wrong)), slopes
+        )
+        + doubt
+    )
     status = unless_invalid(valid, status | ending.status(gap, unique))
     return lda_fit(found._replace(status=status), classes)

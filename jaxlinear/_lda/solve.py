@@ -7,9 +7,10 @@ from jax import Array, lax
 
 from .._api.status import Status, flag, unless_invalid
 from .._factor.factor import Factor, factor
-from .._factor.spectrum import differentiable_pairs, judged, orientation
+from .._factor.pairs import differentiable_pairs, orientation
+from .._factor.spectrum import judged
 from .._factor.tolerances import DATA_ROUNDINGS, TRUSTED_ERROR, resolution, separator_floor
-from .._kernels.arithmetic import dot, flip, held, places, reciprocal, root, short_sum, where
+from .._kernels.arithmetic import dot, flip, held, places, root, short_sum, where
 from .._kernels.batching import lanewise
 from .._kernels.spectral import small_svd
 from .._stats.summary import Summary

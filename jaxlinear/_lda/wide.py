@@ -4,7 +4,7 @@ import jax.numpy as jnp
 
 from .._api.status import Status, flag, unless_invalid
 from .._factor.driver import summarise
-from .._factor.spectrum import orientation
+from .._factor.pairs import orientation
 from .._factor.tolerances import DATA_ROUNDINGS
 from .._factor.wide import row_space
 from .._kernels.arithmetic import cleared, reciprocal, root, where

@@ -16,6 +16,7 @@ from .._descent.subspace import Covariance, covariance_of, orthonormal, ratio_ob
 from .._descent.verdict import Ending
 from .._factor import leading, spectrum
 from .._factor.driver import fitting, summarise
+from .._factor.pairs import of_matrix, orientation
 from .._kernels.arithmetic import cleared, diagonal, epsilon, length, reciprocal, where
 from .._stats.rows import Rows
 from .._stats.summary import Summary
@@ -117,7 +118,7 @@ def _judged(rows: Rows, ending: Ending, valid: Array, *, standardize: bool, whit
         rounding = epsilon(small) * (summary.spread * unit * reciprocal(size)) ** 2 @ basis**2
         if covariance.matrix is None:
             rounding = eps * (diagonal(small) + eps)
-        values, turn = spectrum.of_matrix((small + small.T) / 2, rounding, eps)
+        values, turn = of_matrix((small + small.T) / 2, rounding, eps)
         return values * size**2, turn @ basis.T
 
     values, vectors = lax.fori_loop(
@@ -143,8 +144,8 @@ def _judged(rows: Rows, ending: Ending, valid: Array, *, standardize: bool, whit
     )
 
     # Signed like the exact axes, where the sign rule is too close to call.
-    signed = spectrum.orientation(exact.vectors, eps) * exact.vectors
-    vectors *= spectrum.orientation(vectors, eps)
+    signed = orientation(exact.vectors, eps) * exact.vectors
+    vectors *= orientation(vectors, eps)
     vectors *= where(jnp.sum(vectors * signed, 1, keepdims=True) < -0.5, -1.0, 1.0)
     summary = summary._replace(finite=valid)
     return pca_fit(Axes(values, vectors, status), summary, standardize, whiten, rows.X.dtype)

@@ -8,7 +8,8 @@ from jax import Array, lax
 
 from .._factor import leading, spectrum
 from .._factor.driver import Route, summarise
-from .._factor.spectrum import Spectrum, differentiable_pairs, orientation
+from .._factor.pairs import differentiable_pairs, orientation
+from .._factor.spectrum import Spectrum
 from .._kernels.arithmetic import reciprocal, where
 from .._kernels.batching import retry
 from .._stats.rows import Rows

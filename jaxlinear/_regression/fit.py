@@ -6,9 +6,8 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import Array
-
 import numpy as np
+from jax import Array
 
 from .._api import arrays, inputs, labels, options, tables
 from .._api.arrays import Data

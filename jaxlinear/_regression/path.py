@@ -14,6 +14,7 @@ from .._factor.tolerances import DATA_ROUNDINGS, TRUSTED_ERROR, resolution
 from .._factor.wide import row_space
 from .._kernels import qr
 from .._kernels.arithmetic import cleared, length, reciprocal, root, where
+from .._kernels.compensated import power_of_two
 from .._kernels.device import widen
 from .._kernels.implicit import with_derivative
 from .._stats.rows import Rows
@@ -29,8 +30,8 @@ def scores(rows: Rows, alphas: Array, n_folds: int | None, intercept: bool) -> t
     """
     plain = rows._replace(labels=None)
     # In units of the target's spread, so that squares stay in range.
-    spread = lax.stop_gradient(length(standing_in(plain, _centred(plain, intercept))[1]))
-    rows = rows._replace(y=widen(rows.targets) * reciprocal(spread))
+    spread = power_of_two(length(standing_in(plain, _centred(plain, intercept))[1]))
+    rows = rows._replace(y=widen(rows.targets) / spread)
     by_svd: Callable[..., tuple[Array, Array]]
     by_fits: Callable[..., Array]
     by_svd, by_fits = leave_one_out, _leave_one_out_by_fits

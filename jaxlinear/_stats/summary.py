@@ -14,8 +14,9 @@ from .._kernels.arithmetic import (
     dot,
     epsilon,
     flip,
+    held,
     length,
-    reciprocal,
+    ratio,
     root,
     short_max,
     short_sum,
@@ -156,17 +157,17 @@ def in_range(squares: Array, dtype: Any = None) -> Array:
 def merge(first: Summary, second: Summary) -> Summary:
     """The summary of both sets of rows. Nothing is subtracted, so no digits are lost."""
     weights = first.weights + second.weights
-    per_class, per_total = reciprocal(weights)[:, None], reciprocal(short_sum(weights))
-    parts = first.weights[:, None] * per_class, second.weights[:, None] * per_class
-    shares = first.total * per_total, second.total * per_total
+    total = short_sum(weights)
+    parts = [ratio(side.weights, weights)[:, None] for side in (first, second)]
+    shares = [ratio(side.total, total) for side in (first, second)]
     # A class's two means lie apart, which adds one row's worth to the covariance.
-    amplitude = root(parts[0] * (second.weights[:, None] * per_total))
+    amplitude = root(parts[0] * ratio(second.weights, total)[:, None])
 
     def join(a: Pair, b: Pair) -> tuple[Pair, Array]:
         """The lighter side moves the heavier one's mean."""
         apart = (b.high - a.high) + (b.low - a.low)
         moved = Pair(a.high, a.low + parts[1] * apart), Pair(b.high, b.low - parts[0] * apart)
-        return choose(parts[0] >= parts[1], *moved), amplitude * apart
+        return choose(parts[0] >= parts[1], *moved), held(amplitude * apart)
 
     def blend(a: Array, b: Array) -> Array:
         return shares[0] * a + shares[1] * b

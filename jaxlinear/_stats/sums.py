@@ -56,7 +56,11 @@ def _local_sums(rows: Rows, n_classes: int, extent: Extent, narrow: bool) -> Sum
 
     def of_slab(slab: Rows, origins: Origins, scale: Array, extent: Extent) -> Products:
         X = slab.masked(slab.X.astype(dtype) - slab.of_class(origins[0]).astype(dtype))
-        y = None if origins[1] is None else slab.masked(widen(slab.targets) - origins[1])
+        y = (
+            None
+            if origins[1] is None
+            else slab.masked(slab.targets.astype(dtype) - origins[1].astype(dtype))
+        )
         shares = slab.shares(scale) if weighted else slab.weights
         return widen(products(X, y, shares, slab.labels, n_classes, extent))
 
@@ -77,11 +81,8 @@ def _local_sums(rows: Rows, n_classes: int, extent: Extent, narrow: bool) -> Sum
             jax.tree.map(lambda part: widen(jnp.zeros_like(part[:1])), parts), "means"
         )
         per_class = reciprocal(found.weights)[:, None]
-        means = (
-            (found.x * per_class).astype(dtype),
-            None if found.y is None else found.y * per_class,
-        )
-        origins = jax.tree.map(settled, means)
+        means = (found.x * per_class, None if found.y is None else found.y * per_class)
+        origins = jax.tree.map(lambda mean: settled(mean.astype(dtype)), means)
     origins = jax.tree.map(held, widen(origins))
     sums = sums_about(origins, extent)
     if rows.labels is not None:
@@ -191,7 +192,9 @@ def _correction(summary: Summary, rows: Rows, moved: Rows) -> Summary:
         return rows._replace(y=None).cleared(summary.finite), rows.masked(y)
 
     def cross(left: Array, right: Array) -> Array:
-        return left.T @ right if summary.has_covariance else jnp.sum(left * right, 0)
+        return (
+            _few_rows_times(left.T, right) if summary.has_covariance else jnp.sum(left * right, 0)
+        )
 
     (rows, y), (moved, dy) = clean(rows), clean(moved)
     one, n_classes = jnp.ones_like(summary.total), len(summary.weights)

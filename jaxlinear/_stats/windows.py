@@ -5,7 +5,9 @@ block a window earlier; a middle, which all these windows share; and a tail with
 summary is ever subtracted, so a row leaves no trace once it has left the window.
 """
 
+import sys
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeVar
 
 import jax
@@ -13,7 +15,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from .._kernels import device, qr
-from .._kernels.arithmetic import choose, cleared, epsilon
+from .._kernels.arithmetic import choose, cleared, epsilon, held
+from .._kernels.batching import lanewise
 from .._kernels.compensated import exact
 from .._kernels.tiles import piece_size
 from .rows import Rows
@@ -42,7 +45,11 @@ def over_windows(
     block_bytes = 4 * size * (d + 3) * (d + rows.targets.shape[1] + 1)
     per_tile = piece_size(count, block_bytes, device.current().tile_bytes)
     count += -count % per_tile
-    rows = rows._replace(weights=rows.present) if rows.weights is None else rows
+    rows = Rows(
+        rows.X,
+        None if rows.y is None else rows.targets,
+        rows.present if rows.weights is None else rows.weights,
+    )
 
     def blocks(delay: int) -> Rows:
         def of_one(leaf: Array) -> Array:
@@ -54,16 +61,8 @@ def over_windows(
         return jax.tree.map(of_one, rows)
 
     def of_block(tail: Rows, head: Rows | None, middle: Summary | None) -> T:
-        def add_row(seen: Summary, row: Rows) -> tuple[Summary, Summary]:
-            return (merged := merge(seen, _of_row(row, triangles))), merged
-
-        empty = empty_like(_of_row(jax.tree.map(lambda leaf: leaf[0], tail), triangles))
-        found = lax.scan(add_row, empty if middle is None else middle, tail)[1]
-        if head is not None:
-            later = lax.scan(
-                lambda seen, row: (add_row(seen, row)[0], seen), empty, head, reverse=True
-            )[1]
-            found = jax.vmap(merge)(later, found)
+        size = sys.maxsize if triangles else d
+        found = lanewise(partial(_within_block, triangles=triangles), size, tail, head, middle)
         return jax.tree.map(
             lambda leaf: leaf.astype(rows.X.dtype) if leaf.dtype.kind == "f" else leaf,
             jax.vmap(model)(found),
@@ -77,7 +76,7 @@ def over_windows(
         middles = _earlier_blocks(jax.vmap(summarise)(tails), whole)
         if part:
             ends = jax.vmap(summarise)(jax.tree.map(lambda leaf: leaf[:, -part:], tails))
-            middles = jax.vmap(merge)(_delayed(ends, whole + 1), middles)
+            middles = _merge_each(_delayed(ends, whole + 1), middles)
     parts = tails, None if expanding else blocks(window), middles
     tiles = jax.tree.map(
         lambda leaf: leaf.reshape(count // per_tile, per_tile, *leaf.shape[1:]), parts
@@ -86,19 +85,36 @@ def over_windows(
     return jax.tree.map(lambda leaf: leaf.reshape(count * size, *leaf.shape[3:])[:m], found)
 
 
+def _within_block(
+    tail: Rows, head: Rows | None, middle: Summary | None, triangles: bool
+) -> Summary:
+    """The windows that end in one block."""
+
+    def add_row(seen: Summary, row: Rows) -> Summary:
+        return merge(seen, _of_row(row, triangles))
+
+    empty = empty_like(_of_row(jax.tree.map(lambda leaf: leaf[0], tail), triangles))
+    found = lax.scan(lambda seen, row: (add_row(seen, row),) * 2, middle or empty, tail)[1]
+    if head is None:
+        return found
+    later = lax.scan(lambda seen, row: (add_row(seen, row), seen), empty, head, reverse=True)[1]
+    found = jax.vmap(merge)(later, found)
+    return jax.tree.map(lambda leaf: held(leaf) if leaf.dtype.kind == "f" else leaf, found)
+
+
 def _of_row(row: Rows, triangles: bool) -> Summary:
     assert row.weights is not None
     x, weight = device.widen((row.X, row.weights.astype(row.X.dtype)))
     present = weight != 0
-    finite = ~present | (jnp.all(lax.is_finite(x)) & (weight > 0) & lax.is_finite(weight))
+    finite = ~present | (jnp.all(lax.is_finite(x), 0) & (weight > 0) & lax.is_finite(weight))
     x, weight = cleared(present & finite, (x, weight))
-    d, t, targets = len(x), 0 if row.y is None else row.y.size, None
+    d, t, targets = len(x), 0 if row.y is None else len(row.y), None
 
     def zeros(*shape: int) -> Array:
-        return jnp.zeros(shape, x.dtype)
+        return jnp.zeros((*shape, *weight.shape), x.dtype)
 
     if row.y is not None:
-        y = cleared(present, device.widen(row.y).ravel())
+        y = cleared(present, device.widen(row.y))
         usable = lax.is_finite(y)
         targets = Targets(exact(cleared(usable, y)[None]), zeros(d, t), zeros(t), usable)
     return Summary(
@@ -112,6 +128,10 @@ def _of_row(row: Rows, triangles: bool) -> Summary:
         targets,
         qr.Triangle(zeros(d, d), zeros(d, t), zeros(t)) if triangles else None,
     )
+
+
+def _merge_each(first: Summary, second: Summary) -> Summary:
+    return jax.vmap(lambda a, b: lanewise(merge, a.lane_size, a, b))(first, second)
 
 
 def _delayed(batch: Summary, steps: Any) -> Summary:
@@ -131,9 +151,9 @@ def _earlier_blocks(blocks: Summary, count: int) -> Summary:
         covered = count & ((1 << bit) - 1)
         found = lax.cond(
             count >> bit & 1,
-            lambda: jax.vmap(merge)(_delayed(runs, covered + 1), found),
+            lambda: _merge_each(_delayed(runs, covered + 1), found),
             lambda: found,
         )
-        return jax.vmap(merge)(_delayed(runs, 1 << bit), runs), found
+        return _merge_each(_delayed(runs, 1 << bit), runs), found
 
     return lax.fori_loop(0, count.bit_length(), double, (blocks, empty_like(blocks)))[1]

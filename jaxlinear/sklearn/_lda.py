@@ -13,9 +13,9 @@ from sklearn.covariance import ledoit_wolf_shrinkage, shrunk_covariance
 from sklearn.utils.multiclass import check_classification_targets
 
 from .._api import options
-from .._moments import class_moments
 from .._lda.closed_form import lda
 from .._lda.fit import LDAFit
+from .._moments import class_moments
 from ._base import Transformer
 
 

@@ -18,7 +18,6 @@ from .._regression.cross_validation import held_out_residuals, ridge_cv
 from .._regression.fit import LinearFit
 from ._base import Estimator
 
-
 _SOLVERS = ("auto", "svd", "cholesky", "lsqr", "sparse_cg", "sag", "saga", "lbfgs")
 
 

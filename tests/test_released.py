@@ -1,0 +1,82 @@
+"""What release 0.1 stored still opens, and so does what this one stores."""
+
+import pickle
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+import scipy.stats
+from oracles import axes, discriminants, error, theta
+from sklearn import clone
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+
+import jaxlinear as jl
+
+pytestmark = pytest.mark.usefixtures("quick_compilation")
+
+
+def stored(dtype):
+    return pickle.loads((Path(__file__).parent / f"released/{dtype}.pickle").read_bytes())
+
+
+@pytest.fixture(params=["float32", "float64"])
+def old(request):
+    with jax.enable_x64(request.param == "float64"):
+        yield {name: pickle.loads(data) for name, data in stored(request.param).items()}
+
+
+def test_results_print_predict_and_store_again(old):
+    X, y, labels = old["data"]
+    assert all(repr(pickle.loads(pickle.dumps(value))) for value in old.values())
+    fitted = X @ theta(X, y)[1:] + theta(X, y)[0]
+    assert error(old["ols"].predict(X), fitted) < 1e-5
+    assert error(old["groups"][1].theta, theta(X[labels == 1], y[labels == 1])) < 1e-4
+    assert error(old["ridge_cv"].fit.theta, theta(X, y, 0.1)) < 1e-4
+    assert error(np.cov(old["pca"].transform(X).T), np.eye(2)) < 1e-5
+    assert (old["lda"].predict(X) == LinearDiscriminantAnalysis().fit(X, labels).predict(X)).all()
+    assert old["trace"].iterates.shape == (50, 4) and old["gradient_check"].ok
+
+    result, design = old["inference"], np.c_[np.ones(40), X]
+    assert result.feature_names == ("a", "b", "c")
+    leverage = np.sum(design * np.linalg.pinv(design).T, 1)
+    margin = scipy.stats.t.isf(0.025, 36) * np.sqrt(np.sum((y - fitted) ** 2) / 36 * (1 + leverage))
+    assert error(result.prediction_interval(X)[1] - fitted.astype(X.dtype), margin) < 1e-4
+
+
+def test_moments_merge_with_new_ones(old):
+    X, y, labels = old["data"]
+    whole = old["moments"].merge(jl.moments(X[20:], y[20:]))
+    assert error(jl.LinearFit.from_moments(whole).check().theta, theta(X, y)) < 1e-4
+    assert error(old["group_moments"].mean[2], X[labels == 2].mean(0)) < 1e-6
+    by_class = jl.class_moments(X[20:], labels[20:], 3).merge(old["class_moments"])
+    assert error(jl.LDAFit.from_moments(by_class).eigenvalues, discriminants(X, labels)[0]) < 1e-4
+    # Sums that were made in float32 have not gained digits since.
+    assert jl.LinearFit.from_moments(old["correlated_moments"]).ok == (X.dtype == np.float64)
+
+
+def test_estimators_go_on_learning(old):
+    X, y, labels = old["data"]
+    for name, alpha in [("LinearRegression", 0), ("Ridge", 2)]:
+        assert error(clone(old[name]).fit(X, y).coef_, theta(X, y, alpha)[1:]) < 1e-5
+        assert error(old[name].partial_fit(X[20:], y[20:]).coef_, theta(X, y, alpha)[1:]) < 1e-5
+    assert error(old["PCA"].partial_fit(X[20:]).explained_variance_, axes(X)[0][:2]) < 1e-5
+    names = np.array(["x", "y", "z"])[labels]
+    right = LinearDiscriminantAnalysis().fit(X, names).predict(X)
+    assert (old["LDA"].partial_fit(X[20:], names[20:]).predict(X) == right).all()
+
+
+def test_old_float64_moments_say_that_they_were_rounded():
+    with pytest.warns(UserWarning, match="saved in float64.*x64"):
+        pickle.loads(stored("float64")["offset_moments"])
+
+
+def test_new_float64_moments_keep_their_digits_with_x64_off(rng):
+    X = 1e9 + rng.normal(size=(40, 3))
+    y = (X - 1e9) @ [1, 2, 3]
+    with jax.enable_x64(True):
+        saved = pickle.dumps(jl.moments(X, y))
+        assert pickle.loads(saved).mean.dtype == np.float64
+    with pytest.warns(UserWarning, match="saved in float64.*x64"):
+        loaded = pickle.loads(saved)
+    np.testing.assert_allclose(jl.LinearFit.from_moments(loaded).check().coef, [1, 2, 3], rtol=1e-6)

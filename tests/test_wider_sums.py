@@ -1,0 +1,105 @@
+"""What the float64 core promises: sums that no transformation narrows, and small programs."""
+
+import re
+from functools import partial
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+from oracles import conditioned, error, theta
+
+import jaxlinear as jl
+
+
+def slopes(X, y):
+    return jl.ols(X, y).coef
+
+
+def exported(X, y):
+    return jax.export.deserialize(
+        jax.export.export(jax.jit(jax.vmap(slopes)))(X, y).serialize()
+    ).call(X, y)
+
+
+TRANSFORMED = {
+    "vmap(jit)": jax.vmap(jax.jit(slopes)),
+    "vjp(jit(vmap))": lambda *data: jax.vjp(jax.jit(jax.vmap(slopes)), *data)[0],
+    "jvp(checkpoint)": lambda *data: jax.jvp(jax.checkpoint(jax.vmap(slopes)), data, data)[0],
+    "scan": lambda *data: jax.lax.map(lambda pair: slopes(*pair), data),
+    "export": exported,
+}
+
+
+@pytest.mark.parametrize("d", [4, 24])
+@pytest.mark.parametrize("name", TRANSFORMED)
+def test_no_transformation_narrows_the_sums(rng, name, d):
+    """In float32 the normal equation would have no correct digit here."""
+    X = conditioned(rng, 100, d, 1e4).astype("f4")
+    y = (X.sum(1) + 1e-3 * rng.normal(size=100)).astype("f4")
+    found = TRANSFORMED[name](np.stack([X, X]), np.stack([y, y]))
+    assert found.dtype == "f4" and not jax.config.jax_enable_x64
+    assert error(found[1], theta(X, y)[1:]) < 1e-6
+
+
+def test_what_rests_on_no_guarantee_is_in_one_file():
+    sources = {path.name: path.read_text() for path in Path(jl.__file__).parent.rglob("*.py")}
+    assert not [
+        name
+        for name, text in sources.items()
+        if re.search(r"jax\._src|from sklearn\S* import.* _", text)
+    ]
+    assert [
+        name for name, text in sources.items() if re.search(r"jax\.(extend|interpreters)", text)
+    ] == ["primitive.py"]
+
+
+def from_moments(kind, summarise, *data):
+    return kind.from_moments(summarise(*data))
+
+
+# Compile time follows the number of fusions. These are for 4096 data sets of 64 × 4.
+BUDGETS = {
+    "ols": (70, lambda X, y, _: jl.ols(X, y)),
+    "normal_equation": (70, lambda X, y, _: jl.normal_equation(X, y)),
+    "ridge": (80, lambda X, y, _: jl.ridge(X, y, 1.0)),
+    "pca": (75, lambda X, *_: jl.pca(X, 2)),
+    "lda": (125, lambda X, _, labels: jl.lda(X, labels, 3)),
+    "moments": (105, lambda X, y, _: from_moments(jl.LinearFit, jl.moments, X, y)),
+    "class_moments": (
+        145,
+        lambda X, _, labels: from_moments(jl.LDAFit, jl.class_moments, X, labels, 3),
+    ),
+    "ols_by_group": (235, partial(jl.ols_by_group, n_groups=3)),
+    "rolling_ols": (305, lambda X, y, _: jl.rolling_ols(X, y, 40)),
+    "ridge_cv": (335, lambda X, y, _: jl.ridge_cv(X, y, [1.0, 2.0])),
+    "lda_cv": (265, lambda X, _, labels: jl.lda_cv(X, labels, [0.1, 0.5], 3)),
+    "inference": (460, lambda X, y, _: jl.inference(jl.ols(X, y), X, y)),
+    "vif": (65, lambda X, *_: jl.vif(X)),
+    "curvature": (90, lambda X, *_: jl.curvature(X)),
+    "ols_gd": (185, lambda X, y, _: jl.ols_gd(X, y)),
+    "ridge_gd": (190, lambda X, y, _: jl.ridge_gd(X, y, 1.0)),
+    "pca_gd": (395, lambda X, *_: jl.pca_gd(X, 2)),
+    "lda_gd": (525, lambda X, _, labels: jl.lda_gd(X, labels, 3)),
+    "compare": (15, lambda X, *_: jl.compare(X[0], X[1])),
+    "check_gradient": (
+        190,
+        lambda X, y, _: jl.check_gradient(jl.losses.mse, jl.losses.mse_grad, X[0], X, y),
+    ),
+    "complete_rows": (5, lambda X, y, _: jl.complete_rows(X, y)),
+}
+
+
+def fusions(name):
+    shapes = [(4096, 64, 4), "f4"], [(4096, 64), "f4"], [(4096, 64), "i4"]
+    lowered = jax.jit(jax.vmap(BUDGETS[name][1])).lower(*(jax.ShapeDtypeStruct(*s) for s in shapes))
+    return lowered.compile().as_text().count(" fusion(")
+
+
+@pytest.mark.parametrize("name", BUDGETS)
+def test_programs_stay_within_their_budget(name):
+    assert fusions(name) <= BUDGETS[name][0]
+
+
+def test_every_public_function_has_a_budget():
+    assert set(BUDGETS) == {name for name in jl.__all__ if name.islower()} - {"losses"}
