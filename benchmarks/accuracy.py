@@ -1,8 +1,13 @@
-"""Correct digits of the worst coefficient, against the exact solution of the data as given."""
+"""Correct digits on known hard problems, and how many fits of a large sweep are silently wrong."""
 
+import argparse
+import itertools
+import sys
 import warnings
+from collections import Counter
 from collections.abc import Iterator
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -14,9 +19,14 @@ import statsmodels.datasets
 from harness import machine, show
 from plotnine.data import diamonds
 from sklearn.linear_model import LinearRegression
+from tqdm import tqdm
 
 import jaxlinear as jl
 
+sys.path.append(str(Path(__file__).parents[1] / "tests"))
+import sweep
+
+SEED = 1  # the tests take 0
 SIZES = ["carat", "depth", "table", "x", "y", "z"]
 SIZED = diamonds.query("x > 0 and y > 0 and z > 0")
 
@@ -104,9 +114,74 @@ def wrong_groups() -> dict[str, Any]:
     }
 
 
-def main() -> None:
-    warnings.simplefilter("ignore")
-    print(machine(), "\n")
+def _with_intercept(slopes: Any) -> Any:
+    def theta(case: Any) -> Any:
+        shares = case.weights / case.weights.sum()
+        mean, level, root = shares @ case.X, shares @ case.y, jnp.sqrt(shares)
+        coef = slopes(root[:, None] * (case.X - mean), root * (case.y - level))
+        return jnp.append(level - mean @ coef, coef)
+
+    return lambda batch: np.asarray(jax.jit(jax.vmap(theta))(batch))
+
+
+def _by_scikit_learn(batch: Any) -> np.ndarray:
+    fits = (LinearRegression().fit(*case) for case in zip(*batch[:3], strict=True))
+    return np.array([np.r_[fit.intercept_, fit.coef_] for fit in fits])
+
+
+SWEPT_PEERS = {
+    "JAX one-liner": _with_intercept(lambda X, y: jnp.linalg.solve(X.T @ X, X.T @ y)),
+    "JAX lstsq": _with_intercept(lambda X, y: jnp.linalg.lstsq(X, y)[0]),
+    "lineax QR": _with_intercept(
+        lambda X, y: (
+            lineax.linear_solve(lineax.MatrixLinearOperator(X), y, lineax.QR(), throw=False).value
+        )
+    ),
+    "scikit-learn": _by_scikit_learn,
+}
+
+
+def peer_counts(fit: Any, shape: str, dtype: str, count: int) -> Counter[str]:
+    """A peer flags a fit by returning NaN or infinity."""
+    batch, exacts = sweep.cases(shape, dtype, count, SEED)
+    with jax.enable_x64(dtype == "f8"):
+        thetas = fit(batch)
+    return Counter(
+        "flagged"
+        if not np.isfinite(theta).all()
+        else "right"
+        if sweep.theta_miss(theta, right) <= 1e-2
+        else "silently wrong"
+        for theta, right in zip(thetas, exacts, strict=True)
+        if np.isfinite(right.condition())
+    )
+
+
+def run_sweep(count: int, dtypes: list[str]) -> bool:
+    """Whether every fit of ours kept the promise."""
+    totals: dict[str, Counter[str]] = {}
+    for shape, dtype in itertools.product(sweep.SHAPES, dtypes):
+        size = count // 50 if shape == "broad" else count  # its exact answers take far longer
+        for name in tqdm(sweep.functions(shape), f"{shape} {dtype}", leave=False):
+            counts, faults = sweep.run(name, shape, dtype, size, SEED)
+            for fault in faults:
+                tqdm.write(fault)
+            for row in ["jaxlinear, all functions"] + ["jaxlinear ols"] * (name == "ols"):
+                totals.setdefault(row, Counter()).update(counts)
+            jax.clear_caches()
+        for name, fit in SWEPT_PEERS.items() if "ols" in sweep.functions(shape) else ():
+            totals.setdefault(name, Counter()).update(peer_counts(fit, shape, dtype, size))
+    verdicts = "right", "flagged", "flagged needlessly", "silently wrong"
+    show(
+        [
+            {"solver": name, "fits": c.total()} | {v: c[v] for v in verdicts}
+            for name, c in totals.items()
+        ]
+    )
+    return not totals["jaxlinear, all functions"]["silently wrong"]
+
+
+def known_problems() -> None:
     rows = []
     for dtype in ("float32", "float64"):
         for name, *data in problems():
@@ -117,6 +192,17 @@ def main() -> None:
             rows.append({"problem": name, "dtype": dtype, **scores})
     show(rows)
     show([wrong_groups()])
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--cases", type=int, default=900, help="data sets of each shape and type")
+    parser.add_argument("--dtypes", nargs="+", choices=["f4", "f8"], default=["f4", "f8"])
+    options = parser.parse_args()
+    warnings.simplefilter("ignore")
+    print(machine(), "\n")
+    known_problems()
+    sys.exit(options.cases and not run_sweep(options.cases, options.dtypes))
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Batched and tall least squares, PCA and LDA beside other libraries, on whatever device is there."""
+"""Batched and tall least squares, PCA and LDA beside other libraries, on any device."""
 
 import argparse
 import importlib.util

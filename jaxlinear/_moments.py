@@ -79,11 +79,15 @@ class _Mergeable(OfColumns):
                 "jax.config.update('jax_enable_x64', True) before loading them."
             )
 
+    def _batch(self) -> str:
+        return f"batch_shape={self.batch_shape}"
+
     def _layout(self) -> str:
         raise NotImplementedError
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}({self._names_shown()}{self._layout()}, count={show(self.count)})"
+        fields = f"{self._names_shown()}{self._layout()}, count={show(self.count)}"
+        return f"{type(self).__name__}({fields})"
 
 
 @pytree
@@ -109,7 +113,7 @@ class Moments(_Mergeable):
         return _figure(self, "scatter")
 
     def _layout(self) -> str:
-        return f"features={n_features(self)}, target_shape={self._target_shape}, batch_shape={self.batch_shape}"
+        return f"features={n_features(self)}, target_shape={self._target_shape}, {self._batch()}"
 
 
 @pytree
@@ -144,7 +148,7 @@ class ClassMoments(_Mergeable):
         return _figure(self, "between")
 
     def _layout(self) -> str:
-        return f"features={n_features(self)}, classes={len(self.classes)}, batch_shape={self.batch_shape}"
+        return f"features={n_features(self)}, classes={len(self.classes)}, {self._batch()}"
 
 
 def n_features(m: _Mergeable) -> int:
@@ -206,7 +210,7 @@ def _aligned(first: Any, second: Any) -> tuple[Any, Any]:
         if order is not None:
             second = second._holding(stored.with_features(second._sums, order))
     for kind in ("groups", "classes"):
-        keys = [names_of(m).get(kind) for m in (first, second)]
+        keys: list[Any] = [names_of(m).get(kind) for m in (first, second)]
         if keys[0] is not None and keys[1] is not None and not np.array_equal(*keys):
             union = np.union1d(*keys)
             take = stored.with_members if kind == "groups" else stored.with_classes
@@ -272,7 +276,8 @@ def moments(
         span = table.window(window)
         sums = _of_windows(rows, window=span)
     found = Moments(sums, None if y is None else rows.target_shape)
-    return table.deliver(found, window=span, groups=table.keys)
+    run_in = span and (rows.X.shape[1] if window is None else span - 1)
+    return table.deliver(found, window=span, groups=table.keys, run_in=run_in)
 
 
 def class_moments(

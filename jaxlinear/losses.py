@@ -9,9 +9,11 @@ a (d, k) array by it.
 [-10.0]
 """
 
+import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ParamSpec
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -19,6 +21,8 @@ from ._api import inputs
 from ._api.arrays import floats, shaped
 from ._kernels.arithmetic import dot
 from ._kernels.inverse import small_inverse
+
+P = ParamSpec("P")
 
 __all__ = [
     "fisher",
@@ -41,6 +45,17 @@ def __dir__() -> list[str]:
     return __all__
 
 
+def _formula(function: Callable[P, Array]) -> Callable[P, Array]:
+    """Outside `jit`, its constants come from the host, which a transfer guard must not mind."""
+
+    @functools.wraps(function)
+    def call(*args: P.args, **options: P.kwargs) -> Array:
+        with jax.transfer_guard_host_to_device("allow"):
+            return function(*args, **options)
+
+    return call
+
+
 def _residuals(theta: Any, X: Any, y: Any) -> tuple[Array, Array, Array]:
     """θ, X and Xθ − y."""
     theta, rows = floats(theta, "theta"), inputs.supervised(X, y).rows
@@ -54,30 +69,35 @@ def _transposed_times(X: Array, residuals: Array) -> Array:
     return dot(residuals.T, X).T  # XLA would copy X to transpose it
 
 
+@_formula
 def mse(theta: Any, X: Any, y: Any) -> Array:
     """L(θ) = ‖y − Xθ‖² / m."""
     _, X, residuals = _residuals(theta, X, y)
     return jnp.sum(residuals**2) / len(X)
 
 
+@_formula
 def mse_grad(theta: Any, X: Any, y: Any) -> Array:
     """∂L/∂θ = 2 Xᵀ(Xθ − y) / m."""
     _, X, residuals = _residuals(theta, X, y)
     return _transposed_times(X, residuals) * (2 / len(X))
 
 
+@_formula
 def mse_hessian(theta: Any, X: Any, y: Any) -> Array:
     """∂²L/∂θ² = 2 XᵀX / m, (d, d): the same for each target, and for any θ."""
     _, X, _ = _residuals(theta, X, y)
     return dot(X.T, X) * (2 / len(X))
 
 
+@_formula
 def ridge(theta: Any, X: Any, y: Any, alpha: Any) -> Array:
     """L(θ) = ‖y − Xθ‖² + α‖θ‖². Every entry of θ is penalised, so centre X and y first."""
     theta, _, residuals = _residuals(theta, X, y)
     return jnp.sum(residuals**2) + alpha * jnp.sum(theta**2)
 
 
+@_formula
 def ridge_grad(theta: Any, X: Any, y: Any, alpha: Any) -> Array:
     """∂L/∂θ = 2 Xᵀ(Xθ − y) + 2αθ."""
     theta, X, residuals = _residuals(theta, X, y)
@@ -99,12 +119,14 @@ def _identity(columns: Array) -> Array:
     return columns
 
 
+@_formula
 def fisher(w: Any, between: Any, within: Any) -> Array:
     """J(w) = wᵀS_B w / wᵀS_W w, and for several directions tr((WᵀS_W W)⁻¹ WᵀS_B W)."""
     W = _columns(w)
     return jnp.sum(small_inverse(dot(W.T, _times(within, W))) * dot(W.T, _times(between, W)).T)
 
 
+@_formula
 def fisher_grad(w: Any, between: Any, within: Any) -> Array:
     """∂J/∂w = 2 (S_B w − J S_W w) / wᵀS_W w; for several, 2 (S_B W − S_W W M⁻¹ WᵀS_B W) M⁻¹.
 
@@ -118,22 +140,26 @@ def fisher_grad(w: Any, between: Any, within: Any) -> Array:
     )
 
 
+@_formula
 def projected_variance(a: Any, covariance: Any) -> Array:
     """V(a) = aᵀΣa / aᵀa, and for several directions the variance within their span."""
     return fisher(a, covariance, _identity)
 
 
+@_formula
 def projected_variance_grad(a: Any, covariance: Any) -> Array:
     """∂V/∂a = 2 (Σa − V a) / aᵀa: Fisher's, with the identity for S_W."""
     return fisher_grad(a, covariance, _identity)
 
 
+@_formula
 def lda_lagrangian(w: Any, multiplier: Any, between: Any, within: Any) -> Array:
     """wᵀS_B w − λ (wᵀS_W w − 1), for one direction."""
     W = _columns(w)
     return jnp.sum(W * _times(between, W)) - multiplier * (jnp.sum(W * _times(within, W)) - 1)
 
 
+@_formula
 def lda_lagrangian_grad(w: Any, multiplier: Any, between: Any, within: Any) -> Array:
     """∂/∂w = 2 S_B w − 2λ S_W w."""
     W = _columns(w)
@@ -142,11 +168,13 @@ def lda_lagrangian_grad(w: Any, multiplier: Any, between: Any, within: Any) -> A
     )
 
 
+@_formula
 def pca_lagrangian(a: Any, multiplier: Any, covariance: Any) -> Array:
     """aᵀΣa − λ (aᵀa − 1), for one direction."""
     return lda_lagrangian(a, multiplier, covariance, _identity)
 
 
+@_formula
 def pca_lagrangian_grad(a: Any, multiplier: Any, covariance: Any) -> Array:
     """∂/∂a = 2Σa − 2λa."""
     return lda_lagrangian_grad(a, multiplier, covariance, _identity)

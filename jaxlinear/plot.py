@@ -108,7 +108,7 @@ def loss_contours(
         ]
         losses = np.asarray(trace.loss)
         diverged = bool(int(fit.status) & Status.DIVERGED) or losses[-1] > 2 * losses[0]
-        style = {"linestyle": ":", "zorder": 1} if diverged else {}
+        style: dict[str, Any] = {"linestyle": ":", "zorder": 1} if diverged else {}
         path = path[: 1 + np.searchsorted(losses, 1e4 * losses[0])] if diverged else path
         ax.plot(
             *path.T,
@@ -202,7 +202,7 @@ def projection(
             ax.hist(scores[ids == index, 0], bins, color=colour, alpha=0.8 / len(keys) ** 0.5)
     else:  # in a shuffled order, so that no class is painted over the others
         order = np.random.default_rng(0).permutation(len(scores))
-        ax.scatter(*scores[order].T, c=colours[ids[order]], **_dots(len(scores)))
+        ax.scatter(scores[order, 0], scores[order, 1], c=colours[ids[order]], **_dots(len(scores)))
     if isinstance(fit, PCAFit):
         names = [
             f"component {i} ({share:.0%})"

@@ -336,6 +336,6 @@ def run(name, shape, dtype, count, seed=0):
         counts[verdict] += 1
         if verdict in ("silently wrong", "flagged needlessly"):
             faults.append(
-                f"{name}, {shape}, {dtype}, case {i}: {verdict}, status {result.status}, error {error:.2g}"
+                f"{name}, {shape}, {dtype}, case {i}: {verdict}, {result.status}, {error:.2g}"
             )
     return counts, faults

@@ -135,7 +135,9 @@ def test_a_gpu_waits_for_the_host_once_and_takes_large_steps(name, shape):
     (text,) = lowered(jax.vmap(fit) if len(shape) == 3 else fit, ["cuda"], *shape)
     assert len(re.findall(r"stablehlo\.(?:case|if)\b", text)) == 1
     bounds = re.findall(r"cond \{\s+%\w+ = stablehlo.constant dense<(\d+)>", text)
-    assert bounds and max(map(int, bounds)) <= 32
+    assert (
+        len(bounds) >= text.count("stablehlo.while") - 3 and max(map(int, bounds), default=0) <= 32
+    )
 
 
 @pytest.fixture(params=["GPU", "consumer GPU", "TPU"])

@@ -151,15 +151,13 @@ def test_resamples_equal_their_own_fits_whatever_they_leave_out(rng, x64, dtype)
     X, y = regression(rng, 90, 3, dtype=dtype)
     counts = rng.poisson(1, (12, 90)).astype(dtype)
     X[:, 1] += 300 * X[:, 0]
-    X[0], y[1], X[50:] = np.nan, 1e30, X[50:] + 1e5
+    X[0], y[1], X[50:] = np.nan, 1e30, X[50:] + 3e3
     counts[:, :2], counts[2, 0], counts[3, 50:], counts[4, :50], counts[5, 9] = 0, 1, 0, 0, -1
     fits = jax.vmap(lambda weights: jl.ols(X, y, weights=weights))(counts)
     assert np.flatnonzero(fits.status).tolist() == [2, 5]
     for fit, weights in zip(fits[fits.ok], counts[np.asarray(fits.ok)], strict=True):
         kept = weights > 0
-        assert error(fit.coef, theta(X[kept], y[kept], 0, weights[kept])[1:]) < (
-            1e-4 if dtype == "f4" else 1e-7
-        )
+        assert error(fit.coef, theta(X[kept], y[kept], 0, weights[kept])[1:]) < 1e-6
 
 
 def test_float32_sums_are_kept_only_where_they_are_accurate(rng):

@@ -141,7 +141,7 @@ def test_vif_matches_statsmodels_and_names_the_collinear():
 def assert_matches(found, right, rtol=1e-8):
     for ours, theirs in FIELDS.items():
         np.testing.assert_allclose(
-            getattr(found, ours), getattr(right, theirs), rtol=rtol, err_msg=ours
+            getattr(found, ours), getattr(right, theirs), rtol=rtol, atol=1e-37, err_msg=ours
         )
     np.testing.assert_allclose(
         np.transpose(found.confidence_interval()), right.conf_int(), rtol=rtol

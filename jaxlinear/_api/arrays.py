@@ -167,7 +167,7 @@ def shaped(value: Data, name: str, shape: tuple[int, ...], dtype: Any) -> Array:
 
 
 def optional_amount(value: Data, name: str, dtype: Any) -> Array | None:
-    """A penalty or shrinkage; None for a plain 0, so that its work can be left out of the program."""
+    """A penalty or shrinkage; None for a plain 0, so that a program can leave its work out."""
     return None if isinstance(value, int | float) and value == 0 else shaped(value, name, (), dtype)
 
 

@@ -48,14 +48,11 @@ class Table:
             raise ValueError("X has no rows, so it has no windows; pass at least one")
         return m if given is None else min(options.integer(given, "window"), m)
 
-    def deliver(self, result: T, *, window: int | None = None, run_in: Any = 0, **keys: Any) -> T:
-        """Name `result`, and outside any transformation warn of what is wrong with it.
-
-        Its first `run_in` members are expected to be short of rows.
-        """
-        named(result, feature_names=self.feature_names, **keys)
+    def deliver(self, result: T, *, window: int | None = None, **names: Any) -> T:
+        """Name `result`, and outside any transformation warn of what is wrong with it."""
+        named(result, feature_names=self.feature_names, **names)
         self.check_rounding(result, window)
-        report(result, self, run_in)
+        report(result, self)
         return result
 
     def _columns(self, chosen: Any) -> str:
@@ -66,7 +63,7 @@ class Table:
         )
 
     def gaps(self) -> str:
-        """Advice that names the columns with missing values in rows that count, if there are any."""
+        """Advice that names any columns with missing values in rows that count."""
         if not is_concrete(self.rows):
             return ""
         X, y, weights, _ = jax.device_get(self.rows)
@@ -93,9 +90,10 @@ class Table:
             typical = np.median(condition[status == 0]) if (status == 0).any() else 1
             share *= max(typical / 10, 1)
         if share.max() > NOTICEABLE_ROUNDING:
+            columns = self._columns(share > NOTICEABLE_ROUNDING)
             warn(
-                f"float32 cannot hold the digits that matter in {self._columns(share > NOTICEABLE_ROUNDING)}"
-                "; subtract an offset first, such as the first value, or call "
+                f"float32 cannot hold the digits that matter in {columns}; subtract an offset "
+                "first, such as the first value, or call "
                 "jax.config.update('jax_enable_x64', True)."
             )
 
@@ -126,13 +124,13 @@ def _may_round(array: Any) -> bool:
     return bool(wide) and is_concrete(array)
 
 
-def report(result: Any, table: Table | None = None, run_in: int = 0) -> None:
+def report(result: Any, table: Table | None = None) -> None:
     """Outside any transformation, give one `FitWarning` for a status other than `OK`."""
     status = getattr(result, "status", None)
     if status is None or arrays.is_traced(result) or not is_concrete(status):
         return
     status = jax.device_get(status)
-    if run_in:
+    if run_in := names_of(result).get("run_in"):
         status = np.where(np.arange(len(status)) < run_in, 0, status)
     if status.any():
         invalid = table is not None and (status & Status.INVALID_INPUT.value).any()
@@ -203,7 +201,7 @@ def new_rows(X: Data, n_features: int, like: Array, names: Any = None, name: str
 
 
 def complete_rows(X: Data, y: Data = None) -> Any:
-    """Which rows have no NaN, null or masked entry, (m,). Pass it as `weights=` to leave out the rest.
+    """Which rows have no NaN, null or masked entry, (m,). As `weights=`, it leaves out the rest.
 
     y may be targets or labels. For data on the host the result is a NumPy array.
 

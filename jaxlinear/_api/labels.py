@@ -27,7 +27,7 @@ def _text(value: Data) -> np.ndarray | None:
     array = np.asarray(value)
     if array.dtype.kind in "UST" and isinstance(value, list | tuple | np.ma.MaskedArray):
         array = np.where(
-            np.ma.getmaskarray(value), np.array(None), np.asarray(value, object)
+            np.ma.getmaskarray(np.ma.asarray(value)), np.array(None), np.asarray(value, object)
         )  # NumPy would spell NaN out
     if array.dtype != object:
         return array if array.dtype.kind in "USTMm" else None
@@ -112,7 +112,7 @@ def decode(ids: Array, keys: np.ndarray | None) -> Any:
     if keys is None or isinstance(ids, jax.core.Tracer):
         return ids
     places = jax.device_get(ids)
-    return np.append(keys.astype(object), None)[places] if (places < 0).any() else keys[places]
+    return np.array([*keys, None], object)[places] if (places < 0).any() else keys[places]
 
 
 def positions(index: Any, keys: np.ndarray | None) -> Any:

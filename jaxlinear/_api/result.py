@@ -67,7 +67,10 @@ def show(value: Any) -> str:
 
 
 def named(result: T, **names: Any) -> T:
-    """`result` with `feature_names`, `classes` or `groups`. They ride beside its pytree."""
+    """`result` with `feature_names`, `classes` or `groups`. They ride beside its pytree.
+
+    So does `run_in`: how many first members of a rolling batch are expected to be short of rows.
+    """
     known = {name: value for name, value in names.items() if value is not None}
     if known:
         vars(result)["_named"] = vars(result).get("_named", {}) | known
@@ -91,7 +94,7 @@ class Batchable:
         if not self.batch_shape:
             raise TypeError(f"this {type(self).__name__} is not a batch, so it has no members")
         names = names_of(self)
-        keys = names.pop("groups", None)
+        keys, _ = names.pop("groups", None), names.pop("run_in", None)
         index = labels.positions(index, keys)
         index = index if isinstance(index, tuple) else (index,)
         index = tuple(np.asarray(part) if isinstance(part, list) else part for part in index)
@@ -114,7 +117,10 @@ class Batchable:
         state = dict(vars(self))
         fields = {name: value for name, value in state.items() if name != "_named"}
         leaves = jax.tree.leaves(fields, lambda node: isinstance(node, Batchable))
-        if not any(isinstance(leaf, Array) and leaf.dtype == np.float64 for leaf in leaves):
+        if not any(
+            isinstance(leaf, Array) and is_concrete(leaf) and leaf.dtype == np.float64
+            for leaf in leaves
+        ):
             return state
         return state | _on_arrays(jax.device_get, fields) | {"_float64": True}
 
@@ -172,8 +178,9 @@ class OfColumns(Batchable):
         return names_of(self).get("groups", np.arange(self.batch_shape[0]))
 
     def _names_shown(self) -> str:
+        names = {name: keys for name, keys in names_of(self).items() if name != "run_in"}
         shown = {
-            name: listing([repr(str(key)) for key in keys]) for name, keys in names_of(self).items()
+            name: listing([repr(str(key)) for key in keys[:99]]) for name, keys in names.items()
         }
         return "".join(f"{name}=({keys}), " for name, keys in shown.items())
 
@@ -229,7 +236,7 @@ def guarded(function: Callable[..., Array]) -> Callable[..., Array]:
 
 
 def nan_if_invalid(tree: T) -> T:
-    """Put the NaNs into each `Result` in `tree` last, where no gradient has to pass through them."""
+    """Put the NaNs into each `Result` in `tree` last, where no gradient passes through them."""
 
     def of_one(result: Any) -> Any:
         if not isinstance(result, Result):

@@ -32,7 +32,7 @@ def memory_of(device: Any) -> int:
 
 
 def ladder(device: Any, method: str, dtype: str, quick: bool) -> list[Shape]:
-    """Batches that fill a fixed share of the memory. Each shape must be compiled, so they are few."""
+    """Batches that fill a fixed share of the memory. Each must be compiled, so they are few."""
     room = min(memory_of(device) // 64, 1 << (24 if device.platform == "cpu" else 29))
     values = 1 << (room // 4).bit_length() - 1 >> (4 if method == "descent" else 0)
     rungs = 1 if quick or method == "descent" else 3 if dtype == "float32" else 2
@@ -64,8 +64,8 @@ def measure(cell: Cell, device: Any, limits: dict[str, float], budget: float) ->
             peer = partial(job.one_liner, jnp, by_lstsq=by_lstsq)
             # Independent batched LAPACK calls can deadlock jax 0.10, and LDA makes two.
             in_turn = by_lstsq and cell.model == "lda" and device.platform == "cpu"
-            batch = partial(_in_turn, peer) if in_turn else jax.vmap(peer)
-            contenders.append(jitted(name, batch, *arrays, error=error))
+            mapped = partial(_in_turn, peer) if in_turn else jax.vmap(peer)
+            contenders.append(jitted(name, mapped, *arrays, error=error))
     race(contenders, budget)
 
     (fit, *peers), (batch, m, d) = contenders, cell.shape
@@ -86,7 +86,7 @@ def _in_turn(function: Any, *arrays: Any) -> Any:
 
 
 def crossover(shape: tuple[int, int], dtype: str, device: Any, budget: float) -> dict[str, Any]:
-    """One least-squares fit both ways. Descent gets the loosest `tol` that reaches `EQUAL_ERROR`."""
+    """One fit both ways. Descent gets the loosest `tol` that reaches `EQUAL_ERROR`."""
     require_memory(device, shape, dtype)
     job, data, wanted = JOBS["ols"], make_data("ols", shape, dtype), EQUAL_ERROR[dtype]
     error, arrays = job.error(data), jax.device_put(data, device)

@@ -97,7 +97,7 @@ def make_data(
     rng = np.random.default_rng(0)
 
     def normal(*shape: int) -> np.ndarray:
-        return rng.standard_normal(shape, dtype)  # type: ignore[call-overload,no-any-return]
+        return rng.standard_normal(shape, dtype)  # type: ignore[call-overload]
 
     X = normal(*shape)
     if correlated:

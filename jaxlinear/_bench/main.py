@@ -32,7 +32,8 @@ def _shape(text: str) -> Shape:
     batch, m, d = map(int, parts)
     if batch < 1 or d < 2 or m < d + N_CLASSES:
         raise argparse.ArgumentTypeError(
-            f"{text} needs a batch of 1 or more, 2 features or more, and {N_CLASSES} more rows than features"
+            f"{text} needs a batch of 1 or more, 2 features or more, and {N_CLASSES} more rows "
+            "than features"
         )
     return batch, m, d
 

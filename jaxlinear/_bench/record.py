@@ -70,4 +70,4 @@ def read(path: Path) -> Record:
         raise ValueError(
             f"{path} has format version {found}, and this jaxlinear reads {FORMAT_VERSION}"
         )
-    return record  # type: ignore[no-any-return]
+    return record

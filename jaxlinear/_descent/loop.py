@@ -45,7 +45,8 @@ class Trace(Batchable):
         if not is_concrete(self) or not hasattr(self.loss, "shape"):
             return f"Trace(steps={show(self.steps)}, loss={show(self.loss)})"
         loss, norms = (part[..., -1] for part in jax.device_get((self.loss, self.gradient_norm)))
-        return f"Trace(steps={show(self.steps)}, final loss={show(loss)}, final gradient_norm={show(norms)})"
+        final = f"final loss={show(loss)}, final gradient_norm={show(norms)}"
+        return f"Trace(steps={show(self.steps)}, {final})"
 
 
 class Objective(NamedTuple):
@@ -180,7 +181,8 @@ def descend(
     trace = Trace(loss, norms, taken, iterates, export(start))
     at_rounding = last.gradient_norm <= 30 * default_tol(start)
     asked = (None, None) if controls.tol is None else (last.gradient_norm <= tol, controls.tol > 0)
-    return Ending(last.params, at_rounding, *asked, exploded | (last.value > 1.5 * worst)), trace
+    diverged = exploded | (last.value > 1.5 * worst)
+    return Ending(last.params, at_rounding, asked[0], asked[1], diverged), trace
 
 
 def _optimizer(objective: Objective, settings: Settings) -> optax.GradientTransformation:

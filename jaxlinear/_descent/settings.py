@@ -32,7 +32,7 @@ def checked_gradient(found: Any, params: Array) -> Array:
     if found.shape != params.shape:
         hint = ", which is transposed" if found.shape == params.shape[::-1] else ""
         raise ValueError(
-            f"gradient returned shape {found.shape}{hint}; return the parameters' shape, {params.shape}"
+            f"gradient returned shape {found.shape}{hint}; return shape {params.shape}"
         )
     return found
 

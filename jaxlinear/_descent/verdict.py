@@ -1,4 +1,4 @@
-"""Whether a run has arrived. A small gradient cannot tell: it hides errors along flat directions."""
+"""Whether a run has arrived. A small gradient can hide a large error along a flat direction."""
 
 from typing import NamedTuple
 

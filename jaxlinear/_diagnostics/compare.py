@@ -110,7 +110,7 @@ def compare(reference: Any, other: Any, trace: Trace | None = None) -> Compariso
 
     measure = partial(_compare, field=fields[1])
     for _ in max(batches, key=len):
-        measure = jax.vmap(measure, [0 if batches[side] else None for side in (0, 1, 1)])  # type: ignore[assignment]
+        measure = jax.vmap(measure, [0 if batches[side] else None for side in (0, 1, 1)])
     found = measure(*sides, None if trace is None else trace.iterates)
     for fit in fits:
         if isinstance(fit, LinearFit) and fit.feature_names and axes == 1:

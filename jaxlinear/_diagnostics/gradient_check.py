@@ -59,7 +59,7 @@ class GradientCheck(Batchable):
     def __repr__(self) -> str:
         if not is_concrete(self) or self.batch_shape:
             return f"GradientCheck(ok={show(self.ok)}, error={show(self.error)})"
-        return jax.device_get(self)._report()  # type: ignore[no-any-return]
+        return jax.device_get(self)._report()
 
     def _report(self) -> str:
         given, right, tolerance = self._at_worst
@@ -145,7 +145,7 @@ def check_gradient(
         found = choose(elsewhere, there, here)
         rows = next((len(leaf) for leaf in jax.tree.leaves(args) if np.ndim(leaf)), 0)
         shapes = tuple((jax.tree_util.keystr(path), leaf.shape) for path, leaf in paths)
-        return GradientCheck(*found[:5], elsewhere, found.transposed, jnp.int32(rows), shapes)  # type: ignore[call-arg,arg-type]
+        return GradientCheck(*found[:5], elsewhere, found.transposed, jnp.int32(rows), shapes)
 
 
 class _Verdict(NamedTuple):

@@ -42,7 +42,7 @@ Route = Literal["auto", "wide", "sums", "qr", "variances"]
 
 
 def fitting(*static: str) -> Callable[[Callable[..., T]], Callable[..., T]]:
-    """Compile `model(data, *options, **static)` to run in the working type, with NaNs put in last."""
+    """Compile `model(data, *options, **static)` for the working type, with NaNs put in last."""
 
     def compiled(model: Callable[..., T]) -> Callable[..., T]:
         def call(data: Any, *options: Any, **settings: Any) -> T:
@@ -144,7 +144,7 @@ def _nearly_uncorrelated(summary: Summary, plenty: bool) -> Array:
 
 
 def _with_triangle(summary: Summary, rows: Rows, route: Route) -> Summary:
-    """Where the sums are no wider than the data: Cholesky's triangle if it will do, or else QR's."""
+    """For sums no wider than the data: Cholesky's triangle if it will do, or else QR's."""
     if route == "qr":
         return summary._replace(triangle=sums.by_qr(rows, summary))
     if route == "sums" or sums_are_wider(rows):

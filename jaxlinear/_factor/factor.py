@@ -148,19 +148,21 @@ def factor_matrix(
         rounding = short_max(where(lost, jnp.inf, where(varies, relative, 0)))
     else:
         found = invert(triangle.upper * unit, noise, own, is_triangle=True)
+        assert found.basis is not None
         rounding = jnp.asarray(epsilon(unit), unit.dtype)
         triangle = qr.Triangle(
             found.basis @ triangle.upper, found.basis @ triangle.top, triangle.rest
         )
     columns = flip(found.rows)
-    bases = where(found.live, columns, 0), where(found.live, 0, columns)
+    bases = with_bases(matrix, where(found.live, columns, 0), where(found.live, 0, columns))
     return Factor(
         matrix,
-        *with_bases(matrix, *bases),
+        *bases,
         found.live,
         where(varies, scale, 0),
         where(varies, lax.sqrt(noise) * scale, blur * level + scale),
-        *found.extremes,
+        found.extremes[0],
+        found.extremes[1],
         rounding,
         triangle,
     )

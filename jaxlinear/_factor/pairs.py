@@ -53,7 +53,8 @@ def differentiable_pairs(
             k, whole = len(known.values), complete(*args)
             # The kept vectors stay as they are: within a tie another solver could choose others.
             parts = zip(known[:3], whole, strict=False)
-            known = Spectrum(*(jnp.concatenate([a, b[k:]]) for a, b in parts), known.status)
+            values, vectors, uncertainty = (jnp.concatenate([a, b[k:]]) for a, b in parts)
+            known = Spectrum(values, vectors, uncertainty, known.status)
         return _correction(pairs, known, *(_operator(c[0], is_rows) for c in (inputs, moved)))
 
     return with_derivative(correction, found[:2], (covariance, found, args))

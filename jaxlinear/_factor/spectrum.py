@@ -19,7 +19,7 @@ from .._kernels.arithmetic import (
     short_sum,
     where,
 )
-from .._kernels.batching import alone_or_batched, lanewise, retry
+from .._kernels.batching import alone_or_batched, lanewise, retry, when
 from .._stats.summary import Summary, in_range
 from .tolerances import (
     DATA_ROUNDINGS,
@@ -72,17 +72,17 @@ def judged(
 
 
 def of_summary(summary: Summary, k: int, by_svd: bool = False) -> Spectrum:
-    """By the fastest solver, and again by one that keeps small values' digits if that falls short."""
+    """By the fastest solver, and if that falls short by one that keeps small values' digits."""
     summary = lax.stop_gradient(summary._replace(targets=None))
     if by_svd:
         return _by_svd(summary, k)
-    d = len(summary.xx)
-    rotates = summary.triangle is None and spectral.rotates(d)
-    careful = (
-        partial(lanewise, partial(_by_rotations, k=k), d) if rotates else partial(_by_svd, k=k)
+    d, by_rotations = (
+        len(summary.xx),
+        partial(lanewise, partial(_by_rotations, k=k), len(summary.xx)),
     )
 
-    def quick_first(summary: Summary) -> Spectrum:
+    def quickly(summary: Summary) -> tuple[Array, Spectrum]:
+        """Whether they must be found again, and the pairs."""
         values, vectors = spectral.leading_eigh(summary.xx, k)
         error = resolution(values) * values[0]
         found = judged(
@@ -90,13 +90,13 @@ def of_summary(summary: Summary, k: int, by_svd: bool = False) -> Spectrum:
         )
         accurate = error / 16 <= wanted_accuracy(summary.data_epsilon, values) * values[k - 1]
         accurate &= in_range(values[0]) & (found.status == 0) & (short_max(jnp.abs(vectors[0])) > 0)
-        return retry(~accurate & (summary.total > 0), found, careful, summary)
+        return ~accurate & (summary.total > 0), found
 
-    if not rotates:
-        return quick_first(summary)
-    return (alone_or_batched(careful, quick_first) if spectral.has_shortcut(d, k) else careful)(
-        summary
-    )
+    if summary.triangle is not None or not spectral.rotates(d):
+        return retry(*quickly(summary), partial(_by_svd, k=k), summary)
+    if not spectral.has_shortcut(d, k):
+        return by_rotations(summary)
+    return alone_or_batched(by_rotations, lambda s: when(*quickly(s), by_rotations, s))(summary)
 
 
 def _sums_error(summary: Summary, vectors: Array, count: int) -> Array:
@@ -143,7 +143,7 @@ def graded_svd(rows: Array, count: int | None = None) -> tuple[Array, Array, Arr
 
 
 def _graded_axes(rows: Array, k: int) -> tuple[Array, Array, Array]:
-    """`graded_svd`'s first k + 1. A small matrix's are found again by rotations if not borne out."""
+    """The first k + 1 of `graded_svd`, or where that falls short of slow rotations."""
     found = graded_svd(rows, k + 1)[1:]
     if rows.size > spectral.ROTATED_ENTRIES or not device.current().is_cpu:
         return found

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import jax.numpy as jnp
+
 from .._kernels.arithmetic import epsilon
 
 # A result whose estimated relative error is above this is flagged.
@@ -46,3 +48,9 @@ def separator_floor(data_epsilon: Any) -> Any:
     leaves digits for the other directions.
     """
     return data_epsilon**0.5
+
+
+def unrepresentable(figure: Any, dtype: Any) -> Any:
+    """Whether rounding to `dtype` would turn each entry into zero or infinity."""
+    limits, size = jnp.finfo(dtype), abs(figure)
+    return (size != 0) & ~((size > float(limits.tiny)) & (size < float(limits.max)))

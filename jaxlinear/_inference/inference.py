@@ -18,7 +18,8 @@ from .._regression.fit import LinearFit, group_ids
 from .._stats.groups import as_one_chunk, into_chunks
 from .._stats.rows import Rows
 from . import sandwich
-from .figures import figures, model_of, of_rows
+from .figures import figures
+from .model import model_of, of_rows
 from .result import Inference
 
 COVARIANCES = ("classical", "HC0", "HC1", "HC2", "HC3", "cluster", "HAC")
@@ -54,14 +55,15 @@ def inference(
         raise TypeError(f"fit is a {type(fit).__name__}; pass the LinearFit that jl.ols returns")
     if fit.batch_shape and groups is None:
         raise ValueError(
-            f"fit is a batch of shape {fit.batch_shape}; use jax.vmap(jl.inference)(fits, X, y), or "
-            "for fits by group pass groups="
+            f"fit is a batch of shape {fit.batch_shape}; use jax.vmap(jl.inference)(fits, X, y), "
+            "or for fits by group pass groups="
         )
     cov = options.choice(cov, "cov", COVARIANCES)
     for kind, name, given in [("cluster", "clusters", clusters), ("HAC", "lags", lags)]:
         if (cov == kind) != (given is not None):
             raise ValueError(
-                f"cov is {cov!r} and {name} is {'None' if given is None else 'given'}; pass cov={kind!r} together with {name}="
+                f"cov is {cov!r} and {name} is {'None' if given is None else 'given'}; pass "
+                f"cov={kind!r} together with {name}="
             )
     table = inputs.supervised(
         X, y, weights, like=fit, **({} if groups is None else {"groups": groups})
@@ -142,5 +144,7 @@ def _infer(
 
         fillings = jnp.moveaxis(lax.map(of_target, jnp.moveaxis(residuals, 2, 0)), 0, 1)
     totals = jax.tree.map(chunks.total, sums)
-    found = jax.vmap(partial(figures, cov=cov))(models, fit, totals, fillings, counts)
+    found = jax.vmap(partial(figures, cov=cov, dtype=rows.X.dtype))(
+        models, fit, totals, fillings, counts
+    )
     return found if grouped else jax.tree.map(lambda leaf: leaf[0], found)

@@ -20,7 +20,7 @@ IN_BOUNDS: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices
 
 def where(condition: Any, if_true: Any, if_false: Any) -> Array:
     """`jnp.where` for one dtype. That one is a nested `jit`, which slows every first call."""
-    dtype = jnp.result_type(if_true, if_false)
+    dtype: Any = jnp.result_type(if_true, if_false)
     parts = [
         part if isinstance(part, Array) else np.asarray(part, kind)
         for part, kind in [(condition, bool), (if_true, dtype), (if_false, dtype)]

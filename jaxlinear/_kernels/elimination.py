@@ -115,16 +115,17 @@ def _gram_schmidt(matrix: Array, noise: Array, is_triangle: bool) -> tuple[Array
         panel -= where(index > k, inner * gain**2, 0)[:, None] * row
         return panel.at[k].set(row * where(alive, gain, 1)), live.at[k].set(alive)
 
-    def of_panel(done: Array, start: Array) -> tuple[Array, tuple[Array, Array]]:
+    def of_panel(done: Array, start: Array) -> tuple[Array, list[Array]]:
         panel = lax.dynamic_slice_in_dim(table, start, size)
         for _ in range(2 if size < d else 0):  # twice is enough for orthogonality
             panel -= (panel[:, paired] @ done[:, d:].T) @ done
         panel, live = lax.fori_loop(0, size, step, (panel, index < 0))
         done = lax.dynamic_update_slice_in_dim(done, where(live[:, None], panel, 0), start, 0)
-        return done, (panel[:, :d], live)
+        return done, [panel[:, :d], live]
 
     starts = jnp.arange(0, d, size)
-    done, (rows, live) = lax.scan(of_panel, jnp.zeros_like(table), starts)
+    done, found = lax.scan(of_panel, jnp.zeros_like(table), starts)
+    rows, live = found
     return rows.reshape(-1, d)[:d], live.ravel()[:d], done[:d, d:]
 
 

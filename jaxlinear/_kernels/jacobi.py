@@ -15,7 +15,7 @@ def jacobi_svd(
 ) -> tuple[Array, Array]:
     """Singular values, largest first, and right singular vectors as rows, of a matrix not tall.
 
-    Rows are rotated in pairs until all are orthogonal to `accuracy`, or for a fixed number of `sweeps`.
+    Rows are rotated in pairs until all are orthogonal to `accuracy`, or for so many `sweeps`.
     The vector of a singular value of zero is zero. Unless the rows are `graded`, so is one that is
     under a rounding of the largest.
     """
@@ -66,7 +66,7 @@ def _orthogonalize(rows: Array, sweeps: int | None, floor: float, accuracy: Arra
         a, b, cross = a * size, b * size, 2 * cross * size
         slope = jnp.abs(b - a) + lax.sqrt((b - a) ** 2 + cross**2)
         turns = real & (slope > 0)
-        # Convergence is quadratic, so a sweep whose cosines and angles are under √accuracy is the last.
+        # Convergence is quadratic, so a sweep with cosines and angles under √accuracy is the last.
         least = jnp.minimum(a * b, slope**2)
         busy |= turns & (cross**2 > accuracy / 16 * least + (SETTLED_ROUNDINGS * eps) ** 2 * a * b)
         slope, cross = where(turns, slope, 1), where(turns, where(b < a, -cross, cross), 0)

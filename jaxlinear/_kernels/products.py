@@ -78,7 +78,7 @@ def _by_matrices(
             others @ X,
         )
     weights = jnp.sum(members, 1)
-    if scaled is None:
+    if scaled is None or y is None:
         return Products(weights, sums, xx, None, None, None)
     xy = _across(left, y) if t > FEW_TARGETS else sums[1:].T
     return Products(weights, sums[:1], xx, jnp.sum(scaled, 0), xy, jnp.sum(scaled * y, 0))

@@ -1,6 +1,5 @@
 """QR factorisations that keep only the triangle."""
 
-from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -15,7 +14,7 @@ LEAF_ROWS = 256
 SMALL = 400  # entries; a library call for each such matrix costs more than its arithmetic
 
 householder = one_at_a_time(lambda matrix: tuple(jnp.linalg.qr(matrix)))
-_upper = one_at_a_time(partial(jnp.linalg.qr, mode="r"))
+_upper = one_at_a_time(lambda matrix: jnp.linalg.qr(matrix, mode="r"))
 
 
 class Triangle(NamedTuple):
@@ -30,10 +29,9 @@ def compress(X: Array, y: Array) -> Triangle:
     """The triangle of X, (m, d), and y, (m, t). Heavy rows should come first."""
     d, t = X.shape[1], y.shape[1]
     X, y = (jnp.pad(part, [(0, max(d - len(X), 0)), (0, 0)]) for part in (X, y))
-    if len(X) > 4 * d:
-        apart = t > d + 8  # many targets need not be made orthogonal to each other
-    else:
-        apart = len(X) * (d + t) > SMALL  # a change of penalty: mapped targets can share it
+    # Many targets need not be made orthogonal to each other. In a short matrix, which is a change
+    # of penalty, mapped targets can share the factorisation.
+    apart = t > d + 8 if len(X) > 4 * d else len(X) * (d + t) > SMALL
     if apart and t:
         basis, upper = householder(X)
         top = basis.T @ y

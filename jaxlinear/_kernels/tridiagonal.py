@@ -79,7 +79,7 @@ def _by_bisection(main: Array, beside: Array, count: int) -> Array:
     squares = jnp.concatenate([jnp.zeros_like(beside[:1]), beside * beside])
 
     def above(x: Array) -> Array:
-        """Pivots are ratios of leading minors. While those stay in range, nothing need be divided."""
+        """Pivots are ratios of leading minors, and a few of those stay in range undivided."""
         found, older, minor = jnp.zeros_like(x), jnp.zeros_like(x), jnp.ones_like(x)
         for entry, square in zip(main, squares, strict=True):
             older, minor = minor, (entry - x) * minor - square * older

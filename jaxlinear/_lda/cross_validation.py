@@ -128,7 +128,7 @@ def _search(
 def _error_rates(
     rows: Rows, shrinkages: Array, priors: Array | None, held_out: Array, n_classes: int
 ) -> tuple[Array, Array, Array]:
-    """One fold's rate for each shrinkage, from one summary; whether any is in doubt; if it has rows."""
+    """One fold's rate for each shrinkage; whether any is in doubt; and whether it has rows."""
     train, weights = rows.only(~held_out), widen(rows.only(held_out).row_weights())
     summary = summarise(train, n_classes, "variances" if rows.wide else "wide")
     classes = weigh_classes(summary, by_amount(summary, None), priors)

@@ -125,7 +125,7 @@ def component_count(n_components: int | None, n_classes: int, d: int) -> int:
 def check_options(
     n_classes: int, priors: Data, shrinkage: Any, dtype: Any
 ) -> tuple[Array | None, Array | None, bool]:
-    """The priors, the amount of shrinkage if it is a number other than 0, and whether it is "auto"."""
+    """The priors, the shrinkage if it is a number other than 0, and whether it is "auto"."""
     if priors is not None:
         priors = arrays.shaped(priors, "priors", (n_classes,), dtype)
     if shrinkage is None or isinstance(shrinkage, str):

@@ -200,6 +200,7 @@ def _judged(
         )
 
     found = best_in(ending.params)
+    doubt: Any
     if summary.has_covariance:
         exact, doubt = lax.stop_gradient(discriminants(summary, shrunk, classes, k)), 0
     else:

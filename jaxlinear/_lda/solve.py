@@ -88,7 +88,7 @@ def class_slopes(whiten: Array, classes: Classes) -> Array:
 
 
 def principal_axes(means: Array, k: int, data_epsilon: Array) -> tuple[Array, Array, Array]:
-    """The first k eigenvalues and axes of whitened `between_rows`, and whether they end in a tie."""
+    """The first k eigenvalues and axes of whitened `between_rows`, and the status of a tie."""
     singular, axes = small_svd(lax.stop_gradient(means))
     noise = resolution(singular) * singular[0]
     error = noise * (2 * singular + noise)

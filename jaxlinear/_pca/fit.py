@@ -10,7 +10,7 @@ from .._api.arrays import Data
 from .._api.result import Result, guarded, named, names_of, pytree
 from .._api.status import Status, flag, unless_invalid
 from .._factor.driver import fitting
-from .._factor.tolerances import DATA_ROUNDINGS
+from .._factor.tolerances import DATA_ROUNDINGS, unrepresentable
 from .._kernels.arithmetic import dot, reciprocal, root, short_sum, where
 from .._kernels.implicit import with_derivative_of
 from .._moments import Moments, each, n_features, sums_of
@@ -93,10 +93,7 @@ def pca_fit(
     # Squares that have left the range of floats would pass for those of constant columns.
     faint = ~in_range(summary.spread**2) & ~in_range(summary.level**2) & (summary.level > 0)
     lost = jnp.any(faint) if summary.triangle is None else ~jnp.isfinite(total)
-    limits = jnp.finfo(dtype)
-    lost |= jnp.any(
-        (variance != 0) & ~((variance > float(limits.tiny)) & (variance < float(limits.max)))
-    )
+    lost |= jnp.any(unrepresentable(variance, dtype))
     status |= flag(lost, Status.ILL_CONDITIONED)
     score_scale = jnp.ones_like(values)
     if whiten:

@@ -86,7 +86,7 @@ class Moments(NamedTuple):
     exact: Solution
 
     def to_coef(self, frame: Coordinates, params: Array) -> tuple[Array, Array]:
-        """Without the part that changes no prediction, which depends on the path that a run took."""
+        """Without the part that changes no prediction, which depends on a run's path."""
         coef, offset = frame.to_coef(params)
         idle = dot(self.null, dot(self.null.T, coef))
         return coef - idle, offset + jnp.sum(frame.mean[:, None] * idle, 0)

@@ -12,7 +12,7 @@ from .._api.arrays import Data
 from .._api.result import Result, named, names_of, pytree
 from .._api.status import Status, flag, unless_invalid
 from .._factor.driver import fitting
-from .._factor.tolerances import TRUSTED_ERROR
+from .._factor.tolerances import TRUSTED_ERROR, unrepresentable
 from .._kernels.arithmetic import cleared, length, reciprocal, root, where
 from .._kernels.batching import any_member
 from .._kernels.device import widen
@@ -111,8 +111,7 @@ def _search(
         return from_rows(plain, summary, alpha, intercept)
 
     found = _fit_each(fit_at, alphas, best) if per_target else fit_at(alphas[best])
-    limits = jnp.finfo(rows.X.dtype)
-    lost = jnp.any((errors > 0) & ~((scores > float(limits.tiny)) & (scores < float(limits.max))))
+    lost = jnp.any(unrepresentable(scores, rows.X.dtype) | (errors > 0) & (scores == 0))
     status = found.status | flag(lost | ~(doubt <= TRUSTED_ERROR), Status.ILL_CONDITIONED)
     found = found._replace(status=unless_invalid(valid, status))
     return RidgeCV(linear_fit(found, intercept, rows.target_shape), alphas[best], scores)

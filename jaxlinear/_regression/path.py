@@ -24,7 +24,7 @@ from .solve import pose
 
 
 def scores(rows: Rows, alphas: Array, n_folds: int | None, intercept: bool) -> tuple[Array, Array]:
-    """Root mean squared errors on held-out rows, (alphas, targets), and their likely relative error.
+    """Held-out root mean squared errors, (alphas, targets), and their likely relative error.
 
     The rows' labels are their folds.
     """
@@ -122,13 +122,11 @@ def _by_folds(
     intercept: bool,
 ) -> tuple[Array, Array]:
     """The mean of the folds' own mean squared errors, over the folds that have rows."""
-    plain = rows._replace(labels=None)
+    plain, folds = rows._replace(labels=None), jnp.asarray(rows.labels)
 
     def of_fold(fold: Array) -> tuple[Array, Array, Array]:
-        test = plain.only(rows.labels == fold)
-        return *errors(plain.only(rows.labels != fold), test, alphas, intercept), jnp.any(
-            test.present
-        )
+        test = plain.only(folds == fold)
+        return *errors(plain.only(folds != fold), test, alphas, intercept), jnp.any(test.present)
 
     by_fold, error, used = lax.map(of_fold, jnp.arange(n_folds, dtype=jnp.int32))
     return jnp.sum(by_fold, 0) / jnp.maximum(jnp.sum(used), 1), jnp.max(error)
@@ -153,7 +151,7 @@ def leave_one_out(
         damping = jnp.maximum(axes.damping(alpha), floor)
         return where(real, damping * reciprocal(jnp.hypot(axes.kept(alpha), damping)), 0) ** 2
 
-    # A row of leverage near 1 has lost its digits in 1 − Hᵢᵢ, so it is really left out and refitted.
+    # A row of leverage near 1 has lost its digits in 1 − Hᵢᵢ, so it is really left out.
     least = left_over(jnp.min(alphas))
     slip = where(real, axes.noise * reciprocal(axes.singular), 0)
     doubt = partial_span * (resolution(left) + jnp.abs(left) @ slip) + (

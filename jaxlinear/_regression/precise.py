@@ -55,14 +55,14 @@ def refined(
 ) -> tuple[Array, Array, Array]:
     """Newton steps from a QR solution until it is exact: its coefficients, intercept and status."""
     d, eps, total = len(coef), epsilon(rows.X), summary.total
-    rows, alpha = rows.cleared(summary.valid), 0 if alpha is None else cleared(alpha > 0, alpha)
+    rows, penalty = rows.cleared(summary.valid), 0 if alpha is None else cleared(alpha > 0, alpha)
     means = (jnp.append(*words) for words in zip(summary.mean, summary.y.mean, strict=True))
     origin, drift = double.two_sum(*means)
     spread = jnp.append(summary.spread, summary.target_spread)
     units = _Units(origin, double.power_of_two(spread), double.power_of_two(total))
     x_units, y_units = units.columns[:d, None], units.columns[None, d:]
     root, drift = root * x_units, drift[:d, None] / x_units
-    damping = exact(jnp.vstack([alpha / units.weight / x_units / x_units, 0 * x_units[:1]]))
+    damping = exact(jnp.vstack([penalty / units.weight / x_units / x_units, 0 * x_units[:1]]))
 
     def refine(state: tuple[Pair, Array, Array, Array]) -> tuple[Pair, Array, Array, Array]:
         theta, _, progress, steps = state

@@ -43,7 +43,7 @@ def rolling_ols(
     least = least if min_rows is None else options.integer(min_rows, "min_rows")
     if window is not None and least > int(window):
         raise ValueError(
-            f"window is {window}, but each fit needs {least} rows; widen it, or pass a smaller min_rows"
+            f"window is {window}, but each fit needs {least} rows; widen it, or lower min_rows"
         )
     alpha = arrays.optional_amount(alpha, "alpha", table.dtype)
     fits = _fit(table.rows, alpha, window=span, intercept=intercept, min_rows=least)

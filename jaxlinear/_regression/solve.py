@@ -1,7 +1,7 @@
 """Least squares as algebra on a factored covariance: β = (C + αI)⁺ cov(X, y), b = ȳ − x̄ᵀβ."""
 
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
@@ -63,6 +63,7 @@ def from_rows(
     rows: Rows, summary: Summary, alpha: Array | None, intercept: bool, method: str = "auto"
 ) -> Solution:
     problem = pose(summary, alpha, intercept)
+    root: Any
     if rows.wide:
         found = least_norm(
             rows, problem.summary, problem.penalty, intercept, _ROUTES[method] == "qr"

@@ -49,7 +49,7 @@ class Chunks(NamedTuple):
         return batch if len(self.group) == 1 else jax.tree.map(lambda leaf: leaf[self.group], batch)
 
     def merged(self, parts: Summary) -> Summary:
-        """The chunks' summaries, merged by group. A stray row could be anyone's, so it spoils all."""
+        """The chunks' summaries by group. A stray row could be anyone's, so it spoils them all."""
         weights = self.total(parts.weights)
         shares = parts.weights * reciprocal(weights)[self.group]
 
@@ -85,7 +85,7 @@ class Chunks(NamedTuple):
         )
 
     def triangles(self, summaries: Summary, known: qr.Triangle, needed: Array) -> qr.Triangle:
-        """`known`, or QR of its rows for each group that is `needed`: chunks, then pairs of those."""
+        """`known`, or where `needed` the QR of a group's chunks, merged in pairs."""
         index = jnp.arange(len(self.group), dtype=jnp.int32)
         within = index - self.first[self.group]
         counts = cleared(needed, self.counts)[self.group]

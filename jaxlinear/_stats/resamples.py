@@ -25,7 +25,7 @@ def pays(rows: Rows, count: int) -> bool:
 
 
 def summaries(rows: Rows) -> tuple[Summary, Array]:
-    """A batch, for weights of (resamples, m), and which members lie too far from the shared origin."""
+    """A batch, for weights of (resamples, m), and which members lie far from the shared origin."""
     assert rows.weights is not None
     (m, d), weights = rows.X.shape, rows.weights
     t = rows.targets.shape[1]

@@ -25,7 +25,7 @@ from .._kernels.compensated import Pair, exact, power_of_two, split
 from .._kernels.device import widen
 from .summary import Summary, Targets
 
-Stored = dict[str, tuple[Array, Array]]
+Stored = dict[str, tuple[Any, ...]]
 
 WORDS = "size", "weight", "mean", "covariance", "variance"
 
@@ -54,7 +54,7 @@ def store(summary: Summary, dtype: Any) -> Stored:
     )
     rounding = lax.stop_gradient((summary.rounding / unit[:d] / unit[:d], summary.data_epsilon))
     stored = {name: tuple(split(pair, dtype)) for name, pair in zip(WORDS, words, strict=True)}
-    return stored | {"unit": (unit, weight_unit), "rounding": rounding}  # type: ignore[return-value]
+    return stored | {"unit": (unit, weight_unit), "rounding": rounding}
 
 
 def load(stored: Stored) -> Summary:
@@ -99,7 +99,7 @@ def upgraded(stored: Stored) -> Stored:
         "rounding": (eps / 2 * np.diagonal(covariance, 0, -2, -1), np.asarray(eps * ones)),
     }
     on_device = isinstance(stored["size"][0], Array)
-    return stored | (jax.device_put(new) if on_device else new)  # type: ignore[operator]
+    return stored | (jax.device_put(new) if on_device else new)
 
 
 def as_jax_takes_it(stored: Stored) -> Stored:
@@ -120,7 +120,7 @@ def with_features(stored: Stored, order: list[int]) -> Stored:
     *_, c, d = stored["covariance"][0].shape
     features, columns = np.array(order), np.r_[order, d:c].astype(int)
     (unit, weight_unit), (rounding, data_epsilon) = stored["unit"], stored["rounding"]
-    return stored | {  # type: ignore[operator]
+    return stored | {
         "mean": tuple(word[..., columns] for word in stored["mean"]),
         "covariance": tuple(word[..., columns, :][..., features] for word in stored["covariance"]),
         "unit": (unit[..., columns], weight_unit),
@@ -135,7 +135,7 @@ def with_members(stored: Stored, places: np.ndarray) -> Stored:
 
 def with_classes(stored: Stored, places: np.ndarray) -> Stored:
     """Likewise for the classes."""
-    return stored | {  # type: ignore[operator]
+    return stored | {
         name: tuple(
             jnp.take(word, places, axis, mode="fill", fill_value=0) for word in stored[name]
         )

@@ -41,7 +41,7 @@ class Summary(NamedTuple):
     data plus an offset, which keeps the digits of differences between means.
     """
 
-    count: Array  # rows of non-zero weight
+    count: Array  # type: ignore[assignment]  # rows of non-zero weight
     weights: Array  # (K,)
     mean: Pair  # (K, d)
     xx: Array  # (d, d), or only its diagonal

@@ -1,6 +1,7 @@
 """From rows to their summary, by sums or by QR, and the summary's derivative."""
 
 from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -137,7 +138,8 @@ def _centred_sums(sums: Products, origins: Origins, scale: Array, eps: float) ->
     offsets, targets = ratio(x, shares[:, None]), None
     if sums.y is not None:
         usable = lax.is_finite(sums.y) & finite
-        y, xy, yy, y_origin = cleared(usable, (sums.y, sums.xy, sums.yy, origins[1]))
+        parts: list[Any] = [sums.y, sums.xy, sums.yy, origins[1]]
+        y, xy, yy, y_origin = cleared(usable, parts)
         y_offset = ratio(y, total)
         moved = ratio(xy - flip(offsets) * y, total), ratio(yy - y_offset * y, total)
         targets = Targets(Pair(y_origin, y_offset[None]), *moved, usable)
@@ -222,8 +224,9 @@ def _correction(summary: Summary, rows: Rows, moved: Rows) -> Summary:
             y_mean += new_shares.T @ e
             xy, yy = xy + z.T @ (new_shares * e), yy + jnp.sum(new_shares * e * e, 0)
         targets = Targets(Pair(targets.mean.high, y_mean), xy, yy, targets.finite)
-    mean = Pair(summary.mean.high, mean)
-    return summary._replace(weights=weights, mean=mean, xx=xx, targets=targets)
+    return summary._replace(
+        weights=weights, mean=Pair(summary.mean.high, mean), xx=xx, targets=targets
+    )
 
 
 def _few_rows_times(left: Array, right: Array) -> Array:

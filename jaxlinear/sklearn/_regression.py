@@ -129,8 +129,9 @@ class LinearRegression(_Regression):
 
 
 class Ridge(_Regression):
-    """`jaxlinear.ridge`, with one `alpha` or one for each target, and `LinearRegression`'s attributes.
+    """`jaxlinear.ridge`, with one `alpha` or one for each target.
 
+    Its attributes are `LinearRegression`'s.
     Every `solver` gives the exact answer, so it changes nothing, and nor do `copy_X`, `max_iter`,
     `tol` and `random_state`.
     """
@@ -213,8 +214,8 @@ class RidgeCV(_Linear):
         settings = {"weights": padded, "intercept": self.fit_intercept}
         with jax.enable_x64(True):
             if self.scoring is None and not self.store_cv_results:
-                scores = ridge_cv(rows, targets, alphas, per_target=apart, **settings).scores
-                return -np.asarray(scores) * (1 if weights is None else weights.mean())
+                errors = ridge_cv(rows, targets, alphas, per_target=apart, **settings).scores
+                return -np.asarray(errors) * (1 if weights is None else weights.mean())
             residuals = np.asarray(held_out_residuals(rows, targets, alphas, **settings))[
                 :, : len(X)
             ]
