@@ -185,7 +185,8 @@ def test_twenty_thousand_features_need_little_memory(rng):
 def test_default_lda_settles_on_the_diamonds():
     X, labels = diamonds()[SIZES].to_numpy("f4"), diamonds().cut.to_numpy()
     (fit, trace), (values, right) = jl.lda_gd(X, labels), discriminants(X, labels)
-    assert fit.ok and trace.steps < 2000
+    assert fit.ok
+    np.testing.assert_allclose(-trace.loss[200:], values.sum(), rtol=1e-4)
     np.testing.assert_allclose(fit.eigenvalues, values, rtol=1e-4)
     assert max(map(error, np.asarray(fit.directions), right)) < 5e-3
 
