@@ -36,7 +36,7 @@ components = jl.pca(frame[[*SIZES, "price"]], 3, standardize=True)
 shares = ", ".join(f"{share:.1%}" for share in components.explained_variance_ratio)
 print(f"Three principal components explain {shares} of the variance")
 
-cut = frame["cut"].cat.codes
+cut = frame["cut"]
 classifier = jl.lda(frame[SIZES], cut)
 accuracy, commonest = classifier.score(frame[SIZES], cut), classifier.priors.max()
 print(f"LDA tells the cut of {accuracy:.1%}; the commonest cut has {commonest:.1%}")
