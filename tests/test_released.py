@@ -34,7 +34,8 @@ def test_results_print_predict_and_store_again(old):
     assert error(old["groups"][1].theta, theta(X[labels == 1], y[labels == 1])) < 1e-4
     assert error(old["ridge_cv"].fit.theta, theta(X, y, 0.1)) < 1e-4
     assert error(np.cov(old["pca"].transform(X).T), np.eye(2)) < 1e-5
-    assert (old["lda"].predict(X) == LinearDiscriminantAnalysis().fit(X, labels).predict(X)).all()
+    right = LinearDiscriminantAnalysis().fit(X, labels).predict(X)
+    np.testing.assert_array_equal(old["lda"].predict(X), right)
     assert old["trace"].iterates.shape == (50, 4) and old["gradient_check"].ok
 
     result, design = old["inference"], np.c_[np.ones(40), X]

@@ -169,11 +169,8 @@ def of_rows(rows: Array, summary: Summary, k: int) -> Spectrum:
     return found._replace(status=found.status | flag(lost, Status.ILL_CONDITIONED))
 
 
-def of_wide_rows(rows: Array, summary: Summary, k: int) -> Spectrum:
-    """Likewise for fewer rows than columns, through the small matrix of the rows' products."""
-    rows, summary = lax.stop_gradient((rows, summary._replace(targets=None)))
-    if k == len(rows):
-        return of_rows(rows, summary, k)
+def of_wide_rows(rows: Array, summary: Summary, k: int) -> tuple[Array, Spectrum]:
+    """Through the small matrix of the rows' products, and whether `of_rows` must do better."""
     values, left = spectral.eigh(rows @ rows.T)
     vectors = (left[: k + 1] * reciprocal(root(values[: k + 1]))[:, None]) @ rows
     error = resolution(values) * values[0]
@@ -181,4 +178,4 @@ def of_wide_rows(rows: Array, summary: Summary, k: int) -> Spectrum:
     accurate = in_range(values[0]) & (
         error / 16 <= wanted_accuracy(summary.data_epsilon, values) * values[k - 1]
     )
-    return retry(~accurate & (summary.total > 0), found, partial(of_rows, k=k), rows, summary)
+    return ~accurate & (summary.total > 0), found

@@ -78,8 +78,12 @@ def from_rows(
 def _exact(rows: Rows, summary: Summary, unit: Array, k: int, by_svd: bool = False) -> Spectrum:
     if not rows.wide:
         return spectrum.of_summary(summarise(rows, route="wide").scaled(unit), k)
-    solve = spectrum.of_rows if by_svd else spectrum.of_wide_rows
-    return solve(standing_in(rows, summary)[0] * unit, summary.scaled(unit), k)
+    centred, scaled = standing_in(rows, summary)[0] * unit, summary.scaled(unit)
+    if by_svd or k == len(centred):
+        return spectrum.of_rows(centred, scaled, k)
+    # The SVD centres the rows again, so that this copy is freed before it makes its own.
+    again = partial(_exact, k=k, by_svd=True)
+    return retry(*spectrum.of_wide_rows(centred, scaled, k), again, rows, summary, unit)
 
 
 def _axes(found: Spectrum, summary: Summary, pairs: tuple[Array, Array]) -> Axes:
