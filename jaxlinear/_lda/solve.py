@@ -3,6 +3,7 @@
 from functools import partial
 from typing import NamedTuple
 
+import jax.numpy as jnp
 from jax import Array, lax
 
 from .._api.status import Status, flag, unless_invalid
@@ -25,41 +26,50 @@ class Solution(NamedTuple):
     status: Array
 
 
-def whitening(summary: Summary, shrunk: Shrunk, classes: Classes) -> tuple[Array, Factor]:
+def whitening(
+    summary: Summary, shrunk: Shrunk, classes: Classes, any_basis: bool = False
+) -> tuple[Array, Factor]:
     """F with Fᵀ C F = I for the shrunk within-class covariance C, and the factor behind it.
 
     Where C is zero, a direction is either the same in every row, and is dropped, or it separates
-    classes perfectly, and gets a small variance in place of none.
+    classes perfectly, and gets a small variance in place of none. With `any_basis` the columns are
+    one of many orthonormal bases, and F Fᵀ must not depend on which.
     """
     spread, penalty = summary.spread, None
     if shrunk.keep is not None and shrunk.target is not None:
         summary = summary.times(shrunk.keep)
         spread = root(summary.spread**2 + shrunk.target)
     # On columns of unit variance, so that a singular C is resolved alike in any units.
-    unit = 1 / where(spread > 0, spread, 1)
+    unit = jnp.ones_like(spread) if any_basis else 1 / where(spread > 0, spread, 1)
     if shrunk.target is not None:
         penalty = shrunk.target * unit * unit
     found = factor(summary.scaled(unit), penalty)
 
-    between = held(classes.between_rows * unit)
-    apart = dot(between, found.null)
+    between, null = held(classes.between_rows * unit), found.null
+    if any_basis:
+        count = min(len(between), len(unit))
+        null = dot(null, flip(principal_axes(dot(between, null), count, summary.data_epsilon)[1]))
+    apart = dot(between, null)
     squares = short_sum(apart * apart)
     # Noise in a null direction lets some of the live ones leak into it.
     leak = 1 + short_sum(short_sum(dot(between, found.root) ** 2))
-    noise = short_sum((found.null * found.noise[:, None]) ** 2)
+    noise = short_sum((null * found.noise[:, None]) ** 2)
     separates = squares > DATA_ROUNDINGS**2 * lax.stop_gradient(noise * leak)
     # Slightly different floors keep several separators from tying.
-    floors = separator_floor(summary.data_epsilon) * (
-        1 + places(len(unit), unit).astype(unit.dtype) / len(unit)
-    )
+    steps = places(len(squares), unit).astype(unit.dtype) / len(squares)
+    floors = separator_floor(summary.data_epsilon) * (1 + steps)
     gain = where(separates, lax.rsqrt(where(separates, squares, 1) * floors), 0)
-    return held((found.root + found.null * held(gain)) * unit[:, None]), found
+    separators = null * held(gain)
+    whole = jnp.concatenate([found.root, separators], 1) if any_basis else found.root + separators
+    return held(whole * unit[:, None]), found
 
 
-def discriminants(summary: Summary, shrunk: Shrunk, classes: Classes, k: int) -> Solution:
+def discriminants(
+    summary: Summary, shrunk: Shrunk, classes: Classes, k: int, any_basis: bool = False
+) -> Solution:
     """With w = F v, S_B w = λ S_W w says that v is a principal axis of the whitened class means."""
     return lanewise(
-        partial(_discriminants, k=k),
+        partial(_discriminants, k=k, any_basis=any_basis),
         max(summary.lane_size, len(summary.weights) + 4),
         summary,
         shrunk,
@@ -67,8 +77,10 @@ def discriminants(summary: Summary, shrunk: Shrunk, classes: Classes, k: int) ->
     )
 
 
-def _discriminants(summary: Summary, shrunk: Shrunk, classes: Classes, k: int) -> Solution:
-    whiten, found = whitening(summary, shrunk, classes)
+def _discriminants(
+    summary: Summary, shrunk: Shrunk, classes: Classes, k: int, any_basis: bool
+) -> Solution:
+    whiten, found = whitening(summary, shrunk, classes, any_basis)
     values, axes, status = principal_axes(
         dot(held(classes.between_rows), whiten), k, summary.data_epsilon
     )

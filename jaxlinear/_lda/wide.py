@@ -38,7 +38,8 @@ def in_the_span(rows: Rows, summary: Summary, shrunk: Shrunk, classes: Classes, 
     reduced = reduced._replace(data_epsilon=eps)
     keep = jnp.ones_like(eps) if shrunk.keep is None else shrunk.keep
     shrunk = shrunk._replace(keep=keep, target=(penalised | ~real).astype(keep.dtype))
-    found = discriminants(reduced, shrunk, weigh_classes(reduced, shrunk, classes.priors), k)
+    within = weigh_classes(reduced, shrunk, classes.priors)
+    found = discriminants(reduced, shrunk, within, k, any_basis=True)
     directions = found.directions @ basis.T
     return Solution(
         found.eigenvalues,

@@ -136,7 +136,7 @@ class Ridge(_Regression):
     `tol` and `random_state`.
     """
 
-    n_iter_ = None
+    n_iter_ = 1  # scikit-learn asks it of whatever takes a `max_iter`
 
     def __init__(
         self,
