@@ -92,6 +92,7 @@ def lowered(function, platforms, *shape):
     return [traced.lower(lowering_platforms=(platform,)).as_text() for platform in platforms]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CALLS)
 def test_no_product_runs_at_default_precision(name):
     def total(*data):
@@ -154,6 +155,7 @@ def accelerator(request, monkeypatch):
     jax.clear_caches()
 
 
+@pytest.mark.slow
 def test_the_numbers_of_an_accelerators_routes(accelerator, rng):
     X, labels = classes(rng, 12, 50, 4, n_classes=5)  # small, or batched LAPACK could deadlock
     X[::2, :, 1] = X[::2, :, 0] + 3e-3 * X[::2, :, 1]

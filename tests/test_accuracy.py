@@ -40,6 +40,7 @@ def householder(X, y):
     return scipy.linalg.solve_triangular(R, Q.T @ (y - y.mean(dtype=float)).astype("f4")) / scale
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shape", [(12, 2), (60, 6), (2500, 12), (200, 30)])
 def test_ok_is_right_and_well_posed_is_ok(shape):
     X, y, condition, offset = problems(*shape)

@@ -35,6 +35,7 @@ def test_each_member_is_its_own_fit_whatever_its_neighbours_are(rng):
         fits[3001]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("d", [1, 3, 16, 27])
 def test_batched_pca_and_lda(rng, d):
     X, labels = classes(rng, 70, 90, d)
@@ -92,6 +93,7 @@ def test_the_smallest_batches(rng, count):
     np.testing.assert_allclose(found, right, rtol=1e-4)
 
 
+@pytest.mark.slow
 def test_several_fits_and_their_gradients_in_one_program_do_not_deadlock(rng):
     X, labels = classes(rng, 256, 70, 32)
     X[::2, :, 1] = X[::2, :, 0]
@@ -110,6 +112,7 @@ def test_a_repeated_call_compiles_nothing(rng):
     assert fit.ok
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "shape"),
     [
@@ -146,6 +149,7 @@ def test_an_x_that_targets_share_is_summarised_once(rng):
     assert flops(nested, X.shape, Y.shape) < 8 * flops(jl.ols, X.shape, (200,))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
 def test_resamples_equal_their_own_fits_whatever_they_leave_out(rng, x64, dtype):
     X, y = regression(rng, 90, 3, dtype=dtype)

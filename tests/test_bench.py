@@ -14,6 +14,7 @@ pytestmark = pytest.mark.usefixtures("quick_compilation")
 SMALL = "--model ols --method closed --dtype float32 --shape 8x20x3"
 
 
+@pytest.mark.slow
 def test_the_quick_run_covers_every_model_both_ways(tmp_path):
     saved, picture = tmp_path / "run.json", tmp_path / "run.png"
     command = [

@@ -74,6 +74,7 @@ def gradients(X, y, _):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", ["transfer guard", "debug nans"])
 @pytest.mark.parametrize(
     "calls", [regression, inference, projections, summaries, searches, descents, gradients]

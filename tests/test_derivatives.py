@@ -58,6 +58,7 @@ def masked(X, weights):
     return (X, weights), lambda dX, dw, *rest: (dX, dw * (weights > 0), *rest)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("shape", "intercept"), [((20, 4), True), ((20, 4), False), ((8, 12), True)]
 )
@@ -91,6 +92,7 @@ def test_a_dependency_that_turns(x64, rng):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("shape", "options"),
     [
@@ -165,6 +167,7 @@ def test_cross_validation_scores(x64, rng, folds):
     check(loss, ((*regression(rng, 15, 3), [0.5, 4]), anywhere), second=False)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", ["ridge", "pca", "lda"])
 def test_a_bad_member_leaves_a_shared_gradient_untouched(rng, model):
     X, y = classes(rng, 6, 30, 4)
@@ -204,6 +207,7 @@ def test_float32_gradients_in_extreme_units(rng):
         np.testing.assert_allclose(gradient(X, unit), gradient(X, 1.0), atol=1e-4, equal_nan=False)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shape", [(70, 2), (6, 9)])
 def test_windows_and_wide_cross_validation(x64, rng, shape):
     def loss(X, y, weights):

@@ -47,6 +47,7 @@ def test_pca_on_digits_and_lda_on_wine():
     np.testing.assert_allclose(fit.predict_proba(X), jl.lda(X, y).predict_proba(X), atol=1e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("d", "gradient"), [(3, "autodiff"), (3, "analytic"), (40, "autodiff"), (40, "analytic")]
 )
@@ -79,6 +80,7 @@ def test_raw_steps_are_the_textbook_ones(x64, rng, d, gradient):
     assert fit.status == jl.Status.NOT_CONVERGED
 
 
+@pytest.mark.slow
 def test_subspace_gradients_by_hand_follow_autodiff_without_moments(rng):
     X, y = classes(rng, 30, 50)
 
@@ -171,6 +173,7 @@ def test_a_converged_run_has_the_closed_forms_derivative(x64, rng, model):
     )
 
 
+@pytest.mark.slow
 def test_twenty_thousand_features_need_little_memory(rng):
     X, y = regression(rng, 300, 20_000)
     compiled = jax.jit(lambda X, y: jl.ridge_gd(X, y, 100.0)[0]).lower(X, y).compile()
@@ -223,6 +226,7 @@ def test_a_gradient_of_ones_own_is_followed_right_or_wrong(rng):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", ["ridge", "pca", "lda"])
 def test_the_functions_in_losses_serve_as_gradients(rng, model):
     X, y = classes(rng, 40, 4)

@@ -43,6 +43,7 @@ def test_each_loss_and_derivative_against_numpy(x64, rng):
     np.testing.assert_allclose(losses.mse_hessian(w, X, y), X.T @ X / 15)
 
 
+@pytest.mark.slow
 @given(st.integers(0, 2**32 - 1), st.floats(-5, 5), st.booleans())
 def test_a_right_gradient_passes_even_at_the_optimum(seed, units, optimum):
     rng = np.random.default_rng(seed)
@@ -109,6 +110,7 @@ def forgetful(theta, X, y):
     return -2 * X.T @ y / len(X)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("point", "gradient", "message"),
     [

@@ -36,6 +36,7 @@ def test_the_default_run_as_json():
     assert models["ols"]["error_against_float64"] < 1e-5 and models["ols"]["fits_per_second"] > 0
 
 
+@pytest.mark.slow
 def test_flags():
     text = command("--model ridge --batch 3 --rows 20 --features 2 --dtype float64").stdout
     assert "3 data sets of 20 rows and 2 features, float64" in text and "fits/s" in text

@@ -28,6 +28,7 @@ FIELDS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("cov", "intercept"),
     [
@@ -96,6 +97,7 @@ def test_tails_for_any_degrees_of_freedom(x64, dtype, rtol):
     np.testing.assert_allclose(found, scipy.stats.t.isf(0.025, df.astype(float)), rtol=rtol)
 
 
+@pytest.mark.slow
 def test_what_cannot_be_estimated_is_nan_with_its_cause(rng):
     X, y = regression(rng, 7, 30, 3)
     weights = np.ones((7, 30), "f4")
@@ -158,6 +160,7 @@ def options_for(cov, firms):
     return {"cov": cov, "lags": 3}, {"cov_type": cov, "cov_kwds": {"maxlags": 3}}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("cov", ["cluster", "HAC"])
 def test_dependent_rows_match_statsmodels(x64, rng, cov):
     panel = sm.datasets.grunfeld.load_pandas().data
@@ -171,6 +174,7 @@ def test_dependent_rows_match_statsmodels(x64, rng, cov):
     assert_matches(found, model.fit(use_t=True, **options_for(cov, panel.firm[kept])[1]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("cov", ["cluster", "HAC"])
 def test_each_group_gets_its_own_inference_and_table_rows(x64, rng, cov):
     X, y = regression(rng, 300, 2, dtype=float)

@@ -45,6 +45,7 @@ def test_results_print_predict_and_store_again(old):
     assert error(result.prediction_interval(X)[1] - fitted.astype(X.dtype), margin) < 1e-4
 
 
+@pytest.mark.slow
 def test_moments_merge_with_new_ones(old):
     X, y, labels = old["data"]
     whole = old["moments"].merge(jl.moments(X[20:], y[20:]))
@@ -56,6 +57,7 @@ def test_moments_merge_with_new_ones(old):
     assert jl.LinearFit.from_moments(old["correlated_moments"]).ok == (X.dtype == np.float64)
 
 
+@pytest.mark.slow
 def test_estimators_go_on_learning(old):
     X, y, labels = old["data"]
     for name, alpha in [("LinearRegression", 0), ("Ridge", 2)]:

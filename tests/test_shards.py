@@ -17,6 +17,7 @@ def test_four_devices(checks):
     assert "passed" in done.stdout, done.stderr
 
 
+@pytest.mark.slow
 def test_two_processes():
     with socket.create_server(("127.0.0.1", 0)) as free:
         address = f"127.0.0.1:{free.getsockname()[1]}"

@@ -111,6 +111,7 @@ def test_every_constructor_argument_is_taken(ours):
     assert set(theirs) <= set(ours().get_params())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("ours", "options", "y", "names"),
     [
@@ -128,6 +129,7 @@ def test_penalties_match_scikit_learn(ours, options, y, names):
         np.testing.assert_allclose(getattr(found, name), getattr(right, name), rtol=1e-7)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options",
     [{"store_covariance": True}, {"solver": "lsqr", "shrinkage": 0.2, "priors": [0.7, 0.2, 0.1]}],
@@ -155,6 +157,7 @@ def test_another_model_is_refused_by_name(estimator, name):
         estimator.fit(X, IRIS.target)
 
 
+@pytest.mark.slow
 def test_small_figures_beside_large_ones(rng):
     table = (rng.normal(size=(150, 4)) * [1e6, 1, 1, 1]).astype("f4")
     right = ORIGINALS[PCA](1, svd_solver="full").fit(table.astype(float))

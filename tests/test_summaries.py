@@ -27,6 +27,7 @@ def merged(parts):
     return functools.reduce(lambda a, b: a.merge(b), parts)
 
 
+@pytest.mark.slow
 @given(st.integers(0, 2**32 - 1), st.floats(0, 5))
 def test_chunks_in_any_order_give_the_whole_fit(seed, offset):
     rng = np.random.default_rng(seed)

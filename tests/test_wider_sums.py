@@ -96,6 +96,7 @@ def fusions(name):
     return lowered.compile().as_text().count(" fusion(")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", BUDGETS)
 def test_programs_stay_within_their_budget(name):
     assert fusions(name) <= BUDGETS[name][0]

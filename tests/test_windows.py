@@ -17,6 +17,7 @@ def rows_of(last, window):
     return slice(0 if window is None else max(last + 1 - window, 0), last + 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("window", [7, 53, 64, None])
 @given(st.integers(0, 2**32 - 1))
 def test_each_window_is_the_fit_to_its_rows(window, seed):
@@ -50,6 +51,7 @@ def test_a_bad_row_leaves_no_trace_and_the_run_in_no_warning(rng):
     )
 
 
+@pytest.mark.slow
 def test_float64_windows_are_as_accurate_as_qr(rng, x64):
     X, y = regression(rng, 120, 3, dtype=float)
     X[:, 1] = X[:, 0] + 1e-8 * X[:, 1]
