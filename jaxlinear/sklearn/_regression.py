@@ -204,7 +204,9 @@ class RidgeCV(_Linear):
             scores = search.fit(X, y, **weighted).cv_results_["mean_test_score"]
         else:
             scores = self._left_out_scores(X, y, weights, alphas)
-        self.alpha_, self.best_score_ = alphas[np.nanargmax(scores, 0)], np.nanmax(scores, 0)
+        # R² is NaN on a fold of one row. As in scikit-learn, the first penalty then wins.
+        best = np.argmax(np.where(np.isnan(scores), -np.inf, scores), 0)
+        self.alpha_, self.best_score_ = alphas[best], np.fmax.reduce(scores, 0)
         return self._store(model.set_params(alpha=self.alpha_).fit(X, y, **weighted)._fit)
 
     def _left_out_scores(self, X: Any, y: Any, weights: Any, alphas: np.ndarray) -> np.ndarray:
