@@ -1,7 +1,11 @@
 """A quick part of the sweep that `benchmarks/accuracy.py` runs in full."""
 
+import numpy as np
 import pytest
 import sweep
+from exact import Exact
+
+import jaxlinear as jl
 
 PARTS = [("tall", "f4"), ("wide", "f4"), ("square", "f8")]
 QUICK = [("tall", "f4", name) for name in ("ols", "pca", "lda")]
@@ -15,3 +19,23 @@ CASES = [(*part, name) for part in PARTS for name in sweep.functions(part[0])]
 def test_ok_is_right_and_well_posed_is_ok(shape, dtype, name):
     counts, faults = sweep.run(name, shape, dtype, 100)
     assert not faults and counts["right"] >= 10
+
+
+def test_wide_lda_keeps_the_spread_within_classes_beside_a_far_class(rng, x64):
+    X, labels = rng.normal(size=(5, 7)), np.arange(5) % 3
+    X[2] *= 1e17
+    values, directions, spread, _ = Exact(X, X[:, 0], np.ones(5)).discriminants(labels, 0.25)
+    fit = jl.lda(X, labels, shrinkage=0.25, n_components=1)
+    assert fit.ok and sweep.miss(fit.eigenvalues, values[:1]) < 1e-12
+    assert sweep.axes_miss(fit.directions, directions[:1], spread) < 1e-12
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("shape", "far"), [((5, 7), 1e8), ((40, 4), 1e15)])
+def test_leave_one_out_is_right_beside_a_far_cell(shape, far, rng, x64):
+    for _ in range(20):
+        X, y = rng.normal(size=shape) * np.geomspace(1e-2, 1e2, shape[1]), rng.normal(size=shape[0])
+        X[3, 2] = far
+        result, exact = jl.ridge_cv(X, y, sweep.PENALTIES), Exact(X, y, np.ones(len(y)))
+        right = [*map(exact.leave_one_out, sweep.PENALTIES)]
+        assert result.ok and sweep.miss(result.scores, right) < 1e-3

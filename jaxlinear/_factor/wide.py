@@ -98,7 +98,7 @@ def row_space(rows: Array, most: Array, blur: Array | float = 0.0) -> tuple[Arra
     It has at most `most` directions, and none under `blur` times the largest.
     """
     left, singular, right, noise = graded_svd(lax.stop_gradient(rows))
-    real = (singular > noise + blur * singular[0]) & (jnp.arange(len(rows)) < most)
+    real = (singular > noise + blur * singular[0]) & (jnp.arange(len(singular)) < most)
     moved = rows.T @ (left * where(real, reciprocal(singular), 0))
     used = as_diagonal(real.astype(rows.dtype))
     straighten, _ = with_bases(moved.T @ moved, used, 0 * used)

@@ -8,6 +8,7 @@ from jax import Array, lax
 
 from . import device, tridiagonal
 from .arithmetic import (
+    as_diagonal,
     diagonal,
     dot,
     epsilon,
@@ -114,4 +115,17 @@ def svd(matrix: Array, count: int | None = None) -> SVD:
     left, values, right, back = left[:, :count], values[:count], right[:count], jnp.argsort(order)
     if wide:
         return SVD(right.T, values, (basis @ left)[back].T, length(square.T @ left))
+    right = _with_small_entries(square, left, values, right)
     return SVD(basis @ left, values, right[:, back], length(square @ right.T))
+
+
+def _with_small_entries(upper: Array, left: Array, values: Array, right: Array) -> Array:
+    """A huge column magnifies the rounding in its entry of v. Solving R v = σu avoids that."""
+    solved = lax.linalg.triangular_solve(
+        upper + as_diagonal((diagonal(upper) == 0).astype(upper.dtype)),
+        left * values,
+        left_side=True,
+    ).T
+    tolerance = epsilon(values) ** (1 / 3)
+    stray = jnp.abs(length(upper @ right.T) - values) > tolerance * values
+    return where((stray & (length(solved - right, 1) < tolerance))[:, None], solved, right)

@@ -10,7 +10,7 @@ from jax import Array, lax
 from .._factor.driver import summarise
 from .._factor.factor import factor
 from .._factor.spectrum import graded_svd
-from .._factor.tolerances import DATA_ROUNDINGS, TRUSTED_ERROR, resolution
+from .._factor.tolerances import DATA_ROUNDINGS, NEGLIGIBLE, TRUSTED_ERROR, resolution
 from .._factor.wide import row_space
 from .._kernels import qr
 from .._kernels.arithmetic import cleared, length, reciprocal, root, where
@@ -38,7 +38,8 @@ def scores(rows: Rows, alphas: Array, n_folds: int | None, intercept: bool) -> t
     if n_folds is not None:
         by_svd = partial(_by_folds, _held_out, n_folds)
         by_fits = lambda *args: _by_folds(_held_out_by_fits, n_folds, *args)[0]  # noqa: E731
-    found, error = by_svd(*lax.stop_gradient((rows, alphas)), intercept)
+    found, slip = by_svd(*lax.stop_gradient((rows, alphas)), intercept)
+    error = 2 * jnp.sqrt(jnp.max(slip / jnp.maximum(found, NEGLIGIBLE**4)))
 
     # An SVD has no derivative at tied values, so the derivative is that of one fit per penalty.
     def correction(_: Array, __: object, moved: tuple[Rows, Array]) -> Array:
@@ -60,6 +61,7 @@ class _Axes(NamedTuple):
     singular: Array  # zero where only rounding
     right: Array
     noise: Array
+    outside: Array  # the length of the part of y that `left` does not span
     blur: Array  # with no penalty, a singular value under this is the data's own rounding
 
     def kept(self, alpha: Array) -> Array:
@@ -68,27 +70,32 @@ class _Axes(NamedTuple):
     def damping(self, alpha: Array) -> Array:
         return root(alpha * reciprocal(self.summary.total))
 
-    def error(self, alphas: Array) -> Array:
-        """The likely relative error of the least penalised fit."""
-        least = jnp.min(alphas)
-        kept = self.kept(least)
-        size = jnp.hypot(kept, self.damping(least))
-        return jnp.max(where(kept > 0, self.noise * reciprocal(size), 0)) / 4
+    def fit(self, alpha: Array) -> tuple[Array, Array]:
+        """The coefficients along `right`, and to first order their likely error."""
+        singular, inside = self.kept(alpha), self.left.T @ self.y
+        inverse = reciprocal(jnp.hypot(singular, self.damping(alpha)))[:, None]
+        share = singular[:, None] * inverse
+        coef, moved = share * inverse * inside, self.noise[:, None] / 4
+        residual = jnp.hypot(self.outside, length((1 - share**2) * inside))
+        return coef, inverse * (moved * inverse * residual + share * length(moved * coef))
 
 
 def _axes(rows: Rows, intercept: bool) -> _Axes:
     summary = _centred(rows, intercept)
     X, y = standing_in(rows, summary)
     left, singular, right, noise = graded_svd(X)
-    real = (singular > noise) & (jnp.arange(len(singular)) < summary.count - intercept)
+    possible = jnp.arange(len(singular)) < summary.count - intercept
+    real = possible & (singular > noise)
+    left = cleared(real, left)
     blur = summary.data_epsilon * jnp.hypot(summary.level, DATA_ROUNDINGS * length(X))
     return _Axes(
         summary,
         y,
-        cleared(real, left),
+        left,
         cleared(real, singular),
         right,
-        noise,
+        cleared(possible, noise),
+        length(y - left @ (left.T @ y)),
         length(right * blur, 1),
     )
 
@@ -96,22 +103,26 @@ def _axes(rows: Rows, intercept: bool) -> _Axes:
 def _held_out(
     train: Rows, test: Rows, alphas: Array, intercept: bool, by_row: bool = False
 ) -> tuple[Array, Array]:
-    """The mean squared error on `test` of the fits to `train`, or each row's weighted residual."""
+    """The mean squared error on `test` of the fits to `train`, or each row's weighted residual.
+
+    With it comes the likely mean squared error of the predictions themselves.
+    """
     axes = _axes(train, intercept)
     X, y = standing_in(
         test, axes.summary._replace(weights=jnp.sum(widen(test.row_weights()))[None])
     )
-    X, inside, rest = X @ axes.right.T, axes.left.T @ axes.y, jnp.zeros(y.shape[1])
+    X, rest = X @ axes.right.T, jnp.zeros(y.shape[1])
+    reach = length(X)[:, None]
     if not by_row and len(alphas) * y.shape[1] > X.shape[1] and len(X) > 2 * X.shape[1]:
         X, y, rest = qr.compress_tall(X, y)
 
-    def score(alpha: Array) -> Array:
-        singular = axes.kept(alpha)
-        inverse = reciprocal(jnp.hypot(singular, axes.damping(alpha)))
-        residuals = y - X @ ((singular * inverse * inverse)[:, None] * inside)
-        return residuals if by_row else jnp.sum(residuals**2, 0) + rest**2
+    def score(alpha: Array) -> tuple[Array, Array]:
+        coef, slip = axes.fit(alpha)
+        residuals = y - X @ coef
+        found = residuals if by_row else jnp.sum(residuals**2, 0) + rest**2
+        return found, jnp.sum((reach * slip) ** 2, 0)
 
-    return lax.map(score, alphas), axes.error(alphas)
+    return lax.map(score, alphas)
 
 
 def _by_folds(
@@ -128,8 +139,9 @@ def _by_folds(
         test = plain.only(folds == fold)
         return *errors(plain.only(folds != fold), test, alphas, intercept), jnp.any(test.present)
 
-    by_fold, error, used = lax.map(of_fold, jnp.arange(n_folds, dtype=jnp.int32))
-    return jnp.sum(by_fold, 0) / jnp.maximum(jnp.sum(used), 1), jnp.max(error)
+    by_fold, slip, used = lax.map(of_fold, jnp.arange(n_folds, dtype=jnp.int32))
+    count = jnp.maximum(jnp.sum(used), 1)
+    return jnp.sum(by_fold, 0) / count, jnp.sum(slip, 0) / count
 
 
 # With H the hat matrix, the error on row i of the fit without it is rᵢ / (1 − Hᵢᵢ). Each is what
@@ -154,32 +166,30 @@ def leave_one_out(
     # A row of leverage near 1 has lost its digits in 1 − Hᵢᵢ, so it is really left out.
     least = left_over(jnp.min(alphas))
     slip = where(real, axes.noise * reciprocal(axes.singular), 0)
-    doubt = partial_span * (resolution(left) + jnp.abs(left) @ slip) + (
-        2 * jnp.abs(left) + slip
-    ) @ (slip * least)
+    doubt = partial_span * (resolution(left) + jnp.abs(left) @ slip) + slip @ least
     refit = (
         rows.present
         & (TRUSTED_ERROR / 10 * (free + left**2 @ least) <= doubt)
         & (axes.summary.count > 1)
     )
 
-    def score(alpha: Array) -> Array:
+    def score(alpha: Array) -> tuple[Array, Array]:
         shrunk = left_over(alpha)
         slack = where(rows.present & ~refit, reciprocal(free + left**2 @ shrunk), 0)
         residuals = (outside + left @ (shrunk[:, None] * inside)) * slack[:, None]
-        return residuals if by_row else jnp.sum(residuals**2, 0)
+        squares = jnp.sum(residuals**2, 0)
+        # A direction that is lost in rounding may have been one that the penalty leaves alone.
+        lost = jnp.max(where(real, 0, axes.noise / 4)) * reciprocal(axes.damping(alpha))
+        return residuals if by_row else squares, squares * jnp.minimum(lost, 1) ** 4
 
     def add_refit(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        total, error, waiting = state
+        total, slip, waiting = state
         out = jnp.arange(len(waiting)) == jnp.argmax(waiting)
         more, own = _held_out(rows.only(~out), rows.only(out), alphas, intercept, by_row)
-        return (
-            total + (shares @ out) ** (0.5 if by_row else 1) * more,
-            jnp.maximum(error, own),
-            waiting & ~out,
-        )
+        share = shares @ out
+        return total + share ** (0.5 if by_row else 1) * more, slip + share * own, waiting & ~out
 
-    start = lax.map(score, alphas), jnp.zeros_like(floor), refit
+    start = *lax.map(score, alphas), refit
     return lax.while_loop(lambda state: jnp.any(state[2]), add_refit, start)[:2]
 
 
