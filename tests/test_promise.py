@@ -1,5 +1,6 @@
 """A quick part of the sweep that `benchmarks/accuracy.py` runs in full."""
 
+import jax
 import numpy as np
 import pytest
 import sweep
@@ -25,7 +26,7 @@ def test_wide_lda_keeps_the_spread_within_classes_beside_a_far_class(rng, x64):
     X, labels = rng.normal(size=(5, 7)), np.arange(5) % 3
     X[2] *= 1e17
     values, directions, spread, _ = Exact(X, X[:, 0], np.ones(5)).discriminants(labels, 0.25)
-    fit = jl.lda(X, labels, shrinkage=0.25, n_components=1)
+    fit = jax.device_get(jl.lda(X, labels, shrinkage=0.25, n_components=1))
     assert fit.ok and sweep.miss(fit.eigenvalues, values[:1]) < 1e-12
     assert sweep.axes_miss(fit.directions, directions[:1], spread) < 1e-12
 

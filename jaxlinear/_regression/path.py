@@ -166,21 +166,20 @@ def leave_one_out(
     # A row of leverage near 1 has lost its digits in 1 − Hᵢᵢ, so it is really left out.
     least = left_over(jnp.min(alphas))
     slip = where(real, axes.noise * reciprocal(axes.singular), 0)
-    doubt = partial_span * (resolution(left) + jnp.abs(left) @ slip) + slip @ least
-    refit = (
-        rows.present
-        & (TRUSTED_ERROR / 10 * (free + left**2 @ least) <= doubt)
-        & (axes.summary.count > 1)
-    )
+    beyond, within = partial_span * (resolution(left) + jnp.abs(left) @ slip), slip @ least
+    closeness = jnp.max(length(axes.y) / jnp.maximum(axes.outside, NEGLIGIBLE**2))
+    doubt = jnp.maximum(closeness, 1) * beyond + within
+    refit = free + left**2 @ least <= jnp.minimum(10 / TRUSTED_ERROR * doubt, 0.5)
+    refit &= rows.present & (axes.summary.count > 1)
 
     def score(alpha: Array) -> tuple[Array, Array]:
         shrunk = left_over(alpha)
         slack = where(rows.present & ~refit, reciprocal(free + left**2 @ shrunk), 0)
         residuals = (outside + left @ (shrunk[:, None] * inside)) * slack[:, None]
-        squares = jnp.sum(residuals**2, 0)
         # A direction that is lost in rounding may have been one that the penalty leaves alone.
         lost = jnp.max(where(real, 0, axes.noise / 4)) * reciprocal(axes.damping(alpha))
-        return residuals if by_row else squares, squares * jnp.minimum(lost, 1) ** 4
+        error = jnp.minimum(lost, 1) ** 2 + (beyond + slip @ shrunk) / 4 * slack
+        return residuals if by_row else jnp.sum(residuals**2, 0), error**2 @ residuals**2
 
     def add_refit(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         total, slip, waiting = state
@@ -189,8 +188,8 @@ def leave_one_out(
         share = shares @ out
         return total + share ** (0.5 if by_row else 1) * more, slip + share * own, waiting & ~out
 
-    start = *lax.map(score, alphas), refit
-    return lax.while_loop(lambda state: jnp.any(state[2]), add_refit, start)[:2]
+    total, likely = lax.map(score, alphas)
+    return lax.while_loop(lambda state: jnp.any(state[2]), add_refit, (total, likely, refit))[:2]
 
 
 def _narrowed(rows: Rows, intercept: bool) -> Rows:
