@@ -25,7 +25,7 @@ NARROW_RADIUS = 0.75
 # They are not even tried if neighbouring columns of a few rows have this mean squared correlation.
 PILOT_CORRELATION = 0.3
 # On a CPU they pay from this many features, and can pass with this many rows for each.
-NARROW_FEATURES = 13
+NARROW_FEATURES = 21
 NARROW_ROWS_PER_FEATURE = 12
 # Under this many multiplications they save less than they take to compile.
 NARROW_WORK = 5e7

@@ -17,7 +17,7 @@ class Device(NamedTuple):
     fast_float64: bool = True
 
 
-CPU = Device(tile_bytes=3 << 20, is_cpu=True)
+CPU = Device(tile_bytes=9 << 18, is_cpu=True)
 GPU = Device(tile_bytes=1 << 30)
 TPU = Device(tile_bytes=1 << 29, has_float64=False)
 

@@ -16,7 +16,6 @@ MOST_TERMS = 110  # beyond this many operands a reduction is slow, both to compi
 PANEL = 128  # a product of two panels this wide runs at full speed
 MOST_PANELS = 4
 FEW_TARGETS = 8
-TRANSPOSED = 56  # under this many float32 columns it pays to transpose one side
 
 Extent = Literal["means", "variances", "covariance"]  # how much of XᵀX is wanted
 
@@ -67,21 +66,23 @@ def _by_matrices(
     members = memberships(shares, labels, n_classes, X)
     weighted = shares is not None and shares.dtype != bool
     left = X * shares[:, None].astype(X.dtype) if weighted else X  # type: ignore[index]
-    d, t = X.shape[1], 0 if y is None else y.shape[1]
+    t = 0 if y is None else y.shape[1]
     scaled = y * members.T if weighted and y is not None else y
     others = members if scaled is None or t > FEW_TARGETS else jnp.concatenate([members, scaled.T])
-    if extent == "covariance" and X.dtype == np.float32 and d < TRANSPOSED:
-        xx, sums = jnp.split(jnp.concatenate([left.T, others]) @ X, [d])
-    else:
-        xx, sums = (
-            _symmetric(left, X) if extent == "covariance" else jnp.sum(left * X, 0),
-            others @ X,
-        )
-    weights = jnp.sum(members, 1)
+    xx = _symmetric(left, X) if extent == "covariance" else jnp.sum(left * X, 0)
+    sums = _flat_times(others, X)
+    counted = shares is None and labels is None
+    weights = jnp.full(1, len(X), X.dtype) if counted else jnp.sum(members, 1)
     if scaled is None or y is None:
         return Products(weights, sums, xx, None, None, None)
     xy = _across(left, y) if t > FEW_TARGETS else sums[1:].T
     return Products(weights, sums[:1], xx, jnp.sum(scaled, 0), xy, jnp.sum(scaled * y, 0))
+
+
+def _flat_times(flat: Array, X: Array) -> Array:
+    """`flat @ X`. XLA is slow for a single row, and transposes all of X if only X is batched."""
+    batched = flat + 0 * X[0, 0]
+    return batched @ X if len(flat) > 1 else (jnp.concatenate([batched, flat]) @ X)[:1]
 
 
 def _across(left: Array, right: Array) -> Array:
