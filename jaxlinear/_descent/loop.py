@@ -124,8 +124,10 @@ def descend(
         return _Point(params, value, gradient, loss, objective.gradient_norm(params, gradient))
 
     def settled(point: _Point) -> Array:
-        near = controls.tol is None or objective.near is None or objective.near(point.params)
-        return exact & (point.gradient_norm <= tol) & (tol > 0) & near
+        small = exact & (point.gradient_norm <= tol) & (tol > 0)
+        if controls.tol is None or (near := objective.near) is None:
+            return small
+        return lax.cond(any_member(small), lambda: small & near(point.params), lambda: small)
 
     first = visit(start, minibatch(jnp.int32(0)))
     worst = jnp.maximum(first.value, objective.ceiling)

@@ -24,8 +24,8 @@ from .._kernels.arithmetic import (
     short_sum,
     where,
 )
-from .._kernels.batching import any_member, lanewise
-from .._kernels.elimination import invert
+from .._kernels.batching import any_member, batched_by, lanewise, one_at_a_time
+from .._kernels.elimination import LIBRARY_SIZE, invert
 from .._kernels.implicit import with_derivative
 from .._stats.summary import Summary, in_range
 from .tolerances import DATA_ROUNDINGS, NEGLIGIBLE, SUM_ROUNDINGS, resolution
@@ -100,6 +100,8 @@ def factor(summary: Summary, penalty: Array | None = None) -> Factor:
     no penalty to settle it, that of the data. So the rank does not depend on units.
     """
     own = summary if summary.triangle is not None else summary._replace(targets=None)
+    if summary.triangle is None and len(summary.xx) > LIBRARY_SIZE:  # each stays in the cache
+        return batched_by(one_at_a_time, _factor, own, penalty)
     return lanewise(_factor, summary.lane_size, own, penalty)
 
 

@@ -1,6 +1,6 @@
 """Branches and small solvers that stay cheap under `jax.vmap`.
 
-Only `lanewise` has a derivative. Callers stop gradients, and attach an implicit rule to the result.
+Only `lanewise` and `batched_by` have a derivative. Callers of the others attach an implicit rule.
 Every array must come in as an argument, since `custom_vmap` cannot batch a closure.
 """
 
@@ -131,7 +131,12 @@ def lanewise(function: Callable[..., T], size: int, *args: Any) -> T:
     """
     if size > LANE_FEATURES or not device.current().is_cpu:
         return function(*args)
-    call = jax.custom_jvp(lambda *args: in_lanes(function)(*args))
+    return batched_by(in_lanes, function, *args)
+
+
+def batched_by(batching: Callable[..., Any], function: Callable[..., T], *args: Any) -> T:
+    """`batching(function)(*args)`, with the derivative of `function`."""
+    call = jax.custom_jvp(lambda *args: batching(function)(*args))
 
     def rule(primals: Any, tangents: Any) -> tuple[T, T]:
         return jvp_of_moving(function, primals, tangents)
