@@ -1,14 +1,14 @@
 """One regression for each cut, colour and clarity of diamond."""
 
-import numpy as np
+import pandas as pd
 from _data import SIZES, diamonds
 
 import jaxlinear as jl
 
 frame = diamonds()
-grouped = frame.groupby(["cut", "color", "clarity"], observed=True)
-fits = jl.ols_by_group(frame[SIZES], frame["price"], grouped.ngroup())  # warns of tiny groups
-print(fits)
+grades = frame[["cut", "color", "clarity"]].astype(str).agg(" ".join, axis=1)
+fits = jl.ols_by_group(frame[SIZES], frame["price"], grades)  # warns of tiny groups
+print(fits["Ideal E VS2"])
 
-table = grouped.size().to_frame("rows").assign(per_carat=np.asarray(fits.coef[:, 0]))
-print(table[np.asarray(fits.ok)].nlargest(5, "rows"))
+table = pd.DataFrame(fits.to_table())
+print(table[table["term"] == "carat"].head())

@@ -26,6 +26,6 @@ print(slopes.dropna().iloc[::40].round(2))
 
 ax = slopes.plot(xlabel="end of the window", ylabel="slope", figsize=(8, 4))
 ax.axhline(0, color="0.6", linewidth=0.8)
-ax.legend(frameon=False)
+ax.legend(frameon=False, ncols=2, loc="lower center", bbox_to_anchor=(0.5, 1))
 plt.savefig("rolling.png", dpi=110, bbox_inches="tight")
 print("Saved rolling.png")
