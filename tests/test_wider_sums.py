@@ -72,7 +72,7 @@ BUDGETS = {
     ),
     "ols_by_group": (235, partial(jl.ols_by_group, n_groups=3)),
     "rolling_ols": (305, lambda X, y, _: jl.rolling_ols(X, y, 40)),
-    "ridge_cv": (335, lambda X, y, _: jl.ridge_cv(X, y, [1.0, 2.0])),
+    "ridge_cv": (375, lambda X, y, _: jl.ridge_cv(X, y, [1.0, 2.0])),
     "lda_cv": (265, lambda X, _, labels: jl.lda_cv(X, labels, [0.1, 0.5], 3)),
     "inference": (460, lambda X, y, _: jl.inference(jl.ols(X, y), X, y)),
     "vif": (65, lambda X, *_: jl.vif(X)),

@@ -167,19 +167,20 @@ def leave_one_out(
     least = left_over(jnp.min(alphas))
     slip = where(real, axes.noise * reciprocal(axes.singular), 0)
     beyond, within = partial_span * (resolution(left) + jnp.abs(left) @ slip), slip @ least
-    closeness = jnp.max(length(axes.y) / jnp.maximum(axes.outside, NEGLIGIBLE**2))
-    doubt = jnp.maximum(closeness, 1) * beyond + within
-    refit = free + left**2 @ least <= jnp.minimum(10 / TRUSTED_ERROR * doubt, 0.5)
+    # A close fit magnifies that loss. Few rows can have a leverage over a half, so few pay for it.
+    magnified = beyond / jnp.maximum(jnp.min(axes.outside), NEGLIGIBLE**2)
+    doubt = beyond + within + jnp.minimum(magnified, TRUSTED_ERROR / 20)
+    refit = TRUSTED_ERROR / 10 * (free + left**2 @ least) <= doubt
     refit &= rows.present & (axes.summary.count > 1)
 
     def score(alpha: Array) -> tuple[Array, Array]:
         shrunk = left_over(alpha)
         slack = where(rows.present & ~refit, reciprocal(free + left**2 @ shrunk), 0)
         residuals = (outside + left @ (shrunk[:, None] * inside)) * slack[:, None]
+        squares = jnp.sum(residuals**2, 0)
         # A direction that is lost in rounding may have been one that the penalty leaves alone.
         lost = jnp.max(where(real, 0, axes.noise / 4)) * reciprocal(axes.damping(alpha))
-        error = jnp.minimum(lost, 1) ** 2 + (beyond + slip @ shrunk) / 4 * slack
-        return residuals if by_row else jnp.sum(residuals**2, 0), error**2 @ residuals**2
+        return residuals if by_row else squares, squares * jnp.minimum(lost, 1) ** 4
 
     def add_refit(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         total, slip, waiting = state
