@@ -102,5 +102,13 @@ def test_programs_stay_within_their_budget(name):
     assert fusions(name) <= BUDGETS[name][0]
 
 
+def test_no_large_product_is_fused_into_another():
+    """XLA would form the first again for each tile of the second."""
+    shapes = (jax.ShapeDtypeStruct(shape, "f4") for shape in [(30000, 1000), (30000,)])
+    program = jax.jit(jl.ols).lower(*shapes).compile().as_text()
+    fused = re.findall(r"\n%fused_computation.*?\n}", program, re.DOTALL)
+    assert max(body.count(" dot(") for body in fused) == 1
+
+
 def test_every_public_function_has_a_budget():
     assert set(BUDGETS) == {name for name in jl.__all__ if name.islower()} - {"losses"}

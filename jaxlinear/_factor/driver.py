@@ -21,7 +21,7 @@ from jax.custom_batching import custom_vmap
 
 from .._api.result import nan_if_invalid
 from .._kernels import device, qr
-from .._kernels.arithmetic import as_diagonal, epsilon, reciprocal, root, short_sum
+from .._kernels.arithmetic import as_diagonal, epsilon, held, reciprocal, root, short_sum
 from .._kernels.batching import retry, when
 from .._kernels.shards import on_any_mesh
 from .._kernels.tiles import map_in_tiles, size_in_bytes
@@ -86,7 +86,7 @@ def _settled(route: Route, rows: Rows) -> Route:
     (m, d), targets = X.shape[-2:], 0 if rows.y is None else rows.y.size
     many = d >= tolerances.NARROW_FEATURES if here.is_cpu else not here.fast_float64
     much = X.ndim > 2 or d * (m * d + targets) >= tolerances.NARROW_WORK
-    pays = many and much and m >= tolerances.NARROW_ROWS_PER_FEATURE * d
+    pays = many and much and m >= tolerances.narrow_rows(d)
     return "wide" if route == "auto" and not (pays and X.dtype != device.working_type()) else route
 
 
@@ -126,11 +126,11 @@ def _nearly_uncorrelated(summary: Summary, plenty: bool) -> Array:
     """
     variances = summary.variances
     unit = reciprocal(root(variances))
-    excess = (summary.xx * unit * unit[:, None] - as_diagonal(jnp.ones_like(unit))).astype(
-        jnp.float32
-    )
+    excess = ((summary.xx - as_diagonal(variances)) * unit * unit[:, None]).astype(jnp.float32)
     power = excess @ excess
-    power = power if plenty else power @ power
+    if not plenty:
+        power = held(power)  # or XLA forms it again for each tile of the next product
+        power = power @ power
     # Products must be far from both ends of float32's range, and the origin near the mean.
     usable = in_range(variances**2, jnp.float32) & (
         summary.rounding < 8 * epsilon(power) * variances

@@ -15,7 +15,7 @@ from .spectrum import Spectrum, judged
 from .tolerances import TRUSTED_ERROR, resolution
 
 SPARE_VECTORS = 6
-FEWEST_PASSES, MOST_PASSES = 32, 240
+FEWEST_PASSES, MOST_PASSES = 12, 240
 
 
 def _block_size(rows: Rows, k: int) -> int:

@@ -24,11 +24,15 @@ QUICK_CONDITION = 12
 NARROW_RADIUS = 0.75
 # They are not even tried if neighbouring columns of a few rows have this mean squared correlation.
 PILOT_CORRELATION = 0.3
-# On a CPU they pay from this many features, and can pass with this many rows for each.
+# On a CPU they pay from this many features.
 NARROW_FEATURES = 21
-NARROW_ROWS_PER_FEATURE = 12
 # Under this many multiplications they save less than they take to compile.
 NARROW_WORK = 5e7
+
+
+def narrow_rows(features: int) -> float:
+    """With fewer rows, even independent columns are too correlated by chance for float32 sums."""
+    return features * max(12, 4 * features**0.25)
 
 
 def resolution(like: Any) -> float:
