@@ -11,4 +11,4 @@ fits = jl.ols_by_group(frame[SIZES], frame["price"], grades)  # warns of tiny gr
 print(fits["Ideal E VS2"])
 
 table = pd.DataFrame(fits.to_table())
-print(table[table["term"] == "carat"].head())
+print(table.query("term == 'carat' and status == 'OK'").head())

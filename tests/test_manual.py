@@ -24,7 +24,7 @@ EXAMPLES = {
     "carats_and_grams": "RANK_DEFICIENT",
     "cross_validation": "leave-one-out: alpha 0.00",
     "diamonds": "price = -2255.77 + 7755.77 * carat",
-    "groups": "Ideal",
+    "groups": "coef=[25202.9 ",  # as NumPy finds for the one group
     "optimizers": "steps per digit",
     "rolling": "Saved rolling.png",
     "stream": "262,144 rows",

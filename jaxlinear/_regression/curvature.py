@@ -13,7 +13,7 @@ from .._api.result import Batchable, is_concrete, pytree, show
 from .._factor.driver import fitting, summarise
 from .._factor.spectrum import graded_svd
 from .._factor.tolerances import DATA_ROUNDINGS
-from .._kernels.arithmetic import length, nan_unless, where
+from .._kernels.arithmetic import length, nan_unless, short_max, where
 from .._stats.rows import Rows
 from .._stats.sums import standing_in
 from .coordinates import coordinates
@@ -106,7 +106,7 @@ def curvature(
 
 @fitting("intercept", "standardize")
 def _curvature(rows: Rows, alpha: Array | None, *, intercept: bool, standardize: bool) -> Curvature:
-    rows, alpha = lax.stop_gradient((rows._replace(y=jnp.zeros_like(rows.X[:, 0])), alpha))
+    rows, alpha = lax.stop_gradient((rows._replace(y=rows.X[:, :0]), alpha))  # no targets
     problem = pose(summarise(rows, route="variances" if rows.wide else "qr"), alpha, intercept)
     summary, frame = problem.summary, coordinates(problem, intercept, standardize)
     design = standing_in(rows, summary)[0] if summary.triangle is None else summary.triangle.upper
@@ -116,9 +116,8 @@ def _curvature(rows: Rows, alpha: Array | None, *, intercept: bool, standardize:
     if frame.has_ones:
         design = jnp.vstack([jnp.append(1, frame.mean), jnp.pad(design, [(0, 0), (1, 0)])])
     _, values, vectors, noise = graded_svd(design)
-    real = values > noise + DATA_ROUNDINGS * summary.data_epsilon * length(
-        vectors * length(design), 1
-    )
-    extremes = values[0], jnp.min(where(real, values, values[0]))
+    natural = length(vectors * length(design), 1)
+    real = values > noise + DATA_ROUNDINGS * summary.data_epsilon * natural
+    extremes = values[0], -short_max(-where(real, values, values[0]))
     size = 2 * (1 if alpha is None or standardize else summary.total)
     return Curvature(*(nan_unless(problem.valid, size * value**2) for value in extremes))
