@@ -76,6 +76,7 @@ def test_other_methods_flag_what_they_cannot_do(method):
     assert ok[(condition < 1e5) & (condition * offset < 1e5)].all()
 
 
+@pytest.mark.slow
 def test_precise_is_exact_or_flagged():
     X, y, condition, offset = (part[:120] for part in problems(60, 6))
     fits = jax.vmap(functools.partial(jl.ols, method="precise"))(X, y)

@@ -48,6 +48,7 @@ def test_batched_pca_and_lda(rng, d):
         assert error(ldas.directions[i], discriminants(X[i], labels[i])[1]) < 1e-4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("d", "dtype", "tolerance"), [(9, "f4", 2e-5), (24, "f8", 1e-12)])
 def test_a_few_components_of_awkward_members(rng, x64, d, dtype, tolerance):
     X = rng.normal(size=(8, 40, d)) * np.geomspace(3, 0.3, d)
@@ -67,6 +68,7 @@ def test_a_few_components_of_awkward_members(rng, x64, d, dtype, tolerance):
         assert error(found @ np.cov(member.T, dtype=float), variances[:, None] * found) < tolerance
 
 
+@pytest.mark.slow
 def test_the_gradient_of_a_few_components_in_a_batch(rng, x64):
     X, change = rng.normal(size=(2, 4, 40, 9))
     gradient = jax.grad(lambda X: jnp.sum(jax.vmap(lambda X: jl.pca(X, 2))(X).components ** 3))

@@ -84,6 +84,7 @@ def test_ridge(x64, rng, shape, intercept):
     )
 
 
+@pytest.mark.slow
 def test_a_dependency_that_turns(x64, rng):
     X, y = regression(rng, 20, 3)
     check(
@@ -193,6 +194,7 @@ def test_a_bad_member_leaves_a_shared_gradient_untouched(rng, model):
     )
 
 
+@pytest.mark.slow
 def test_float32_gradients_in_extreme_units(rng):
     X, y = classes(rng, 30, 4)
 
@@ -226,6 +228,7 @@ def test_a_float32_gradient_on_correlated_columns_against_the_pseudo_inverse(rng
     assert error(slopes, np.linalg.pinv(X - X.mean(0, float))[1]) < 1e-6
 
 
+@pytest.mark.slow
 def test_the_gradient_of_an_x_that_targets_share(x64, rng):
     X, Y = rng.normal(size=(20, 3)), rng.normal(size=(2, 5, 20))
     fits = jax.vmap(jax.vmap(jl.ols, (None, 0)), (None, 0))

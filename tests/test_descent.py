@@ -34,6 +34,7 @@ def test_raw_diamonds(options):
     )
 
 
+@pytest.mark.slow
 def test_pca_on_digits_and_lda_on_wine():
     X = datasets.load_digits().data
     (fit, trace), (variances, right) = jl.pca_gd(X, 5), axes(X)
@@ -140,6 +141,7 @@ def test_tol_a_warm_start_bad_input_and_no_second_compilation(rng):
     assert run(rate=0.01)[1].loss[0] > trace.loss[0]
 
 
+@pytest.mark.slow
 def test_minibatches_with_a_progress_bar(rng, capsys):
     X, y = regression(rng, 2000, 4)
     fit, trace = jl.ols_gd(
@@ -185,6 +187,7 @@ def test_twenty_thousand_features_need_little_memory(rng):
     assert fit.ok and error(fit.coef, right) < 1e-3
 
 
+@pytest.mark.slow
 def test_default_lda_settles_on_the_diamonds():
     X, labels = diamonds()[SIZES].to_numpy("f4"), diamonds().cut.to_numpy()
     (fit, trace), (values, right) = jl.lda_gd(X, labels), discriminants(X, labels)
@@ -194,6 +197,7 @@ def test_default_lda_settles_on_the_diamonds():
     assert max(map(error, np.asarray(fit.directions), right)) < 5e-3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("d", [8, 50])
 def test_wide_descent_is_the_fit_of_least_norm(rng, d):
     X, y = regression(rng, 5, d)

@@ -116,6 +116,7 @@ def test_groups_by_key_with_gaps():
         fits["Oz"]
 
 
+@pytest.mark.slow
 def test_chunks_with_other_keys_merge_by_key():
     parts = TOWNS == "Cox", (TOWNS != "Cox") & (y > 13), (TOWNS != "Cox") & (y <= 13)
     first, second, third = (jl.moments(X[part], y[part], groups=TOWNS[part]) for part in parts)

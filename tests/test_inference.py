@@ -66,6 +66,7 @@ def test_matches_statsmodels(x64, rng, cov, intercept):
         np.testing.assert_allclose(bounds[..., 1].T, predicted.conf_int(obs=noise), rtol=1e-9)
 
 
+@pytest.mark.slow
 def test_longley_to_twelve_digits_with_its_names(x64):
     data = sm.datasets.longley.load()
     found = jl.inference(jl.ols(data.exog, data.endog), data.exog, data.endog)
@@ -195,6 +196,7 @@ def test_each_group_gets_its_own_inference_and_table_rows(x64, rng, cov):
         assert table.loc[(town, "x1"), "stderr"] == pytest.approx(right.bse[2])
 
 
+@pytest.mark.slow
 def test_too_few_clusters_give_nan_and_a_cause(rng):
     X, y = regression(rng, 30, 3)
     for count in (1, 3):
@@ -203,6 +205,7 @@ def test_too_few_clusters_give_nan_and_a_cause(rng):
         assert np.isfinite(found.p_values).all() == (count == 3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("constant", ["ones", "dummies"])
 def test_a_constant_among_the_columns_counts_as_an_intercept(rng, constant):
     X, y = rng.normal(size=(30, 3)).astype("f4"), (50 + rng.normal(size=30)).astype("f4")
@@ -212,6 +215,7 @@ def test_a_constant_among_the_columns_counts_as_an_intercept(rng, constant):
     assert_matches(found, sm.OLS(y.astype(float), X.astype(float)).fit(), 1e-5)
 
 
+@pytest.mark.slow
 def test_rounding_and_a_singular_sandwich_give_no_tests(rng):
     X, y = rng.integers(-9, 10, (30, 3)).astype("f4"), rng.normal(size=30).astype("f4")
     perfect = jl.inference(jl.ols(X, 0.3 * X[:, 0] + 7), X, 0.3 * X[:, 0] + 7, cov="HC1")

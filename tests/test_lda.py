@@ -96,6 +96,7 @@ def test_absent_and_one_row_classes(rng):
     assert not probabilities[:, 3].any() and np.isfinite(fit.transform(X)).all()
 
 
+@pytest.mark.slow
 def test_more_features_than_rows_forms_no_square_matrix(rng):
     X, y = classes(rng, 30, 20_000)
     compiled = jax.jit(lambda X, y: jl.lda(X, y, 3)).lower(X, y).compile()

@@ -22,6 +22,7 @@ def test_ok_is_right_and_well_posed_is_ok(shape, dtype, name):
     assert not faults and counts["right"] >= 10
 
 
+@pytest.mark.slow
 def test_wide_lda_keeps_the_spread_within_classes_beside_a_far_class(rng, x64):
     X, labels = rng.normal(size=(5, 7)), np.arange(5) % 3
     X[2] *= 1e17

@@ -74,6 +74,7 @@ def test_fit_and_partial_fit_match_scikit_learn(ours, theirs, y, method, names):
             np.testing.assert_allclose(getattr(fitted, name), getattr(theirs, name), rtol=1e-9)
 
 
+@pytest.mark.slow
 def test_a_pipeline_in_a_grid_search():
     def search(pca, lda):
         pipeline = Pipeline([("pca", pca), ("lda", lda)])

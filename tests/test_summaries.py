@@ -44,6 +44,7 @@ def test_chunks_in_any_order_give_the_whole_fit(seed, offset):
     assert error(jl.LDAFit.from_moments(by_class).eigenvalues, discriminants(X, labels)[0]) < 1e-5
 
 
+@pytest.mark.slow
 def test_a_scan_over_more_rows_than_float32_can_count(rng):
     X, y = regression(rng, 2, 101, 2)
     X[1] += 1
@@ -102,6 +103,7 @@ def test_groups_with_weights_targets_a_penalty_and_bad_members(rng):
     assert (fit(np.where(groups == 5, 6, groups)).status == jl.Status.INVALID_INPUT).all()
 
 
+@pytest.mark.slow
 def test_pca_per_group_from_merged_halves(rng):
     X, groups = (
         rng.normal(size=(400, 3)).astype("f4") * np.array([4, 2, 1], "f4"),
@@ -123,6 +125,7 @@ def test_moments_of_other_shapes_do_not_merge(shape):
         )
 
 
+@pytest.mark.slow
 def test_float64_groups_of_any_size_get_qr_where_they_need_it(rng, x64):
     groups = rng.choice(4, 3000, p=[0.9, 0.003, 0.05, 0.047])
     X, y = regression(rng, 3000, 3, dtype=float)

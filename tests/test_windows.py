@@ -69,6 +69,7 @@ def test_pca_rolls_in_a_batch(rng):
     assert error(fits[1, 70].components, axes(X[1, 51:71])[1][:2]) < 1e-5
 
 
+@pytest.mark.slow
 def test_memory_does_not_grow_with_the_window():
     X, y = jax.ShapeDtypeStruct((200_000, 5), "f4"), jax.ShapeDtypeStruct((200_000,), "f4")
     memory = (
