@@ -43,6 +43,9 @@ def pytest_addoption(parser):
 
 
 def pytest_collection_modifyitems(config, items):
+    for item in items:
+        if "quick_compilation" in item.fixturenames:
+            item.add_marker("unoptimised")
     if not config.getoption("--all"):
         config.hook.pytest_deselected(
             items=[item for item in items if item.get_closest_marker("slow")]
