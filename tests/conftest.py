@@ -39,7 +39,11 @@ def release_compiled_programs():
 
 
 def pytest_addoption(parser):
-    parser.addoption("--all", action="store_true", help="also run the tests marked slow")
+    parser.addoption("--all", action="store_true", help="also run the tests marked medium or slow")
+
+
+def is_quick(item):
+    return not (item.get_closest_marker("medium") or item.get_closest_marker("slow"))
 
 
 def pytest_collection_modifyitems(config, items):
@@ -47,10 +51,8 @@ def pytest_collection_modifyitems(config, items):
         if "quick_compilation" in item.fixturenames:
             item.add_marker("unoptimised")
     if not config.getoption("--all"):
-        config.hook.pytest_deselected(
-            items=[item for item in items if item.get_closest_marker("slow")]
-        )
-        items[:] = [item for item in items if not item.get_closest_marker("slow")]
+        config.hook.pytest_deselected(items=[item for item in items if not is_quick(item)])
+        items[:] = filter(is_quick, items)
 
 
 @pytest.fixture(scope="module")

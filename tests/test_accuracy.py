@@ -67,6 +67,7 @@ def test_a_large_residual_that_is_orthogonal_to_the_columns(rng):
     assert ok.all() and scaled_errors(fits.coef, X, y).max() < 1e-6
 
 
+@pytest.mark.medium
 @pytest.mark.parametrize("method", ["normal", "svd"])
 def test_other_methods_flag_what_they_cannot_do(method):
     X, y, condition, offset = problems(60, 6)
@@ -89,6 +90,7 @@ def test_precise_is_exact_or_flagged():
         )
 
 
+@pytest.mark.medium
 def test_precise_ridge_with_weights_and_constant_data(rng):
     X, y = (conditioned(rng, 30, 4, 1e4) + 7).astype("f4"), rng.normal(size=30).astype("f4")
     weights = rng.uniform(0, 2, 30).astype("f4")
@@ -96,6 +98,7 @@ def test_precise_ridge_with_weights_and_constant_data(rng):
     np.testing.assert_allclose(fit.theta, exact_theta(X, y, 2.0**-20, weights), rtol=EPS)
 
 
+@pytest.mark.medium
 def test_longley_in_float64(x64):
     data = statsmodels.datasets.longley.load()
     right = exact_theta(data.exog, data.endog)
@@ -120,12 +123,14 @@ def test_pca_sweep():
         assert np.abs(np.abs(fits.components[i] @ right[:3].T) - np.eye(3)).max() < 1e-2
 
 
+@pytest.mark.medium
 def test_a_mean_that_falls_halfway_between_two_floats(rng):
     X = (rng.normal(size=(400, 60, 6)) + 8e4).astype("f4")
     found = jax.vmap(lambda X: jl.pca(X, method="svd"))(X).explained_variance
     np.testing.assert_allclose(found, [axes(member)[0] for member in X], rtol=2e-7)
 
 
+@pytest.mark.medium
 def test_lda_sweep(rng):
     condition = np.geomspace(1, 1e7, 200)
     base, labels = classes(rng, 200, 90, 5, dtype=float)

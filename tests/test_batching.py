@@ -131,6 +131,7 @@ def test_working_memory_is_under_a_quarter_of_the_input(model, shape):
     assert working_memory(fit, shape, shape[:-1], last=y_type) < input_bytes / 4
 
 
+@pytest.mark.medium
 def test_a_bootstrap_shares_its_rows():
     bootstrap = jax.vmap(lambda X, y, weights: jl.ols(X, y, weights=weights), (None, None, 0))
     assert working_memory(bootstrap, (20_000, 16), (20_000,), (1000, 20_000)) < 60e6
@@ -141,6 +142,7 @@ def flops(function, *shapes):
     return jax.jit(function).lower(*arguments).compile().cost_analysis()["flops"]
 
 
+@pytest.mark.medium
 def test_an_x_that_targets_share_is_summarised_once(rng):
     nested = jax.vmap(jax.vmap(jl.ols, (None, 0)), (None, 0))
     X, Y = regression(rng, 200, 30)[0], rng.normal(size=(4, 10, 200)).astype("f4")

@@ -38,6 +38,7 @@ def test_the_quick_run_covers_every_model_both_ways(tmp_path):
         assert cell["fits_per_second"] == pytest.approx(cell["shape"][0] / cell["median_seconds"])
 
 
+@pytest.mark.medium
 def test_a_cell_too_large_is_skipped_and_a_saved_run_is_compared(tmp_path, capsys):
     saved = str(tmp_path / "run.json")
     assert main([*SMALL.split(), "99999999999x64x4", "--json", saved]) == 0

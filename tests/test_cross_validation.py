@@ -14,6 +14,7 @@ pytestmark = pytest.mark.usefixtures("quick_compilation")
 ALPHAS = np.geomspace(1e-3, 1e3, 7)
 
 
+@pytest.mark.medium
 @pytest.mark.parametrize(
     ("shape", "intercept"), [((40, 6), True), ((15, 40), True), ((15, 40), False)]
 )
@@ -37,6 +38,7 @@ def test_leave_one_out_matches_scikit_learn(rng, shape, intercept):
     assert error(found.fit.coef, right.coef_.T) < 1e-4
 
 
+@pytest.mark.medium
 def test_folds_by_count_and_by_id_match_refitting(rng):
     X, y = regression(rng, 43, 5)
     ids, right = np.zeros(43, int), np.zeros(len(ALPHAS))
@@ -59,6 +61,7 @@ def test_folds_by_count_and_by_id_match_refitting(rng):
         )
 
 
+@pytest.mark.medium
 def test_a_batch_with_no_penalty_and_a_bad_member(rng):
     X, y = regression(rng, 3, 12, 2)
     X[1, 0, 0] = np.nan
@@ -88,6 +91,7 @@ def refitted_error_rates(X, labels, shrinkages, folds, weights):
     return np.array([np.mean([rate(amount, *fold) for fold in folds]) for amount in shrinkages])
 
 
+@pytest.mark.medium
 @pytest.mark.parametrize("d", [5, 70])
 def test_lda_cv_equals_refitting_on_stratified_folds(rng, d):
     labels, weights = rng.choice(list("cab"), 61, p=[0.5, 0.3, 0.2]), rng.integers(1, 4, 61)
@@ -104,6 +108,7 @@ def test_lda_cv_equals_refitting_on_stratified_folds(rng, d):
     )
 
 
+@pytest.mark.medium
 def test_lda_cv_with_ties_fold_keys_and_a_bad_member(rng):
     X, labels = classes(rng, 3, 60, 2)
     X[..., 0] += 50 * labels

@@ -11,6 +11,7 @@ import jaxlinear as jl
 pytestmark = pytest.mark.usefixtures("quick_compilation")
 
 
+@pytest.mark.medium
 @pytest.mark.parametrize(
     "options",
     [
@@ -94,6 +95,7 @@ def test_subspace_gradients_by_hand_follow_autodiff_without_moments(rng):
     assert float(by_hand[1][-1]) == pytest.approx(-discriminants(X, y, 0.5)[0].sum(), rel=1e-3)
 
 
+@pytest.mark.medium
 def test_a_mapped_learning_rate_stalls_converges_and_diverges_as_predicted(rng):
     X, y = regression(rng, 50, 3)
     X[:, 1] += X[:, 0]
@@ -123,6 +125,7 @@ def test_curvature_of_the_raw_columns():
     assert float(limits.max_step_size) == pytest.approx(len(X) / singular[0] ** 2, rel=1e-4)
 
 
+@pytest.mark.medium
 def test_tol_a_warm_start_bad_input_and_no_second_compilation(rng):
     X, y = regression(rng, 50, 3)
 
@@ -207,6 +210,7 @@ def test_wide_descent_is_the_fit_of_least_norm(rng, d):
     assert error(fit.coef, np.linalg.pinv(X - X.mean(0, float), 1e-9) @ y) < 1e-4
 
 
+@pytest.mark.medium
 def test_without_a_covariance_a_flat_direction_is_still_noticed(rng):
     X = rng.normal(size=(600, 257)).astype("f4")
     for gap in (1, 1e-3):

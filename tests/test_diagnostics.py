@@ -54,6 +54,7 @@ def test_a_right_gradient_passes_even_at_the_optimum(seed, units, optimum):
     assert jl.check_gradient(losses.mse, losses.mse_grad, point, X, y).ok
 
 
+@pytest.mark.medium
 def test_a_numpy_gradient_passes_at_the_optimum_on_whole_numbers():
     X = np.c_[np.ones(len(diamonds())), diamonds()[SIZES]].round().astype("f4")
     y = diamonds().price.to_numpy("f4")
@@ -136,6 +137,7 @@ def test_a_point_that_cannot_tell_hides_no_wrong_gradient(point, gradient, messa
     assert not jax.jit(lambda *args: jl.check_gradient(losses.mse, gradient, *args))(point, X, y).ok
 
 
+@pytest.mark.medium
 def test_other_points_stay_near_enough_for_a_clipped_loss(rng):
     X, y = rng.normal(size=(80, 3)).astype("f4"), rng.integers(0, 2, 80).astype("f4")
 

@@ -28,6 +28,7 @@ def shuffled(library=pd, rows=slice(None)):
     return library.DataFrame(columns)
 
 
+@pytest.mark.medium
 @pytest.mark.parametrize("library", [pd, pl])
 def test_columns_are_matched_by_name(library):
     fit, other = jl.ols(frame(library), y), shuffled(library)
@@ -93,6 +94,7 @@ def test_a_missing_label_is_invalid_until_it_is_left_out():
     assert fit.ok and error(fit.eigenvalues, discriminants(X[2:], TOWNS[2:])[0]) < 1e-6
 
 
+@pytest.mark.medium
 def test_groups_by_key_with_gaps():
     holed = frame().assign(sun=lambda f: f.sun.astype("Float32").mask(f.index == 1))
     with pytest.warns(jl.FitWarning, match=r"(?s)\(Ada\).*column 'sun'.*jl\.complete_rows\(X, y\)"):

@@ -43,6 +43,7 @@ def test_flags():
     assert "--rows must be at least 3" in command("--rows 0").stderr
 
 
+@pytest.mark.medium
 def test_plots_draw_the_fits_numbers_on_the_given_axes(rng):
     line, bars, dots, histogram = Figure().subplots(4)
     X, y = regression(rng, 50, 1)

@@ -82,6 +82,7 @@ def test_longley_to_twelve_digits_with_its_names(x64):
     assert "GNPDEFL" in str(found) and "intercept" in str(found)
 
 
+@pytest.mark.medium
 @pytest.mark.parametrize(("dtype", "rtol"), [("f4", 1e-3), ("f8", 1e-9)])
 def test_tails_for_any_degrees_of_freedom(x64, dtype, rtol):
     top, bottom, p = np.meshgrid(

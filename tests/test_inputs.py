@@ -47,6 +47,7 @@ def test_large_integers_do_not_wrap():
     assert jl.lda(X, np.r_[2**32, labels[1:]], 2).status == jl.Status.INVALID_INPUT
 
 
+@pytest.mark.medium
 def test_float32_stays_float32_under_x64(x64):
     assert jl.ridge(X, labels, 1.0, weights=np.ones(20)).coef.dtype == np.float32
     assert jl.pca(X.astype(int)).components.dtype == np.float64

@@ -21,6 +21,7 @@ def test_matches_scikit_learn(load):
     assert float(fit.score(X, y)) == pytest.approx(right.score(X, y))
 
 
+@pytest.mark.medium
 def test_priors_and_fewer_components(x64):
     X, y = datasets.load_wine(return_X_y=True)
     fit = jl.lda(X, y, priors=[7, 2, 1], n_components=1)

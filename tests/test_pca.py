@@ -54,6 +54,7 @@ def test_small_variances_keep_their_digits_beside_large_ones(rng):
     np.testing.assert_allclose(jl.pca(X, weights=np.ones(50)).explained_variance, right, rtol=1e-4)
 
 
+@pytest.mark.medium
 def test_all_components_of_real_data_in_uneven_units():
     X = datasets.load_breast_cancer().data.astype("f4")
     X = np.c_[X, np.zeros(len(X), "f4")]
@@ -93,6 +94,7 @@ def test_the_first_of_equal_entries_is_positive(rng):
     assert (fits.components[:, :, 0] > 0).all()
 
 
+@pytest.mark.medium
 @pytest.mark.parametrize("falls_to", [1e-3, 0.9999])
 def test_a_few_components_of_a_large_matrix_whether_or_not_iteration_settles(rng, falls_to):
     spectrum = (
@@ -108,6 +110,7 @@ def test_a_few_components_of_a_large_matrix_whether_or_not_iteration_settles(rng
     np.testing.assert_array_equal(jl.pca(X, 2, key=jax.random.key(1)).components, fit.components)
 
 
+@pytest.mark.medium
 @pytest.mark.parametrize("d", [3, 30])
 def test_variances_twenty_four_decades_apart(rng, d):
     X = (rng.normal(size=(50, d)) * np.geomspace(1, 1e12, d)).astype("f4")

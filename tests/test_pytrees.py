@@ -43,6 +43,7 @@ def test_pickles_name_no_private_module():
     assert_same(pickle.loads(stored), results())
 
 
+@pytest.mark.medium
 def test_the_stored_fields_do_not_change():
     """A pickle holds these names, so renaming one needs a migration."""
     assert [sorted(vars(result)) for result in results()[:5]] == [

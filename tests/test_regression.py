@@ -16,6 +16,7 @@ def test_the_published_diamonds_line(x64):
     np.testing.assert_allclose(found, [-2255.76878704, 7755.76725406], rtol=1e-11)
 
 
+@pytest.mark.medium
 @pytest.mark.parametrize("method", ["auto", "normal", "qr", "svd", "precise"])
 def test_each_method_on_correlated_columns(method):
     X, y = diamonds()[SIZES].to_numpy("f4"), diamonds().price.to_numpy("f4")
@@ -45,6 +46,7 @@ def test_weighted_ridge_with_targets_matches_scikit_learn(x64, rng, shape, inter
     assert float(fit.score(X, y, weights=weights)) == pytest.approx(right.score(X, y, weights))
 
 
+@pytest.mark.medium
 def test_many_features_and_many_targets(rng):
     X, y = rng.normal(size=(900, 300)).astype("f4"), rng.normal(size=(900, 700)).astype("f4")
     assert error(jl.ols(X, y).theta, theta(X, y)) < 1e-7
@@ -100,6 +102,7 @@ def test_wide_data_gets_the_minimum_norm(rng, spread):
     assert error(fit.coef, np.linalg.pinv(centred, 1e-12) @ y) < 1e-4
 
 
+@pytest.mark.medium
 def test_ten_million_sorted_rows(rng):
     X = rng.standard_normal((10_000_000, 3), "f4") + np.float32(300)
     X[:, 0].sort()

@@ -53,6 +53,7 @@ TWINS = [
 ]
 
 
+@pytest.mark.medium
 @pytest.mark.parametrize(
     ("ours", "theirs", "y", "method", "names"), TWINS, ids=["ridge", "pca", "lda"]
 )
@@ -87,6 +88,7 @@ def test_a_pipeline_in_a_grid_search():
     np.testing.assert_array_equal(ours.predict(X), theirs.predict(X))
 
 
+@pytest.mark.medium
 def test_importing_jaxlinear_loads_no_extra_and_changes_no_setting():
     program = (
         "import sys, jax, optax; before = dict(jax.config.values); import jaxlinear;"

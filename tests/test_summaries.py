@@ -59,6 +59,7 @@ def test_a_scan_over_more_rows_than_float32_can_count(rng):
     assert error(jl.LinearFit.from_moments(total).theta, theta(X.reshape(-1, 2), y.ravel())) < 1e-5
 
 
+@pytest.mark.medium
 @pytest.mark.parametrize("unit", [1, 1e-25, 1e25])
 def test_moments_are_as_accurate_as_the_rows(rng, unit):
     X, labels = (conditioned(rng, 60, 3, 2000) * unit).astype("f4"), np.arange(60) % 3
@@ -71,6 +72,7 @@ def test_moments_are_as_accurate_as_the_rows(rng, unit):
     assert fit.ok and error(fit.eigenvalues, discriminants(X, labels)[0]) < 1e-6
 
 
+@pytest.mark.medium
 def test_diamonds_by_cut_colour_and_clarity():
     frame = diamonds()
     X, y = frame[SIZES].to_numpy("f4"), frame.price.to_numpy("f4")
@@ -84,6 +86,7 @@ def test_diamonds_by_cut_colour_and_clarity():
         assert error(fits.coef[group], theta(X[groups == group], y[groups == group])[1:]) < bound
 
 
+@pytest.mark.medium
 def test_groups_with_weights_targets_a_penalty_and_bad_members(rng):
     groups = rng.choice(6, 40_000, p=[0.9, 0, 0.05, 0.0002, 0.04, 0.0098])
     X, y, weights = (
