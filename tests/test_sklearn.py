@@ -75,6 +75,16 @@ def test_fit_and_partial_fit_match_scikit_learn(ours, theirs, y, method, names):
             np.testing.assert_allclose(getattr(fitted, name), getattr(theirs, name), rtol=1e-9)
 
 
+@pytest.mark.medium
+@pytest.mark.parametrize("whiten", [False, True])
+def test_the_pca_likelihood_is_that_of_the_rows_however_scores_are_scaled(whiten):
+    ours, theirs = PCA(2, whiten=whiten).fit(X), sklearn.decomposition.PCA(2).fit(X)
+    np.testing.assert_allclose(ours.get_covariance(), theirs.get_covariance(), rtol=1e-9)
+    np.testing.assert_allclose(ours.get_precision(), theirs.get_precision(), rtol=1e-9)
+    np.testing.assert_allclose(ours.score_samples(X), theirs.score_samples(X), rtol=1e-9)
+    assert ours.score(X) == pytest.approx(theirs.score(X), rel=1e-9)
+
+
 @pytest.mark.slow
 def test_a_pipeline_in_a_grid_search():
     def search(pca, lda):
