@@ -6,24 +6,24 @@ from ._api.status import FitError, FitWarning, Status
 from ._descent.loop import Trace
 from ._diagnostics.compare import Comparison, compare
 from ._diagnostics.gradient_check import GradientCheck, check_gradient
-from ._inference.inference import inference
-from ._inference.result import Inference
-from ._inference.vif import vif
-from ._lda.closed_form import lda
-from ._lda.cross_validation import LDACV, lda_cv
-from ._lda.fit import LDAFit
-from ._lda.iterative import lda_gd
+from ._models.inference.inference import inference
+from ._models.inference.result import Inference
+from ._models.inference.vif import vif
+from ._models.lda.closed_form import lda
+from ._models.lda.cross_validation import LDACV, lda_cv
+from ._models.lda.fit import LDAFit
+from ._models.lda.iterative import lda_gd
+from ._models.pca.closed_form import pca
+from ._models.pca.fit import PCAFit
+from ._models.pca.iterative import pca_gd
+from ._models.regression.closed_form import normal_equation, ols, ridge
+from ._models.regression.cross_validation import RidgeCV, ridge_cv
+from ._models.regression.curvature import Curvature, curvature
+from ._models.regression.fit import LinearFit
+from ._models.regression.grouped import ols_by_group
+from ._models.regression.iterative import ols_gd, ridge_gd
+from ._models.regression.rolling import rolling_ols
 from ._moments import ClassMoments, Moments, class_moments, moments
-from ._pca.closed_form import pca
-from ._pca.fit import PCAFit
-from ._pca.iterative import pca_gd
-from ._regression.closed_form import normal_equation, ols, ridge
-from ._regression.cross_validation import RidgeCV, ridge_cv
-from ._regression.curvature import Curvature, curvature
-from ._regression.fit import LinearFit
-from ._regression.grouped import ols_by_group
-from ._regression.iterative import ols_gd, ridge_gd
-from ._regression.rolling import rolling_ols
 
 __version__ = "0.2.0"
 

@@ -1,4 +1,4 @@
-"""Summaries that users hold: for streams, groups, windows and shards."""
+"""Summaries that users hold: for streams, groups, windows and"""
 
 import dataclasses
 from collections.abc import Callable
@@ -12,16 +12,18 @@ from jax import Array
 
 from ._api import frames, inputs, labels
 from ._api.arrays import Data
+from ._api.fitting import fitting
 from ._api.messages import warn
+from ._api.padding import padded, shortened
 from ._api.result import OfColumns, named, names_of, pytree, show, static
-from ._factor.driver import fitting, summarise, summarise_groups, summarise_windows
-from ._kernels import shards
-from ._kernels.arithmetic import nan_unless, reciprocal
+from ._backend import fold, from_all_devices
+from ._factor import summarise_groups, summarise_whole, summarise_windows
+from ._math.arithmetic import nan_unless, reciprocal
+from ._math.rows import Rows
 from ._stats import stored
 from ._stats.groups import into_chunks
-from ._stats.rows import Rows
 from ._stats.stored import Stored, load, store
-from ._stats.summary import Summary, merge
+from ._stats.summary import Summary
 
 T = TypeVar("T")
 
@@ -56,13 +58,13 @@ class _Mergeable(OfColumns):
             (sums_of(m, type(self)) for m in (first, second)),
             key=lambda s: -s["size"][0].dtype.itemsize,
         )
-        merged = each(_merge, *both)
+        merged = for_members(_merge, *both)
         return named(first._holding(merged), **names_of(second) | names_of(first))
 
     def all_reduce(self, axis_name: Any) -> Self:
         """Inside `shard_map` or a named `vmap`: the moments of the rows along `axis_name`."""
-        stack = shards.from_all_devices(sums_of(self, type(self)), axis_name)
-        return self._holding(shards.fold(partial(each, _merge), stack))
+        stack = from_all_devices(sums_of(self, type(self)), axis_name)
+        return self._holding(fold(partial(for_members, _merge), stack))
 
     def _holding(self, sums: Stored, **names: Any) -> Self:
         new = dataclasses.replace(self, _sums=sums)  # type: ignore[type-var]
@@ -162,7 +164,7 @@ def sums_of(m: Any, kind: type, name: str = "m") -> Stored:
     return stored.as_jax_takes_it(m._sums)  # type: ignore[attr-defined]
 
 
-def each(model: Callable[..., T], *sums: Stored) -> T:
+def for_members(model: Callable[..., T], *sums: Stored) -> T:
     """`model(*sums)`, mapped over their batch axes."""
     for _ in sums[0]["size"][0].shape:
         model = jax.vmap(model)
@@ -177,15 +179,15 @@ def _between(summary: Summary) -> Array:
 _FIGURES: dict[str, Callable[[Summary], Array]] = {
     "weight": lambda summary: summary.total,
     "weights": lambda summary: summary.weights,
-    "mean": lambda summary: summary.mean.value[0],
-    "means": lambda summary: summary.mean.value * (summary.weights[:, None] > 0),
+    "mean": lambda summary: summary.mean,
+    "means": lambda summary: summary.means * (summary.weights[:, None] > 0),
     "scatter": lambda summary: summary.xx * summary.total,
     "between": _between,
 }
 
 
 def _figure(m: _Mergeable, name: str) -> Array:
-    return each(partial(_shown, name=name), sums_of(m, type(m)))
+    return for_members(partial(_shown, name=name), sums_of(m, type(m)))
 
 
 @fitting("name")
@@ -200,7 +202,7 @@ def _merge(first: Stored, second: Stored) -> Stored:
 
 @fitting()
 def _merge_pair(pair: tuple[Stored, Stored]) -> Stored:
-    return store(merge(*map(load, pair)), pair[0]["size"][0].dtype)
+    return stored.merged(*pair)
 
 
 def _aligned(first: Any, second: Any) -> tuple[Any, Any]:
@@ -223,7 +225,7 @@ def _aligned(first: Any, second: Any) -> tuple[Any, Any]:
 
 @fitting("n_classes")
 def _of_rows(rows: Rows, *, n_classes: int) -> Stored:
-    return store(summarise(rows, n_classes, "sums"), rows.X.dtype)
+    return store(summarise_whole(rows, n_classes, "sums"), rows.X.dtype)
 
 
 @fitting("n_groups")
@@ -267,14 +269,14 @@ def moments(
     if groups is not None and window is not ...:
         raise ValueError("groups and window are both given; pass one, or map over groups with vmap")
     table = inputs.table(X, y, weights, **({} if groups is None else {"groups": groups}))
-    rows, span = table.rows, None
+    rows, span = padded(table.rows), None
     if groups is not None:
         sums = _of_groups(rows, n_groups=table.count(n_groups, "n_groups"))
     elif window is ...:
         sums = _of_rows(rows, n_classes=1)
     else:
         span = table.window(window)
-        sums = _of_windows(rows, window=span)
+        sums = shortened(_of_windows(rows, window=table.window(window, rows)), table.n_rows)
     found = Moments(sums, None if y is None else rows.target_shape)
     run_in = span and (rows.X.shape[1] if window is None else span - 1)
     return table.deliver(found, window=span, groups=table.keys, run_in=run_in)
@@ -292,5 +294,5 @@ def class_moments(
     [[16.0]]
     """
     table = inputs.classified(X, y, weights)
-    sums = _of_rows(table.rows, n_classes=table.count(n_classes, "n_classes"))
+    sums = _of_rows(padded(table.rows), n_classes=table.count(n_classes, "n_classes"))
     return table.deliver(ClassMoments(sums), classes=table.keys)

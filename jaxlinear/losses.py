@@ -19,8 +19,8 @@ from jax import Array
 
 from ._api import inputs
 from ._api.arrays import floats, shaped
-from ._kernels.arithmetic import dot
-from ._kernels.inverse import small_inverse
+from ._backend import dot
+from ._math.inverse import small_inverse
 
 P = ParamSpec("P")
 

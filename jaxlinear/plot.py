@@ -19,9 +19,9 @@ from ._api.arrays import Data
 from ._api.status import Status
 from ._descent.loop import Trace
 from ._diagnostics.compare import compare
-from ._lda.fit import LDAFit
-from ._pca.fit import PCAFit
-from ._regression.fit import LinearFit
+from ._models.lda.fit import LDAFit
+from ._models.pca.fit import PCAFit
+from ._models.regression.fit import LinearFit
 
 __all__ = ["convergence", "fitted_line", "loss_contours", "projection", "scree"]
 

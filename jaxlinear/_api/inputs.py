@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from .._stats.rows import Rows
+from .._math.rows import Rows
 from . import arrays, frames, labels, options
 from .arrays import Data
 from .messages import listing, warn
@@ -36,14 +36,18 @@ class Table:
     def dtype(self) -> np.dtype:
         return self.rows.X.dtype
 
+    @property
+    def n_rows(self) -> int:
+        return len(self.originals[0])
+
     def count(self, given: Any, name: str) -> int:
         """How many classes, groups or folds the labels name."""
         assert self.rows.labels is not None
         return labels.count(given, name, self.rows.labels, self.keys, self.rows.weights)
 
-    def window(self, given: Any) -> int:
+    def window(self, given: Any, padded: Rows | None = None) -> int:
         """The rows in a rolling window, where None stands for all so far."""
-        m = len(self.originals[0])
+        m = self.n_rows if padded is None else len(padded.X)
         if m == 0:
             raise ValueError("X has no rows, so it has no windows; pass at least one")
         return m if given is None else min(options.integer(given, "window"), m)

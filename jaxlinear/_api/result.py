@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from .._kernels.arithmetic import nan_unless
+from .._math.arithmetic import nan_unless
 from . import labels
 from .messages import listing, warn
 from .status import FitError, Status, explain, has
@@ -222,14 +222,15 @@ class Result(OfColumns):
 
 
 def guarded(function: Callable[..., Array]) -> Callable[..., Array]:
-    """Compile a function of (fit, *data). An invalid fit gives NaN, but no NaN in any gradient."""
+    """Compile a function of (fit, X) for each row. An invalid fit gives NaN, but no NaN in any gradient."""
 
     def run(fit: Result, *data: Any) -> Array:
         valid = ~has(fit.status, Status.INVALID_INPUT)
         fit, data = jax.tree.map(
             lambda leaf: jnp.where(valid, leaf, 0) if leaf.dtype.kind == "f" else leaf, (fit, data)
         )
-        found = function(fit, *data)
+        with jax.default_matmul_precision("highest"):
+            found = function(fit, *data)
         return jnp.where(valid, found, 0 / valid.astype(found.dtype))
 
     return jax.jit(run)

@@ -2,10 +2,10 @@
 
 import enum
 
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from .._kernels.arithmetic import where
 from .messages import listing
 
 
@@ -63,7 +63,7 @@ _ADVICE = {
 
 
 def flag(condition: Array | bool, bit: Status) -> Array:
-    return where(condition, np.int32(bit.value), np.int32(0))
+    return jnp.where(condition, np.int32(bit.value), np.int32(0))
 
 
 def has(status: Array, bit: Status) -> Array:
@@ -72,7 +72,7 @@ def has(status: Array, bit: Status) -> Array:
 
 def unless_invalid(valid: Array, status: Array) -> Array:
     """Of invalid input nothing else can be said."""
-    return where(valid, status, np.int32(Status.INVALID_INPUT.value))
+    return jnp.where(valid, status, np.int32(Status.INVALID_INPUT.value))
 
 
 def explain(status: np.ndarray, keys: np.ndarray | None = None) -> str:

@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._lda.closed_form import lda
-from .._lda.iterative import lda_gd
-from .._pca.closed_form import pca
-from .._pca.iterative import pca_gd
-from .._regression.closed_form import ols
-from .._regression.iterative import ols_gd
+from .._models.lda.closed_form import lda
+from .._models.lda.iterative import lda_gd
+from .._models.pca.closed_form import pca
+from .._models.pca.iterative import pca_gd
+from .._models.regression.closed_form import ols
+from .._models.regression.iterative import ols_gd
 from .timing import worst_error
 
 N_CLASSES = 3

@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .. import losses
-from .._lda.closed_form import lda
-from .._lda.iterative import lda_gd
-from .._pca.closed_form import pca
-from .._pca.iterative import pca_gd
-from .._regression.closed_form import ols, ridge
-from .._regression.iterative import ols_gd, ridge_gd
+from .._models.lda.closed_form import lda
+from .._models.lda.iterative import lda_gd
+from .._models.pca.closed_form import pca
+from .._models.pca.iterative import pca_gd
+from .._models.regression.closed_form import ols, ridge
+from .._models.regression.iterative import ols_gd, ridge_gd
 
 N_CLASSES = 3
 ALPHA = 1.0

@@ -6,7 +6,8 @@ import jax.numpy as jnp
 import optax
 from jax import Array, lax
 
-from .._kernels.arithmetic import reciprocal, short_sum
+from .._backend import short_sum
+from .._math.arithmetic import reciprocal
 
 
 class _State(NamedTuple):
@@ -18,7 +19,7 @@ class _State(NamedTuple):
 
 
 def _inner(a: Array, b: Array) -> Array:
-    return short_sum(lax.stop_gradient(a * b).ravel(), 0)
+    return short_sum(lax.stop_gradient(a * b).ravel())
 
 
 def accelerated(curvature: Array, memory: float) -> optax.GradientTransformation:

@@ -9,13 +9,15 @@ import optax
 from jax import Array, lax
 
 from .._api.result import Batchable, is_concrete, pytree, show
-from .._kernels.arithmetic import choose, epsilon, nan_unless, short_sum, varying_like
-from .._kernels.batching import any_member
-from .._stats.rows import Rows
+from .._backend import any_member, branch_unless_idle, short_sum, varying_like
+from .._math.arithmetic import choose, epsilon, nan_unless
+from .._math.rows import Rows
 from .defaults import accelerated, stochastic
 from .progress import Bar
 from .settings import Controls, Settings
 from .verdict import Ending
+
+BLOCK_STEPS = 25  # an accelerator asks the host whether to go on only once in so many steps
 
 
 @pytree
@@ -123,11 +125,13 @@ def descend(
             return visit(params, None)._replace(value=value, gradient=gradient)
         return _Point(params, value, gradient, loss, objective.gradient_norm(params, gradient))
 
-    def settled(point: _Point) -> Array:
+    def arrived(point: _Point) -> Array:
         small = exact & (point.gradient_norm <= tol) & (tol > 0)
         if controls.tol is None or (near := objective.near) is None:
             return small
-        return lax.cond(any_member(small), lambda: small & near(point.params), lambda: small)
+        return lax.cond(
+            branch_unless_idle(small), lambda: small & near(point.params), lambda: small
+        )
 
     first = visit(start, minibatch(jnp.int32(0)))
     worst = jnp.maximum(first.value, objective.ceiling)
@@ -152,31 +156,39 @@ def descend(
             choose(moves, new, point),
             memory,
             taken,
-            moves & ~settled(new),
+            moves & ~arrived(new) & (step + 1 < settings.steps),
             exploded | (running & ~in_range),
         )
 
-    def step(state: State, index: Array) -> tuple[State, tuple[Array, Array, Array | None]]:
-        state = lax.cond(
-            any_member(state[3]),
-            jax.checkpoint(advance, prevent_cse=False),
-            lambda state, _: state,
-            state,
-            index,
-        )
-        if settings.progress:
-            bar.report(index + 1)
+    def record(state: State) -> tuple[Array, Array | None]:
         point = state[0]
-        return state, (point.loss, point.gradient_norm, export(point.params))
+        return jnp.stack([point.loss, point.gradient_norm]), export(point.params)
 
     def export(params: Array) -> Array | None:
         return params if settings.keep_iterates else None
 
-    state = first, optimizer.init(start), jnp.int32(0), ~settled(first), jnp.array(False)
-    indices = jnp.arange(settings.steps, dtype=jnp.int32)
-    (last, _, taken, _, exploded), (loss, norms, iterates) = lax.scan(
-        step, varying_like(state, first), indices
+    def step(state: State, index: Array) -> tuple[State, Any]:
+        go_on = jax.checkpoint(advance, prevent_cse=False)
+        state = lax.cond(branch_unless_idle(state[3]), go_on, lambda state, _: state, state, index)
+        return state, record(state)
+
+    def block(state: State, indices: Array) -> tuple[State, Any]:
+        def rest(state: State) -> tuple[State, Any]:
+            return state, jax.vmap(lambda _: record(state))(indices)
+
+        found = lax.cond(any_member(state[3]), lambda s: lax.scan(step, s, indices), rest, state)
+        if settings.progress:
+            bar.report(jnp.minimum(indices[-1] + 1, settings.steps))
+        return found
+
+    state = first, optimizer.init(start), jnp.int32(0), ~arrived(first), jnp.array(False)
+    blocks = -(-settings.steps // BLOCK_STEPS)
+    indices = jnp.arange(settings.steps + -settings.steps % blocks, dtype=jnp.int32)
+    (last, _, taken, _, exploded), records = lax.scan(
+        block, varying_like(state, first), indices.reshape(blocks, -1)
     )
+    figures, iterates = jax.tree.map(lambda a: lax.collapse(a, 0, 2)[: settings.steps], records)
+    loss, norms = figures.T
     if settings.batch_size is not None:
         last = visit(last.params, None)
         loss, norms = loss.at[-1].set(last.loss), norms.at[-1].set(last.gradient_norm)
@@ -200,7 +212,7 @@ def _optimizer(objective: Objective, settings: Settings) -> optax.GradientTransf
 
 def norm(x: Array) -> Array:
     """For judging a run, so it has no derivative."""
-    return jnp.sqrt(short_sum(lax.stop_gradient(x).ravel() ** 2, 0))
+    return jnp.sqrt(short_sum(lax.stop_gradient(x).ravel() ** 2))
 
 
 def exported(trace: Trace, valid: Array, export: Callable[[Array], Array]) -> Trace:

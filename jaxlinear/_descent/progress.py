@@ -3,10 +3,8 @@
 from typing import Any
 
 import jax
-from jax import Array, lax
+from jax import Array
 from tqdm.auto import tqdm
-
-UPDATES = 100
 
 
 class Bar:
@@ -18,8 +16,7 @@ class Bar:
 
     def report(self, step: Array) -> None:
         """Call in the loop, with the number of steps done, which must not be batched."""
-        due = (step % max(self._steps // UPDATES, 1) == 0) | (step == self._steps)
-        lax.cond(due, lambda: jax.debug.callback(self._show, step), lambda: None)
+        jax.debug.callback(self._show, step)
 
     def _show(self, step: Any) -> None:
         if self._bar is None:

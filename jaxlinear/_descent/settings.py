@@ -11,9 +11,11 @@ import numpy as np
 from jax import Array
 
 from .._api import arrays, options
-from .._factor.driver import Route
-from .._kernels.shards import on_any_mesh
-from .._stats.rows import Rows
+from .._api.padding import padded
+from .._backend import on_any_mesh
+from .._factor import summarise, summarise_whole
+from .._math.rows import Rows
+from .._stats.summary import Summary
 
 T = TypeVar("T")
 
@@ -21,9 +23,15 @@ DEFAULT_STEPS = 2000
 MOMENT_FEATURES = 256  # up to here a d×d matrix costs less than the first few passes over the rows
 
 
-def route_for(rows: Rows) -> Route:
+def steps_on_moments(rows: Rows) -> bool:
     """With few features the steps work on the covariance, and otherwise on the rows."""
-    return "wide" if rows.X.shape[1] <= (32 if rows.wide else MOMENT_FEATURES) else "variances"
+    return rows.X.shape[1] <= (32 if rows.wide else MOMENT_FEATURES)
+
+
+def summarise_for_steps(rows: Rows, n_classes: int = 1) -> Summary:
+    if steps_on_moments(rows):
+        return summarise_whole(rows, n_classes)
+    return summarise(rows, n_classes, "rows")
 
 
 def checked_gradient(found: Any, params: Array) -> Array:
@@ -107,9 +115,13 @@ def run(
     key: Array | None,
     progress: bool,
     keep_iterates: bool,
+    fewest_rows: int = 1,
     **static: Any,
 ) -> T:
-    """Check the shared options, and call `fit(rows, *amounts, controls, settings=, **static)`."""
+    """Check the shared options, and call `fit(rows, *amounts, controls, settings=, **static)`.
+
+    The rows are padded unless they are under `fewest_rows`, or a shuffle or the user would see it.
+    """
     if optimizer is not None and not (hasattr(optimizer, "init") and hasattr(optimizer, "update")):
         raise TypeError(f"optimizer is {optimizer!r}; pass an optax one, such as optax.adam(0.1)")
     if batch_size is not None:
@@ -131,10 +143,13 @@ def run(
         options.random_key(key, "batch_size") if key is not None or batch_size else None,
         init,
     )
+    if len(rows.X) >= fewest_rows and not (settings.batch_size or settings.own_gradient):
+        rows = padded(rows)
     fixed = tuple({"settings": settings, **static}.items())
     if tracers:  # a cache must not keep a traced learning rate alive
         return jax.jit(lambda *args: _call(fit, fixed, *args))(rows, *amounts, controls)
-    return _compiled(fit, fixed, rows, *amounts, controls)
+    with jax.transfer_guard_host_to_device("allow"):  # padded rows come from the host
+        return _compiled(fit, fixed, rows, *amounts, controls)
 
 
 def _call(fit: Callable[..., T], fixed: tuple[tuple[str, Any], ...], *args: Any) -> T:

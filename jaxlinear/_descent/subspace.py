@@ -7,15 +7,16 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from .. import losses
-from .._factor.factor import factor_matrix
-from .._kernels.arithmetic import diagonal, dot, epsilon, reciprocal
-from .._kernels.inverse import small_inverse
-from .._kernels.iterations import Operator
-from .._stats.centred import Centring, centring, covariance_times, relative_weights
-from .._stats.rows import Rows
+from .._backend import dot
+from .._factor.inverse import invert_sums
+from .._factor.iterations import Operator
+from .._math.arithmetic import diagonal, epsilon, reciprocal
+from .._math.inverse import small_inverse
+from .._math.rows import Rows
 from .._stats.summary import Summary
+from .._stats.unformed import Centring, centring, covariance_times, relative_weights
 from .loop import Objective, norm
-from .settings import checked_gradient
+from .settings import checked_gradient, steps_on_moments
 
 
 class Covariance(NamedTuple):
@@ -36,10 +37,16 @@ class Covariance(NamedTuple):
 
 
 def covariance_of(rows: Rows, summary: Summary, unit: Array) -> Covariance:
-    matrix = summary.scaled(unit).xx if summary.has_covariance else None
+    matrix = summary.scaled(unit).xx if steps_on_moments(rows) else None
     return Covariance(
-        matrix, centring(summary.mean, unit, summary.valid, rows), relative_weights(rows, summary)
+        matrix,
+        centring(summary.x_centre, unit, summary.valid, rows),
+        relative_weights(rows, summary),
     )
+
+
+def gram_times(rows: Array, vectors: Array) -> Array:
+    return dot(rows.T, dot(rows, vectors))
 
 
 def orthonormal(vectors: Array, metric: Operator = lambda vectors: vectors) -> Array:
@@ -47,7 +54,7 @@ def orthonormal(vectors: Array, metric: Operator = lambda vectors: vectors) -> A
 
     def once(_: int, vectors: Array) -> Array:
         gram = dot(vectors.T, metric(vectors))
-        return dot(vectors, factor_matrix((gram + gram.T) / 2, epsilon(gram) * diagonal(gram)).root)
+        return dot(vectors, invert_sums((gram + gram.T) / 2, epsilon(gram) * diagonal(gram)).root)
 
     # The second round mends what the first loses to its squared condition number.
     return lax.fori_loop(0, 2, once, vectors)

@@ -7,9 +7,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from .._api.status import Status, flag
+from .._factor.iterations import Operator, conjugate_gradients
 from .._factor.tolerances import TRUSTED_ERROR
-from .._kernels.arithmetic import length, reciprocal, where
-from .._kernels.iterations import Operator, conjugate_gradients
+from .._math.arithmetic import length, reciprocal
 
 PROBE_TOLERANCE = 1e-4
 MOST_CHECKING_STEPS = 500
@@ -27,14 +27,16 @@ class Ending(NamedTuple):
     def status(self, gap: Array, comparable: Array | bool = True) -> Array:
         """`gap` bounds the relative distance to the exact answer, if that is unique."""
         near = gap <= TRUSTED_ERROR / 2
-        converged = where(
+        converged = jnp.where(
             comparable, (gap <= TRUSTED_ERROR / 10) | (near & self.at_rounding), self.at_rounding
         )
         if self.met_tol is not None:
-            converged = where(
-                self.uses_tol, self.met_tol & where(comparable, near, True), converged
+            converged = jnp.where(
+                self.uses_tol, self.met_tol & jnp.where(comparable, near, True), converged
             )
-        return where(self.diverged, Status.DIVERGED.value, flag(~converged, Status.NOT_CONVERGED))
+        return jnp.where(
+            self.diverged, Status.DIVERGED.value, flag(~converged, Status.NOT_CONVERGED)
+        )
 
 
 def solve_with_bound(
@@ -52,7 +54,7 @@ def solve_with_bound(
         times, jnp.hstack([targets, probe]), tolerance, MOST_CHECKING_STEPS
     )
     # The probe's part along the weakest direction is above 1/100 in 99 draws of 100.
-    inverse = where(residuals[-1] <= tolerance, 100 * length(both[:, -1]), jnp.inf)
-    inverse = jnp.minimum(inverse, where(floor > 0, reciprocal(floor), jnp.inf))
+    inverse = jnp.where(residuals[-1] <= tolerance, 100 * length(both[:, -1]), jnp.inf)
+    inverse = jnp.minimum(inverse, jnp.where(floor > 0, reciprocal(floor), jnp.inf))
     missed = residuals[:-1] * length(targets)
-    return both[:, :-1], where(jnp.isfinite(inverse), missed * inverse, jnp.inf)
+    return both[:, :-1], jnp.where(jnp.isfinite(inverse), missed * inverse, jnp.inf)

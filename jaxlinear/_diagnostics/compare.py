@@ -9,16 +9,15 @@ import numpy as np
 from jax import Array, lax
 
 from .._api import arrays
+from .._api.fitting import fitting
 from .._api.result import Batchable, is_concrete, named, names_of, pytree, show, static
 from .._api.tables import table, terms
 from .._descent.loop import Trace
-from .._factor.driver import fitting
-from .._kernels.arithmetic import dot, length, nan_unless, reciprocal, where
-from .._kernels.device import widen
-from .._kernels.spectral import small_svd
-from .._lda.fit import LDAFit
-from .._pca.fit import PCAFit
-from .._regression.fit import LinearFit
+from .._factor.pairs import singular_axes
+from .._math.arithmetic import length, nan_unless, promote, reciprocal
+from .._models.lda.fit import LDAFit
+from .._models.pca.fit import PCAFit
+from .._models.regression.fit import LinearFit
 
 # What is compared, and what the table lists.
 _FIELDS = {
@@ -122,7 +121,7 @@ def compare(reference: Any, other: Any, trace: Trace | None = None) -> Compariso
 def _compare(
     reference: list[Array], other: list[Array], iterates: Array | None, *, field: str
 ) -> Comparison:
-    (target, listed), linear = widen(reference), field == "theta"
+    (target, listed), linear = promote(reference), field == "theta"
 
     def distances(found: Array) -> Array:
         return _relative_error(target, found)[None] if linear else _angles(target, found)
@@ -135,18 +134,18 @@ def _compare(
 
 def _relative_error(reference: Array, found: Array) -> Array:
     difference = length((found - reference).ravel())
-    return where(difference == 0, 0, difference / length(reference.ravel()))
+    return jnp.where(difference == 0, 0, difference / length(reference.ravel()))
 
 
 def _angles(reference: Array, found: Array) -> Array:
     """Sines resolve small angles and cosines large ones, so both are taken."""
     finite = jnp.all(jnp.isfinite(reference)) & jnp.all(jnp.isfinite(found))
     first, second = (_basis(lax.stop_gradient(rows)) for rows in (reference, found))
-    overlap = dot(first, second.T)
-    sines, cosines = small_svd(first - dot(overlap, second))[0], small_svd(overlap)[0]
+    overlap = first @ second.T
+    sines, cosines = singular_axes(first - overlap @ second)[0], singular_axes(overlap)[0]
     return nan_unless(finite, jnp.arctan2(sines, cosines[::-1]))
 
 
 def _basis(rows: Array) -> Array:
     """Orthonormal rows with the same span; zero rows, last, if there are too many."""
-    return small_svd(rows * reciprocal(length(rows, 1))[:, None])[1]
+    return singular_axes(rows * reciprocal(length(rows, 1))[:, None])[1]

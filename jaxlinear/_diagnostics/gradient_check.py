@@ -12,7 +12,7 @@ from jax import Array, lax
 
 from .._api import arrays, frames
 from .._api.result import Batchable, is_concrete, pytree, show, static
-from .._kernels.arithmetic import choose, epsilon, length, reciprocal
+from .._math.arithmetic import choose, epsilon, length, reciprocal
 
 PROBES = 4
 PROBE_ROUNDINGS = 8

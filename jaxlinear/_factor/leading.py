@@ -5,12 +5,11 @@ import jax.numpy as jnp
 from jax import Array
 
 from .._api.status import Status, flag
-from .._kernels import device
-from .._kernels.arithmetic import epsilon, length, reciprocal, root, where
-from .._kernels.iterations import lanczos
-from .._stats.centred import centring, covariance_times, relative_weights
-from .._stats.rows import Rows
-from .._stats.summary import Summary
+from .._backend import backend
+from .._math.arithmetic import epsilon, length, reciprocal, root
+from .._math.rows import Rows
+from .._stats.unformed import UnformedSummary, centring, covariance_times, relative_weights
+from .iterations import lanczos
 from .spectrum import Spectrum, judged
 from .tolerances import TRUSTED_ERROR, resolution
 
@@ -31,16 +30,15 @@ def _affordable_passes(rows: Rows, k: int) -> int:
 
 def pays(rows: Rows, k: int) -> bool:
     """Not on an accelerator, where each test for convergence is a wait for the host."""
-    return device.current().is_cpu and _affordable_passes(rows, k) >= FEWEST_PASSES
+    return backend().branches_freely and _affordable_passes(rows, k) >= FEWEST_PASSES
 
 
-def by_iteration(
-    rows: Rows, summary: Summary, unit: Array, k: int, key: Array | None
-) -> tuple[Spectrum, Array]:
-    """Of the columns times `unit`, and whether they are as accurate as a decomposition's."""
-    scaled, eps = summary.scaled(unit), epsilon(rows.X)
-    size = length(scaled.spread)  # a total variance of 1 keeps float32 products in range
-    centred = centring(summary.mean, unit * reciprocal(size), summary.valid, rows)
+def by_iteration(summary: UnformedSummary, k: int, key: Array | None) -> tuple[Spectrum, Array]:
+    """The pairs, and whether they are as accurate as a decomposition's."""
+    rows, eps = summary.rows, epsilon(summary.rows.X)
+    size = length(summary.spread)  # a total variance of 1 keeps float32 products in range
+    unit = reciprocal(size) * (jnp.ones_like(summary.xx) if summary.unit is None else summary.unit)
+    centred = centring(summary.row_centre, unit, summary.valid, rows)
     rows = rows._replace(weights=relative_weights(rows, summary))
     passes = MOST_PASSES if key is not None else min(_affordable_passes(rows, k), MOST_PASSES)
     shape = len(unit), _block_size(rows, k)
@@ -56,9 +54,7 @@ def by_iteration(
     singular = root(values) * size
     noise = resolution(rows.X) / 4 * singular[0]
     error = noise * (2 * singular + noise)
-    found = judged(singular**2, vectors, error, scaled, k)
-    astray = where(found.values > 0, residuals > TRUSTED_ERROR / 2 * gaps, False)
-    settled = jnp.all(residuals <= tolerance * gaps) & (found.status == 0)
-    return found._replace(
-        status=found.status | flag(jnp.any(astray), Status.NOT_CONVERGED)
-    ), settled
+    found = judged(singular**2, vectors, error, summary, k)
+    astray = jnp.any((found.values > 0) & (residuals > TRUSTED_ERROR / 2 * gaps))
+    converged = jnp.all(residuals <= tolerance * gaps) & (found.status == 0)
+    return found._replace(status=found.status | flag(astray, Status.NOT_CONVERGED)), converged

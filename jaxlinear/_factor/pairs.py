@@ -4,34 +4,46 @@ from collections.abc import Callable
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
-from .._kernels.arithmetic import dot, places, reciprocal, short_max, short_sum, where
-from .._kernels.compensated import exact
-from .._kernels.implicit import with_derivative
-from .._stats.summary import Summary
-from .spectrum import Spectrum, of_summary
-from .tolerances import SIGN_ROUNDINGS
+from .._api.status import Status
+from .._backend import backend
+from .._math.arithmetic import reciprocal
+from .._math.implicit import with_derivative
+from .spectrum import Spectrum, judged
+from .tolerances import SIGN_ROUNDINGS, resolution
 
 
-def of_matrix(matrix: Array, rounding: Array, data_epsilon: Array) -> tuple[Array, Array]:
-    """All pairs of a small covariance whose diagonal is known to `rounding`, with derivatives."""
-    one, zeros = jnp.ones_like(data_epsilon), jnp.zeros_like(matrix[:1])
-    summary = Summary(one, one[None], exact(zeros), matrix, rounding, data_epsilon, jnp.array(True))
-    return differentiable_pairs(of_summary(summary, len(matrix)), matrix, False)
-
-
-def orientation(vectors: Array, eps: Any) -> Array:
-    """The signs, (k, 1), that make each row's largest entry, or the first that ties, positive."""
-    vectors = lax.stop_gradient(vectors)
-    size = jnp.abs(vectors)
-    largest = size >= (1 - SIGN_ROUNDINGS * eps) * short_max(size, 1)[:, None]
+def oriented(vectors: Array, eps: Any) -> Array:
+    """With signs that make each row's largest entry, or the first that ties, positive."""
+    size = jnp.abs(lax.stop_gradient(vectors))
+    largest = size >= (1 - SIGN_ROUNDINGS * eps) * jnp.max(size, 1, keepdims=True)
     # Earlier entries get more votes, and a negative one half a vote more, which marks it.
-    votes = (size.shape[1] - places(size.shape[1], size[0])).astype(size.dtype) + where(
-        vectors < 0, 0.5, 0 * size
+    votes = np.arange(size.shape[1], 0, -1, dtype=size.dtype) + 0.5 * (vectors < 0)
+    winner = jnp.max(jnp.where(largest, votes, 0), 1, keepdims=True)
+    return jnp.where(winner > lax.floor(winner), -vectors, vectors)
+
+
+def singular_axes(matrix: Array, accuracy: Array | None = None) -> tuple[Array, Array]:
+    """Singular values and right vectors of a small matrix, with no derivative. A null one is zero."""
+    matrix = lax.stop_gradient(matrix)
+    if len(matrix) <= matrix.shape[1]:
+        return backend().axes(matrix, accuracy)
+    values, left = backend().axes(matrix.T, accuracy)
+    return values, left @ matrix * reciprocal(values)[:, None]
+
+
+def principal_axes(rows: Array, k: int, data_epsilon: Array) -> tuple[Array, Array, Array]:
+    """The first k eigenpairs of the cross products of a few rows, and the status of a tie."""
+    singular, axes = singular_axes(rows, lax.stop_gradient(data_epsilon))
+    noise = resolution(singular) * singular[0]
+    error = noise * (2 * singular + noise)
+    every, kept = (
+        judged(singular**2, axes, error, None, n, data_epsilon) for n in (len(singular), k)
     )
-    winner = short_max(where(largest, votes, 0), 1)
-    return (1 - 4 * (winner - lax.floor(winner)))[:, None]
+    values, axes = differentiable_pairs(every, rows, True)
+    return values[:k], axes[:k], kept.status & Status.TIED_EIGENVALUES.value
 
 
 def differentiable_pairs(
@@ -61,7 +73,7 @@ def differentiable_pairs(
 
 
 def _operator(covariance: Array, is_rows: bool) -> Callable[[Array], Array]:
-    return lambda x: dot(covariance.T, dot(covariance, x)) if is_rows else dot(covariance, x)
+    return lambda x: covariance.T @ (covariance @ x) if is_rows else covariance @ x
 
 
 # From Σv = λv and ‖v‖ = 1: dλ = vᵀ dΣ v, and (λ − Σ) dv = dΣ v − dλ v with dv ⟂ v. Adding λ₁ v vᵀ
@@ -76,19 +88,19 @@ def _correction(
     (values, vectors), (all_values, basis, uncertainty, _) = pairs, spectrum
     k, columns = len(values), vectors.T
     image = moved_times(columns)
-    new_values = short_sum(columns * image)
+    new_values = jnp.sum(columns * image, 0)
 
     def shifted(x: Array) -> Array:
-        return x * values - times(x) + all_values[0] * columns * short_sum(columns * x)
+        return x * values - times(x) + all_values[0] * columns * jnp.sum(columns * x, 0)
 
     def solve(_: object, b: Array) -> Array:
         gaps = all_values[:k] - all_values[:, None]
-        gaps = where(jnp.abs(gaps) > uncertainty[:k] + uncertainty[:, None], gaps, 0)
-        gaps = where(jnp.eye(len(basis), k, dtype=bool), all_values[0], gaps)
-        inside = dot(basis, b)
-        null = (b - dot(basis.T, inside)) * reciprocal(all_values[:k])
+        gaps = jnp.where(jnp.abs(gaps) > uncertainty[:k] + uncertainty[:, None], gaps, 0)
+        gaps = jnp.where(jnp.eye(len(basis), k, dtype=bool), all_values[0], gaps)
+        inside = basis @ b
+        null = (b - basis.T @ inside) * reciprocal(all_values[:k])
         whole = jnp.sum(basis**2) > len(b) - 0.5
-        return dot(basis.T, reciprocal(gaps) * inside) + where(whole, 0, null)
+        return basis.T @ (reciprocal(gaps) * inside) + jnp.where(whole, 0, null)
 
     residual = image - columns * new_values
     return new_values, lax.custom_linear_solve(shifted, residual, solve, symmetric=True).T

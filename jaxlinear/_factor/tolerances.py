@@ -3,8 +3,10 @@
 from typing import Any
 
 import jax.numpy as jnp
+from jax import Array
 
-from .._kernels.arithmetic import epsilon
+from .._math.arithmetic import epsilon
+from .._stats.summary import Summary
 
 # A result whose estimated relative error is above this is flagged.
 TRUSTED_ERROR = 1e-2
@@ -20,19 +22,6 @@ SIGN_ROUNDINGS = 256
 
 # Sums in the data's own type lose κ² roundings where QR loses κ. Up to here that is kept.
 QUICK_CONDITION = 12
-# Float32 sums are kept beside float64 ones only if the correlations' eigenvalues are this near 1.
-NARROW_RADIUS = 0.75
-# They are not even tried if neighbouring columns of a few rows have this mean squared correlation.
-PILOT_CORRELATION = 0.3
-# On a CPU they pay from this many features.
-NARROW_FEATURES = 21
-# Under this many multiplications they save less than they take to compile.
-NARROW_WORK = 5e7
-
-
-def narrow_rows(features: int) -> float:
-    """With fewer rows, even independent columns are too correlated by chance for float32 sums."""
-    return features * max(12, 4 * features**0.25)
 
 
 def resolution(like: Any) -> float:
@@ -43,6 +32,16 @@ def resolution(like: Any) -> float:
 def wanted_accuracy(data_epsilon: Any, like: Any) -> Any:
     """The relative error above which an eigenvalue of a covariance is sought again, unsquared."""
     return data_epsilon + epsilon(like) ** (2 / 3)
+
+
+def blur(summary: Summary) -> Array:
+    """How far the rounding of the data could move each column."""
+    return summary.data_epsilon * jnp.hypot(summary.level, DATA_ROUNDINGS * summary.spread)
+
+
+def varies(spread: Array, level: Array, data_epsilon: Array) -> Array:
+    """Whether values of this size differ by more than their rounding."""
+    return spread > data_epsilon * jnp.abs(level)
 
 
 def separator_floor(data_epsilon: Any) -> Any:

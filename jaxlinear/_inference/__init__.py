@@ -1,1 +1,1 @@
-"""What a least-squares fit says about its own uncertainty."""
+"""Pickles name this package."""

@@ -1,22 +1,8 @@
-"""Variance inflation factors."""
+"""What `vif` returns for a frame. Pickles name this module and class, so neither may move."""
 
-from typing import Any
-
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
-from .._api import inputs, tables
-from .._api.arrays import Data
-from .._api.messages import listing, warn
-from .._api.result import is_concrete
-from .._api.status import FitWarning, Status, explain, flag, unless_invalid
-from .._factor.driver import fitting, summarise
-from .._factor.tolerances import TRUSTED_ERROR
-from .._kernels.arithmetic import nan_unless, where
-from .._stats.rows import Rows
-from .design import analyse
+from .._api import tables
 
 
 class _Named(np.ndarray):
@@ -25,53 +11,8 @@ class _Named(np.ndarray):
     names: tuple[str, ...] | None = None
 
     def __repr__(self) -> str:
-        return (
-            repr(np.asarray(self))
-            if self.names is None
-            else tables.table(self.names, {"vif": self})
-        )
+        if self.names is None:
+            return repr(np.asarray(self))
+        return tables.table(self.names, {"vif": self})
 
     __str__ = __repr__
-
-
-def vif(X: Data, *, weights: Data = None) -> Any:
-    """1 / (1 − R²) of each column on the others and an intercept, (d,).
-
-    A column that is constant, or an exact combination of others, gets infinity. Outside any
-    transformation a `FitWarning` names those columns. For a frame the result is a NumPy array that
-    prints with the column names. What rounding leaves under two digits of is NaN.
-
-    >>> import jaxlinear as jl
-    >>> jl.vif([[1, 1], [1, -1], [-1, 1], [-1, -1]]).round(4).tolist()
-    [1.0, 1.0]
-    """
-    table = inputs.table(X, None, weights)
-    factors, status = _vif(table.rows)
-    if not is_concrete(factors):
-        return factors
-    table.check_rounding()
-    names, (values, status) = table.feature_names, jax.device_get((factors, status))
-    collinear = [names[i] if names else str(i) for i in np.flatnonzero(np.isinf(values))]
-    if collinear:
-        message = f"columns {listing(collinear)} are constant or collinear; drop or combine some"
-        warn(f"{Status.RANK_DEFICIENT.name}: {message}.", FitWarning)
-    elif status:
-        warn(explain(status) + table.gaps(), FitWarning)
-    if names is None:
-        return factors
-    named = values.view(_Named)
-    named.names = names
-    return named
-
-
-@fitting()
-def _vif(rows: Rows) -> tuple[Array, Array]:
-    """The diagonal of the inverse of the correlation matrix."""
-    summary, found, span = analyse(summarise(rows))
-    factors = jnp.sum(found.root**2, 1) * summary.spread**2
-    factors = where(span.holds_axes(summary.data_epsilon), factors, jnp.inf)
-    trusted = found.error <= TRUSTED_ERROR
-    status = flag(~trusted, Status.ILL_CONDITIONED)
-    return nan_unless(summary.valid & (trusted | jnp.isinf(factors)), factors), unless_invalid(
-        summary.valid, status
-    )

@@ -10,18 +10,16 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from .._kernels import qr
-from .._kernels.arithmetic import choose, cleared, epsilon, reciprocal
-from .._kernels.batching import retry
-from .._kernels.compensated import Pair
-from .._kernels.ordering import order_by
-from .._kernels.slabs import BLOCK_ROWS
-from .rows import Rows
-from .summary import Summary, Targets
-from .sums import standing_in
+from .. import _backend
+from .._backend import Triangle, backend, retry
+from .._math.arithmetic import choose, cleared, epsilon, reciprocal
+from .._math.compensated import Pair
+from .._math.rows import FEW_CLASSES, Rows
+from .summary import Summary
 
 T = TypeVar("T")
 
+CHUNK_ROWS = 256
 RUN = 128  # chunks are summed in runs, so that rounding does not grow with a group's size
 
 
@@ -65,43 +63,39 @@ class Chunks(NamedTuple):
             drift = average(offsets)
             return Pair(origin, drift), offsets - drift[self.group]
 
-        mean, x_rows = centre(parts.mean)
-        y_mean, y_rows = (None, None) if parts.targets is None else centre(parts.y.mean)
-        parts = jax.vmap(Summary.with_rows)(parts, x_rows, y_rows)
-        targets = None
-        if y_mean is not None:
-            targets = Targets(
-                y_mean, average(parts.y.xy), average(parts.y.yy), everywhere(parts.y.finite)
-            )
+        (x_centre, X), (y_centre, y) = centre(parts.x_centre), centre(parts.y_centre)
+        parts = jax.vmap(Summary.with_rows)(parts, X, y)
         return Summary(
-            self.total(parts.count),
-            weights,
-            mean,
-            average(parts.xx),
-            average(parts.rounding + epsilon(weights) * x_rows[:, 0] ** 2),
-            jnp.full(len(weights), parts.data_epsilon[0]),
-            everywhere(parts.finite) & ~self.stray,
-            targets,
+            count=self.total(parts.count),
+            weights=weights,
+            x_centre=x_centre,
+            xx=average(parts.xx),
+            rounding=average(parts.rounding + epsilon(weights) * X[:, 0] ** 2),
+            finite=everywhere(parts.finite) & ~self.stray,
+            data_epsilon=jnp.full(len(weights), parts.data_epsilon[0]),
+            y_centre=y_centre,
+            xy=average(parts.xy),
+            yy=average(parts.yy),
+            y_finite=everywhere(parts.y_finite),
         )
 
-    def triangles(self, summaries: Summary, known: qr.Triangle, needed: Array) -> qr.Triangle:
+    def triangles(self, summaries: Summary, needed: Array, known: Triangle) -> Triangle:
         """`known`, or where `needed` the QR of a group's chunks, merged in pairs."""
         index = jnp.arange(len(self.group), dtype=jnp.int32)
         within = index - self.first[self.group]
         counts = cleared(needed, self.counts)[self.group]
 
-        def of_chunk(
-            wanted: Array, blank: qr.Triangle, rows: Rows, summary: Summary
-        ) -> qr.Triangle:
-            return retry(
-                wanted, blank, lambda *args: qr.compress(*standing_in(*args)), rows, summary
-            )
+        def compressed(rows: Rows, summary: Summary) -> Triangle:
+            return _backend.compress(*summary.standing_in(rows))
 
-        def merge_pairs(state: tuple[qr.Triangle, Array]) -> tuple[qr.Triangle, Array]:
+        def of_chunk(wanted: Array, blank: Triangle, rows: Rows, summary: Summary) -> Triangle:
+            return retry(wanted, blank, compressed, rows, summary)
+
+        def merge_pairs(state: tuple[Triangle, Array]) -> tuple[Triangle, Array]:
             parts, stride = state
             partners = jax.tree.map(lambda leaf: leaf.at[index + stride].get(mode="clip"), parts)
             active = (within % (2 * stride) == 0) & (within + stride < counts)
-            merge = jax.vmap(lambda active, a, b: retry(active, a, qr.merge, a, b))
+            merge = jax.vmap(lambda active, a, b: retry(active, a, _backend.merge_triangles, a, b))
             return merge(active, parts, partners), 2 * stride
 
         parts = jax.vmap(of_chunk)(
@@ -125,10 +119,11 @@ def into_chunks(rows: Rows, n_groups: int) -> Chunks:
     """`rows` holds the group ids as its labels. Absent rows are left out."""
     assert rows.labels is not None
     m, d = rows.X.shape
-    length = min(max(m // (4 * n_groups), d, 8), max(BLOCK_ROWS, d))
+    length = min(max(m // (4 * n_groups), d, 8), max(CHUNK_ROWS, d))
     length += -length % 8
     known = (rows.labels >= 0) & (rows.labels < n_groups)
-    order, size = order_by(jnp.where(known & rows.present, rows.labels, n_groups), n_groups + 1)
+    keys = jnp.where(known & rows.present, rows.labels, n_groups)
+    order, size = backend().order_by(keys, n_groups + 1)
     size = size[:-1]
     counts = -(-size // length)
     first_row, first = (jnp.cumsum(part, dtype=jnp.int32) - part for part in (size, counts))
@@ -140,3 +135,18 @@ def into_chunks(rows: Rows, n_groups: int) -> Chunks:
     places = order.at[first_row[group][:, None] + within].get(mode="clip")
     chunked = rows._replace(labels=None).at(places).only(within < size[group][:, None])
     return Chunks(chunked, places, group, first, counts, jnp.any(rows.present & ~known))
+
+
+def squared_norms_by_class(rows: Rows, n_classes: int) -> Array:
+    """‖Σ x xᵀ‖² over the rows of each class, in the Frobenius norm. Absent rows must be zero."""
+    assert rows.labels is not None
+    X, (m, d) = rows.X, rows.X.shape
+    if m * m <= n_classes * d * d:
+        alike = cleared(rows.labels[:, None] == rows.labels, X @ X.T)
+        return rows.class_sums(jnp.sum(alike**2, 1, keepdims=True), n_classes)[:, 0]
+    if n_classes <= FEW_CLASSES:
+        own = (cleared(rows.labels[:, None] == label, X) for label in range(n_classes))
+        return jnp.stack([jnp.sum((part.T @ X) ** 2) for part in own])
+    chunks = into_chunks(rows, n_classes)
+    X = cleared(chunks.rows.present[..., None], chunks.rows.X)
+    return jnp.sum(chunks.total(X.mT @ X) ** 2, (1, 2))

@@ -13,6 +13,8 @@ With c columns, the first d of which are features, and K classes:
 Invalid input shows as NaN in `weight` or `mean`. Pickles hold these names.
 """
 
+from collections.abc import Callable
+from operator import itemgetter
 from typing import Any
 
 import jax
@@ -20,73 +22,101 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from .._kernels.arithmetic import cleared, diagonal, epsilon, nan_unless, root, short_sum
-from .._kernels.compensated import Pair, exact, power_of_two, split
-from .._kernels.device import widen
-from .summary import Summary, Targets
+from .._math.arithmetic import choose, cleared, diagonal, epsilon, nan_unless, promote, ratio, root
+from .._math.compensated import Pair, power_of_two, split, two_sum
+from .summary import Summary
 
 Stored = dict[str, tuple[Any, ...]]
 
 WORDS = "size", "weight", "mean", "covariance", "variance"
 
 
-def store(summary: Summary, dtype: Any) -> Stored:
-    bound = float(jnp.finfo(dtype).max) ** 0.8
+def store(summary: Summary, dtype: Any, low_words: Summary | None = None) -> Stored:
+    """`low_words` holds what the summary's count, weights and covariances have rounded away."""
+    bound, d = float(jnp.finfo(dtype).max) ** 0.8, len(summary.xx)
 
     def unit_of(size: Array) -> Array:
         return jnp.clip(power_of_two(size), 1 / bound, bound)
 
-    mean, covariance, variance = summary.mean, summary.xx, summary.xx[0, :0]
-    finite, d = summary.finite, len(summary.xx)
-    sizes = root(summary.variances + summary.rounding)
-    if summary.targets is not None:
-        y = summary.y
-        mean = Pair(*map(jnp.hstack, zip(mean, y.mean, strict=True)))
-        covariance, variance = jnp.vstack([covariance, y.xy.T]), y.yy
-        finite, sizes = finite & jnp.all(y.finite), jnp.append(sizes, root(y.yy))
-    unit, weight_unit = unit_of(sizes), unit_of(summary.total)
-    words = (
-        exact(summary.count),
-        exact(nan_unless(finite, summary.weights / weight_unit)),
-        Pair(nan_unless(finite, mean.high), mean.low),
-        exact(nan_unless(finite, covariance / unit[:, None] / unit[:d])),
-        exact(variance / unit[d:] / unit[d:]),
-    )
+    finite = summary.finite & jnp.all(summary.y_finite)
+    unit = unit_of(root(jnp.append(summary.variances + summary.rounding, summary.yy)))
+    weight_unit = unit_of(summary.total)
+
+    def figures(summary: Summary) -> dict[str, Array]:
+        covariance = jnp.vstack([summary.xx, summary.xy.T])
+        return {
+            "size": summary.count,
+            "weight": summary.weights / weight_unit,
+            "covariance": covariance / unit[:, None] / unit[:d],
+            "variance": summary.yy / unit[d:] / unit[d:],
+        }
+
+    high = figures(summary)
+    low = jax.tree.map(jnp.zeros_like, high) if low_words is None else figures(low_words)
+    words = {name: Pair(high[name], low[name]) for name in high}
+    centres = zip(summary.x_centre, summary.y_centre, strict=True)
+    words["mean"] = Pair(*(jnp.hstack([x, y]) if y.size else x for x, y in centres))
+    for name in "weight", "mean", "covariance":
+        words[name] = Pair(nan_unless(finite, words[name].high), words[name].low)
     rounding = lax.stop_gradient((summary.rounding / unit[:d] / unit[:d], summary.data_epsilon))
-    stored = {name: tuple(split(pair, dtype)) for name, pair in zip(WORDS, words, strict=True)}
+    stored = {name: tuple(split(pair, dtype)) for name, pair in words.items()}
     return stored | {"unit": (unit, weight_unit), "rounding": rounding}
 
 
-def load(stored: Stored) -> Summary:
-    stored_epsilon = epsilon(stored["size"][0])
-    stored = widen(stored)
+def load(stored: Stored, word: Callable[[Pair], Array] = lambda pair: pair.value) -> Summary:
+    """`word` picks what the count, the weights and the covariances are read as."""
+    stored_epsilon, stored = epsilon(stored["size"][0]), promote(stored)
     (unit, weight_unit), (rounding, data_epsilon) = lax.stop_gradient(
         (stored["unit"], stored["rounding"])
     )
-    finite = lax.is_finite(short_sum(stored["weight"][0])) & jnp.all(
-        lax.is_finite(stored["mean"][0])
-    )
+    finite = jnp.all(lax.is_finite(jnp.append(stored["weight"][0], stored["mean"][0])))
     size, weights, mean, covariance, variance = (
         Pair(*cleared(finite, stored[name])) for name in WORDS
     )
-    d, scaled = covariance.high.shape[1], covariance.value
+    d, scaled = covariance.high.shape[1], word(covariance)
     # Each storing rounds once more, and those errors add up like a random walk.
     once = max(stored_epsilon**2 / 16, epsilon(scaled) / 2) * lax.stop_gradient(diagonal(scaled))
-    covariance = scaled * unit[:, None] * unit[:d]
-    targets = None
-    if len(unit) > d:
-        y_mean, yy = Pair(*(word[:, d:] for word in mean)), variance.value * unit[d:] * unit[d:]
-        targets = Targets(y_mean, covariance[d:].T, yy, jnp.full(len(yy), finite))
+    whole = scaled * unit[:, None] * unit[:d]
     return Summary(
-        size.value,
-        weights.value * weight_unit,
-        Pair(*(word[:, :d] for word in mean)),
-        covariance[:d],
-        jnp.hypot(cleared(finite, rounding), once) * unit[:d] * unit[:d],
-        data_epsilon,
-        finite,
-        targets,
+        count=word(size),
+        weights=word(weights) * weight_unit,
+        x_centre=Pair(*(part[:, :d] for part in mean)),
+        xx=whole[:d],
+        rounding=jnp.hypot(cleared(finite, rounding), once) * unit[:d] * unit[:d],
+        finite=finite,
+        data_epsilon=data_epsilon,
+        y_centre=Pair(*(part[:1, d:] for part in mean)),
+        xy=whole[d:].T,
+        yy=word(variance) * unit[d:] * unit[d:],
+        y_finite=jnp.full(len(unit) - d, finite),
     )
+
+
+def merged(first: Stored, second: Stored) -> Stored:
+    """Without a wider working type, the heavier side's sums gain their change in two words.
+
+    Otherwise a long stream of small chunks would lose a rounding at every merge.
+    """
+    sides, dtype = [load(first), load(second)], first["size"][0].dtype
+    if sides[0].xx.dtype != dtype:
+        return store(sides[0].merge(sides[1]), dtype)
+    heavier = sides[0].total >= sides[1].total
+    high, low = (
+        choose(heavier, load(first, word), load(second, word))
+        for word in (itemgetter(0), itemgetter(1))
+    )
+    covariances = "xx", "xy", "yy"
+    first_rest, second_rest = (
+        side.replace(**{name: getattr(side, name) - getattr(high, name) for name in covariances})
+        for side in sides
+    )
+    found, lighter = first_rest.merge(second_rest), choose(heavier, *sides[::-1])
+    share = ratio(high.total, found.total)
+    changes = {name: getattr(found, name) + share * getattr(low, name) for name in covariances}
+    changes |= {name: getattr(lighter, name) + getattr(low, name) for name in ("count", "weights")}
+    words = {name: two_sum(getattr(high, name), change) for name, change in changes.items()}
+    high, low = (found.replace(**{n: pair[i] for n, pair in words.items()}) for i in (0, 1))
+    return store(high, dtype, low)
 
 
 def upgraded(stored: Stored) -> Stored:

@@ -1,202 +1,211 @@
 """The mergeable summary behind every closed form: weights, means and a centred covariance."""
 
-import sys
-from typing import Any, NamedTuple
+import dataclasses
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from .._kernels import qr
-from .._kernels.arithmetic import (
-    choose,
-    diagonal,
-    dot,
-    epsilon,
-    flip,
-    held,
-    length,
-    ratio,
-    root,
-    short_max,
-    short_sum,
-    where,
-)
-from .._kernels.compensated import Pair, settled
+from .._math.arithmetic import choose, cleared, diagonal, epsilon, in_range, ratio, root
+from .._math.compensated import Pair, rounded_once
+from .._math.rows import Rows
 
 
-class Targets(NamedTuple):
-    """They are kept apart from X, so that a `vmap` over y alone leaves the rest unbatched."""
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Summary:
+    """Of d features in K classes (1 without labels), and of t targets (0 without y).
 
-    mean: Pair  # (1, t)
-    xy: Array  # (d, t)
-    yy: Array  # (t,)
-    finite: Array  # (t,); a target that is not holds zeros
-
-
-class Summary(NamedTuple):
-    """Of d features in K classes (1 without labels), and of t targets.
-
-    Covariances are about the class means, and per unit of weight. A mean is an origin near the
-    data plus an offset, which keeps the digits of differences between means.
+    Covariances are about the class means, and per unit of weight. A centre is an origin near the
+    data plus an offset, which keeps the digits of differences between means. The fields from
+    `y_centre` on are the only ones that depend on y, so a `vmap` over y leaves the rest unbatched.
     """
 
-    count: Array  # type: ignore[assignment]  # rows of non-zero weight
+    count: Array  # rows of non-zero weight
     weights: Array  # (K,)
-    mean: Pair  # (K, d)
-    xx: Array  # (d, d), or only its diagonal
+    x_centre: Pair  # (K, d)
+    xx: Array  # (d, d)
     rounding: Array  # (d,): the error of one rounding in each variance's sum
-    data_epsilon: Array  # the relative rounding of the values that were summed
     finite: Array  # false after any invalid row; the arrays above then hold zeros
-    targets: Targets | None = None
-    triangle: qr.Triangle | None = None  # the same covariances, unsquared and with no derivative
+    data_epsilon: Array  # the relative rounding of the values that were summed
+    y_centre: Pair  # (1, t)
+    xy: Array  # (d, t)
+    yy: Array  # (t,)
+    y_finite: Array  # (t,); a target that is not holds zeros
+
+    def replace(self, **fields: Any) -> Self:
+        return dataclasses.replace(self, **fields)
+
+    def sums(self) -> dict[str, Any]:
+        """The fields that every kind of summary has."""
+        return {field.name: getattr(self, field.name) for field in dataclasses.fields(Summary)}
 
     @property
     def total(self) -> Array:
-        return short_sum(self.weights)
+        return jnp.sum(self.weights)
 
     @property
     def valid(self) -> Array:
-        usable = self.finite & (self.total > 0)
-        return usable if self.targets is None else usable & jnp.all(self.targets.finite, 0)
+        return self.finite & (self.total > 0) & jnp.all(self.y_finite)
 
     @property
-    def y(self) -> Targets:
-        assert self.targets is not None
-        return self.targets
+    def centres(self) -> tuple[Pair, Pair]:
+        return self.x_centre, self.y_centre
 
     @property
-    def has_covariance(self) -> bool:
-        return self.xx.ndim > self.rounding.ndim
+    def means(self) -> Array:
+        """Of each class, (K, d)."""
+        return self.x_centre.value
 
     @property
-    def lane_size(self) -> int:
-        """The size that `lanewise` goes by. A triangle needs library calls, which have no lanes."""
-        return len(self.rounding) if self.triangle is None else sys.maxsize
+    def mean(self) -> Array:
+        return self.means[0]
+
+    @property
+    def y_mean(self) -> Array:
+        return self.y_centre.value[0]
 
     @property
     def variances(self) -> Array:
-        return self.xx if not self.has_covariance else diagonal(self.xx)
+        return diagonal(self.xx)
 
     @property
     def spread(self) -> Array:
-        """The standard deviations. A triangle has them also where their squares are no floats."""
-        if self.triangle is None:
-            return root(self.variances)
-        usable = in_range(self.variances)
-        return where(usable, root(where(usable, self.variances, 0)), length(self.triangle.upper))
+        """The standard deviations."""
+        return root(self.variances)
 
     @property
-    def target_spread(self) -> Array:
-        if self.triangle is None:
-            return root(self.y.yy)
-        return jnp.hypot(length(self.triangle.top), self.triangle.rest)
+    def y_spread(self) -> Array:
+        return root(self.yy)
 
     @property
     def level(self) -> Array:
         """How large each column's values are, to judge their rounding by."""
-        return short_max(jnp.abs(self.mean.value), 0)
+        return jnp.max(jnp.abs(lax.stop_gradient(self.means)), 0)
 
-    def about_zero(self) -> "Summary":
-        """The summary for a fit with no intercept: the means join the covariances."""
-        mean, zero = self.mean.value, jax.tree.map(jnp.zeros_like, self.mean)
-        moved = self._replace(mean=zero, rounding=self.rounding + epsilon(mean) * mean[0] ** 2)
-        if self.targets is not None:
-            moved = moved._replace(
-                targets=self.y._replace(mean=jax.tree.map(jnp.zeros_like, self.y.mean))
-            )
-        return moved.with_rows(mean, None if self.targets is None else self.y.mean.value)
+    @property
+    def out_of_range(self) -> Array:
+        """Whether squares have left the range of floats, and pass for those of a constant column."""
+        return jnp.any(~in_range(self.variances) & ~in_range(self.level**2) & (self.level > 0))
 
-    def with_rows(self, X: Array, y: Array | None) -> "Summary":
+    def products(self, left: Array, right: Array) -> Array:
+        """As much of leftᵀ right as `xx` holds."""
+        return left.T @ right if self.xx.ndim == 2 else jnp.sum(left * right, 0)
+
+    def unsquared(self) -> tuple[Array, Array, Array]:
+        """Z, e and r, for which the mean squared error of any β is ‖e − Zβ‖² + r²."""
+        raise TypeError("sums alone cannot be unsquared")
+
+    def without_targets(self) -> "Summary":
+        none = jax.tree.map(lambda a: a[..., :0], (self.y_centre, self.xy, self.yy, self.y_finite))
+        return Summary(*list(self.sums().values())[: -len(none)], *none)
+
+    def about(self, x_centre: Pair, y_centre: Pair) -> Self:
+        """About other points than the means, whose distance then joins the covariances."""
+        X, y = (
+            (own.high - new.high) + (own.low - new.low)
+            for own, new in [(self.x_centre, x_centre), (self.y_centre, y_centre)]
+        )
+        rounding = self.rounding + epsilon(X) * X[0] ** 2
+        return self.replace(x_centre=x_centre, y_centre=y_centre, rounding=rounding).with_rows(X, y)
+
+    def about_zero(self) -> Self:
+        """For a fit with no intercept."""
+        return self.about(*jax.tree.map(jnp.zeros_like, self.centres))
+
+    def with_rows(self, X: Array, y: Array) -> Self:
         """With the products of a few more rows added to the covariances."""
-        xx = self.xx + (short_sum(X * X) if not self.has_covariance else dot(flip(X), X))
-        targets, triangle = self.targets, self.triangle
-        if targets is not None and y is not None:
-            targets = targets._replace(
-                xy=targets.xy + dot(flip(X), y), yy=targets.yy + short_sum(y * y)
-            )
-        if triangle is not None:
-            triangle = qr.with_rows(triangle, *lax.stop_gradient((X, X[:, :0] if y is None else y)))
-        return self._replace(xx=xx, targets=targets, triangle=triangle)
+        return self.replace(
+            xx=self.xx + self.products(X, X), xy=self.xy + X.T @ y, yy=self.yy + jnp.sum(y * y, 0)
+        )
 
-    def scaled(self, unit: Array) -> "Summary":
+    def scaled(self, unit: Array) -> Self:
         """The summary of the features times `unit`."""
-        targets, triangle = self.targets, self.triangle
-        return self._replace(
-            mean=Pair(self.mean.high * unit, self.mean.low * unit),
-            xx=self.xx * unit * (unit if not self.has_covariance else unit[:, None]),
+        return self.replace(
+            x_centre=Pair(self.x_centre.high * unit, self.x_centre.low * unit),
+            xx=self.xx * unit * unit.reshape(-1, *[1] * (self.xx.ndim - 1)),
             rounding=self.rounding * unit * unit,
-            targets=targets and targets._replace(xy=targets.xy * unit[:, None]),
-            triangle=triangle and triangle._replace(upper=triangle.upper * lax.stop_gradient(unit)),
+            xy=self.xy * unit[:, None],
         )
 
-    def times(self, share: Array) -> "Summary":
+    def times(self, share: Array) -> Self:
         """With the features' covariance multiplied by `share`."""
-        triangle, amplitude = self.triangle, lax.sqrt(lax.stop_gradient(share))
-        return self._replace(
-            xx=share * self.xx,
-            rounding=share * self.rounding,
-            triangle=triangle and triangle._replace(upper=amplitude * triangle.upper),
-        )
+        return self.replace(xx=share * self.xx, rounding=share * self.rounding)
 
     def class_offsets(self, priors: Array) -> tuple[Array, Array]:
         """The mean of the class means under `priors`, and each less that; 0 for an absent class."""
-        present, shares = self.weights[:, None] > 0, priors[:, None]
-        origin = settled(lax.stop_gradient(short_sum(shares * self.mean.high)))
-        offsets = where(present, (self.mean.high - origin) + self.mean.low, 0)
-        drift = short_sum(shares * offsets)
-        return origin + drift, where(present, offsets - drift, 0)
+        present, (high, low) = self.weights[:, None] > 0, self.x_centre
+        origin = rounded_once(lax.stop_gradient(priors @ high))
+        offsets = cleared(present, (high - origin) + low)
+        drift = priors @ offsets
+        return origin + drift, cleared(present, offsets - drift)
+
+    def standing_in(self, rows: Rows) -> tuple[Array, Array]:
+        """X and y, centred and scaled so that their cross products are the covariances."""
+        amplitudes = root(rows.shares(self.total))[:, None]
+        X = rows.centred(cleared(self.finite, rows.X), self.x_centre)
+        y = rows.centred(cleared(self.y_finite, rows.targets), self.y_centre)
+        return amplitudes * X, amplitudes * y
+
+    def blended(self, other: Self, share: Array, other_share: Array) -> Self:
+        """With covariances that are these shares of both."""
+        names = "xx", "rounding", "xy", "yy"
+        return self.replace(
+            **{n: share * getattr(self, n) + other_share * getattr(other, n) for n in names}
+        )
+
+    def merge(self, other: Self) -> Self:
+        """The summary of both sets of rows. Nothing is subtracted, so no digits are lost."""
+        weights = self.weights + other.weights
+        total = jnp.sum(weights)
+        own, others = (ratio(side.weights, weights)[:, None] for side in (self, other))
+        # A class's two means lie apart, which adds one row's worth to the covariance.
+        amplitude = root(own * ratio(other.weights, total)[:, None])
+
+        def join(a: Pair, b: Pair) -> tuple[Pair, Array]:
+            """The lighter side moves the heavier one's mean."""
+            apart = (b.high - a.high) + (b.low - a.low)
+            moved = Pair(a.high, a.low + others * apart), Pair(b.high, b.low - own * apart)
+            return choose(own >= others, *moved), amplitude * apart
+
+        (x_centre, X), (y_centre, y) = (
+            join(self.x_centre, other.x_centre),
+            join(self.y_centre, other.y_centre),
+        )
+        blend = self.blended(other, ratio(self.total, total), ratio(other.total, total))
+        return blend.replace(
+            count=self.count + other.count,
+            weights=weights,
+            x_centre=x_centre,
+            rounding=blend.rounding + epsilon(weights) * jnp.sum(X * X, 0),
+            finite=self.finite & other.finite,
+            data_epsilon=jnp.maximum(self.data_epsilon, other.data_epsilon),
+            y_centre=Pair(y_centre.high[:1], y_centre.low[:1]),  # rows with classes have no targets
+            y_finite=self.y_finite & other.y_finite,
+        ).with_rows(X, y)
+
+    def emptied(self) -> Self:
+        """The summary of no rows."""
+        return jax.tree.map(lambda leaf: jnp.full_like(leaf, leaf.dtype == bool), self)
 
 
-def in_range(squares: Array, dtype: Any = None) -> Array:
-    """Whether squares of this size have neither overflowed nor lost digits to underflow."""
-    limits = jnp.finfo(squares.dtype if dtype is None else dtype)
-    return (squares > float(limits.tiny) * 1e4) & (squares < float(limits.max))
-
-
-def merge(first: Summary, second: Summary) -> Summary:
-    """The summary of both sets of rows. Nothing is subtracted, so no digits are lost."""
-    weights = first.weights + second.weights
-    total = short_sum(weights)
-    parts = [ratio(side.weights, weights)[:, None] for side in (first, second)]
-    shares = [ratio(side.total, total) for side in (first, second)]
-    # A class's two means lie apart, which adds one row's worth to the covariance.
-    amplitude = root(parts[0] * ratio(second.weights, total)[:, None])
-
-    def join(a: Pair, b: Pair) -> tuple[Pair, Array]:
-        """The lighter side moves the heavier one's mean."""
-        apart = (b.high - a.high) + (b.low - a.low)
-        moved = Pair(a.high, a.low + parts[1] * apart), Pair(b.high, b.low - parts[0] * apart)
-        return choose(parts[0] >= parts[1], *moved), held(amplitude * apart)
-
-    def blend(a: Array, b: Array) -> Array:
-        return shares[0] * a + shares[1] * b
-
-    mean, x_row = join(first.mean, second.mean)
-    targets = y_row = triangle = None
-    if first.targets is not None:
-        a, b = first.y, second.y
-        y_mean, y_row = join(a.mean, b.mean)
-        targets = Targets(y_mean, blend(a.xy, b.xy), blend(a.yy, b.yy), a.finite & b.finite)
-    merged = Summary(
-        first.count + second.count,
-        weights,
-        mean,
-        blend(first.xx, second.xx),
-        blend(first.rounding, second.rounding) + epsilon(weights) * short_sum(x_row * x_row),
-        jnp.maximum(first.data_epsilon, second.data_epsilon),
-        first.finite & second.finite,
-        targets,
-    ).with_rows(x_row, y_row)
-    if first.triangle is not None and second.triangle is not None:
-        sides = zip((first.triangle, second.triangle), lax.stop_gradient(shares), strict=True)
-        one, other = (qr.Triangle(*(lax.sqrt(s) * part for part in side)) for side, s in sides)
-        x_row, y_row = lax.stop_gradient((x_row, x_row[:, :0] if y_row is None else y_row))
-        more = jnp.vstack([x_row, other.upper]), jnp.vstack([y_row, other.top])
-        triangle = qr.merge(one, qr.Triangle(*more, other.rest))
-    return merged._replace(triangle=triangle)
-
-
-def empty_like(summary: Summary) -> Summary:
-    """The summary of no rows."""
-    return jax.tree.map(lambda leaf: jnp.full_like(leaf, leaf.dtype == bool), summary)
+def of_covariance(
+    matrix: Array, rounding: Array, data_epsilon: Array | float, means: Pair | None = None
+) -> Summary:
+    """Of rows that are known only by their covariance, whose diagonal is good to `rounding`."""
+    d, one = len(matrix), jnp.ones((), matrix.dtype)
+    zeros, nothing = jnp.zeros((1, d), matrix.dtype), jnp.zeros((1, 0), matrix.dtype)
+    return Summary(
+        count=one,
+        weights=one[None],
+        x_centre=means or Pair(zeros, zeros),
+        xx=matrix,
+        rounding=rounding,
+        finite=jnp.array(True),
+        data_epsilon=one * data_epsilon,
+        y_centre=Pair(nothing, nothing),
+        xy=matrix[:, :0],
+        yy=nothing[0],
+        y_finite=jnp.zeros(0, bool),
+    )

@@ -5,22 +5,19 @@ block a window earlier; a middle, which all these windows share; and a tail with
 summary is ever subtracted, so a row leaves no trace once it has left the window.
 """
 
-import sys
 from collections.abc import Callable
-from functools import partial
 from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from .._kernels import device, qr
-from .._kernels.arithmetic import choose, cleared, epsilon, held
-from .._kernels.batching import lanewise
-from .._kernels.compensated import exact
-from .._kernels.tiles import piece_size
-from .rows import Rows
-from .summary import Summary, Targets, empty_like, merge
+from .._backend import Triangle, mapped_in_tiles
+from .._math.arithmetic import choose, cleared, epsilon, promote
+from .._math.compensated import exact
+from .._math.rows import Rows
+from .summary import Summary
+from .triangular import TriangularSummary
 
 T = TypeVar("T")
 
@@ -42,14 +39,7 @@ def over_windows(
     expanding, size = window >= m, max(BLOCK, 2 * d)
     size = min(window, m) if min(window, m) <= 2 * size else size
     count = -(-m // size)
-    block_bytes = 4 * size * (d + 3) * (d + rows.targets.shape[1] + 1)
-    per_tile = piece_size(count, block_bytes, device.current().tile_bytes)
-    count += -count % per_tile
-    rows = Rows(
-        rows.X,
-        None if rows.y is None else rows.targets,
-        rows.present if rows.weights is None else rows.weights,
-    )
+    rows = Rows(rows.X, rows.targets, rows.present if rows.weights is None else rows.weights)
 
     def blocks(delay: int) -> Rows:
         def of_one(leaf: Array) -> Array:
@@ -61,11 +51,9 @@ def over_windows(
         return jax.tree.map(of_one, rows)
 
     def of_block(tail: Rows, head: Rows | None, middle: Summary | None) -> T:
-        size = sys.maxsize if triangles else d
-        found = lanewise(partial(_within_block, triangles=triangles), size, tail, head, middle)
+        found = jax.vmap(model)(_within_block(tail, head, middle, triangles))
         return jax.tree.map(
-            lambda leaf: leaf.astype(rows.X.dtype) if leaf.dtype.kind == "f" else leaf,
-            jax.vmap(model)(found),
+            lambda leaf: leaf.astype(rows.X.dtype) if leaf.dtype.kind == "f" else leaf, found
         )
 
     tails, middles = blocks(0), None
@@ -77,12 +65,10 @@ def over_windows(
         if part:
             ends = jax.vmap(summarise)(jax.tree.map(lambda leaf: leaf[:, -part:], tails))
             middles = _merge_each(_delayed(ends, whole + 1), middles)
-    parts = tails, None if expanding else blocks(window), middles
-    tiles = jax.tree.map(
-        lambda leaf: leaf.reshape(count // per_tile, per_tile, *leaf.shape[1:]), parts
-    )
-    found = lax.map(jax.checkpoint(lambda tile: jax.vmap(of_block)(*tile)), tiles)
-    return jax.tree.map(lambda leaf: leaf.reshape(count * size, *leaf.shape[3:])[:m], found)
+    heads = None if expanding else blocks(window)
+    block_bytes = 4 * size * (d + 3) * (d + rows.targets.shape[1] + 1)
+    found = mapped_in_tiles(of_block, tails, heads, middles, member_bytes=block_bytes)
+    return jax.tree.map(lambda leaf: leaf.reshape(count * size, *leaf.shape[2:])[:m], found)
 
 
 def _within_block(
@@ -91,47 +77,42 @@ def _within_block(
     """The windows that end in one block."""
 
     def add_row(seen: Summary, row: Rows) -> Summary:
-        return merge(seen, _of_row(row, triangles))
+        return seen.merge(_of_row(row, triangles))
 
-    empty = empty_like(_of_row(jax.tree.map(lambda leaf: leaf[0], tail), triangles))
+    empty = _of_row(jax.tree.map(lambda leaf: leaf[0], tail), triangles).emptied()
     found = lax.scan(lambda seen, row: (add_row(seen, row),) * 2, middle or empty, tail)[1]
     if head is None:
         return found
     later = lax.scan(lambda seen, row: (add_row(seen, row), seen), empty, head, reverse=True)[1]
-    found = jax.vmap(merge)(later, found)
-    return jax.tree.map(lambda leaf: held(leaf) if leaf.dtype.kind == "f" else leaf, found)
+    return _merge_each(later, found)
 
 
 def _of_row(row: Rows, triangles: bool) -> Summary:
-    assert row.weights is not None
-    x, weight = device.widen((row.X, row.weights.astype(row.X.dtype)))
-    present = weight != 0
-    finite = ~present | (jnp.all(lax.is_finite(x), 0) & (weight > 0) & lax.is_finite(weight))
-    x, weight = cleared(present & finite, (x, weight))
-    d, t, targets = len(x), 0 if row.y is None else len(row.y), None
-
-    def zeros(*shape: int) -> Array:
-        return jnp.zeros((*shape, *weight.shape), x.dtype)
-
-    if row.y is not None:
-        y = cleared(present, device.widen(row.y))
-        usable = lax.is_finite(y)
-        targets = Targets(exact(cleared(usable, y)[None]), zeros(d, t), zeros(t), usable)
-    return Summary(
-        present.astype(x.dtype),
-        weight[None],
-        exact(x[None]),
-        zeros(d, d),
-        zeros(d),
-        zeros() + epsilon(row.X),
-        finite,
-        targets,
-        qr.Triangle(zeros(d, d), zeros(d, t), zeros(t)) if triangles else None,
+    assert row.weights is not None and row.y is not None
+    x, y, weight = promote((row.X, row.y, row.weights.astype(row.X.dtype)))
+    d, t, present = len(x), len(y), weight != 0
+    finite = ~present | (jnp.all(lax.is_finite(x)) & (weight > 0) & lax.is_finite(weight))
+    y_finite = ~present | lax.is_finite(y)
+    found = Summary(
+        count=present.astype(x.dtype),
+        weights=cleared(finite, weight)[None],
+        x_centre=exact(cleared(present & finite, x)[None]),
+        xx=jnp.zeros((d, d)),
+        rounding=jnp.zeros(d),
+        finite=finite,
+        data_epsilon=jnp.asarray(epsilon(row.X), float),
+        y_centre=exact(cleared(present & y_finite, y)[None]),
+        xy=jnp.zeros((d, t)),
+        yy=jnp.zeros(t),
+        y_finite=y_finite,
     )
+    if not triangles:
+        return found
+    return TriangularSummary(**found.sums(), triangle=Triangle(found.xx, found.xy, found.yy))
 
 
 def _merge_each(first: Summary, second: Summary) -> Summary:
-    return jax.vmap(lambda a, b: lanewise(merge, a.lane_size, a, b))(first, second)
+    return jax.vmap(Summary.merge)(first, second)
 
 
 def _delayed(batch: Summary, steps: Any) -> Summary:
@@ -140,7 +121,7 @@ def _delayed(batch: Summary, steps: Any) -> Summary:
     taken = jax.tree.map(
         lambda leaf: leaf.at[source].get(mode="clip", wrap_negative_indices=False), batch
     )
-    return jax.vmap(choose)(source >= 0, taken, empty_like(batch))
+    return jax.vmap(choose)(source >= 0, taken, batch.emptied())
 
 
 def _earlier_blocks(blocks: Summary, count: int) -> Summary:
@@ -156,4 +137,4 @@ def _earlier_blocks(blocks: Summary, count: int) -> Summary:
         )
         return _merge_each(_delayed(runs, 1 << bit), runs), found
 
-    return lax.fori_loop(0, count.bit_length(), double, (blocks, empty_like(blocks)))[1]
+    return lax.fori_loop(0, count.bit_length(), double, (blocks, blocks.emptied()))[1]

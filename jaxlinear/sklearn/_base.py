@@ -13,7 +13,6 @@ from .._api.status import Status
 
 FLOATS = [np.float64, np.float32]
 SMALL = 256
-PADDED_SIZE = 2**18
 
 
 def _checked_weights(weights: Any, n_rows: int) -> np.ndarray:
@@ -56,18 +55,6 @@ class Estimator(BaseEstimator):
         """An older release's pickle lacks the newer parameters."""
         parameters = inspect.signature(type(self)).parameters
         super().__setstate__({name: given.default for name, given in parameters.items()} | state)
-
-    @staticmethod
-    def _padded(X: np.ndarray, y: Any, weights: Any) -> tuple[Any, Any, Any]:
-        """Small tall data gets rows of weight zero, so that folds share one compiled program."""
-        m, d = X.shape
-        if m < d or X.size > PADDED_SIZE:
-            return X, y, weights
-        extra = max(SMALL, 1 << (m - 1).bit_length()) - m
-        parts = X, y, np.ones(m, bool) if weights is None else weights
-        return jax.tree.map(
-            lambda part: np.pad(part, [(0, extra)] + [(0, 0)] * (part.ndim - 1)), parts
-        )
 
     @property
     def _started(self) -> bool:

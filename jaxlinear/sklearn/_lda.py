@@ -13,8 +13,8 @@ from sklearn.covariance import ledoit_wolf_shrinkage, shrunk_covariance
 from sklearn.utils.multiclass import check_classification_targets
 
 from .._api import options
-from .._lda.closed_form import lda
-from .._lda.fit import LDAFit
+from .._models.lda.closed_form import lda
+from .._models.lda.fit import LDAFit
 from .._moments import class_moments
 from ._base import Transformer
 
@@ -48,22 +48,22 @@ class LinearDiscriminantAnalysis(ClassifierMixin, Transformer):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit to these rows alone."""
-        X, y, given = self._training_data(X, y, sample_weight, reset=True, ensure_min_samples=2)
+        X, y, weights = self._training_data(X, y, sample_weight, reset=True, ensure_min_samples=2)
         check_classification_targets(y)
-        self.classes_ = np.unique(y if given is None else y[given > 0])
+        self.classes_ = np.unique(y if weights is None else y[weights > 0])
         self._moments, count, settings = None, len(self.classes_), self._options()
-        rows, labels, weights = self._padded(X, np.searchsorted(self.classes_, y), given)
+        labels = np.searchsorted(self.classes_, y)
         with jax.enable_x64(True):
-            if self._worth_summarising(rows):
-                self._accumulate(class_moments(rows, labels, count, weights=weights))
+            if self._worth_summarising(X):
+                self._accumulate(class_moments(X, labels, count, weights=weights))
             pooling = weights
             if self.solver != "svd" and self.priors is not None and np.all(self.priors):
                 pooling = _by_priors(labels, weights, np.asarray(self.priors))
-            self._store(partial(lda, rows, labels, count, weights=pooling, **settings))
+            self._store(partial(lda, X, labels, count, weights=pooling, **settings))
         if self.store_covariance or self.solver != "svd":
-            weights = np.ones(len(rows)) if weights is None else weights
+            weights = np.ones(len(X)) if weights is None else weights
             self.covariance_ = sum(
-                prior * self._shrunk(rows[mine], weights[mine])
+                prior * self._shrunk(X[mine], weights[mine])
                 for label, prior in enumerate(self.priors_)
                 if (mine := (labels == label) & (weights > 0)).any()
             ).astype(X.dtype)  # type: ignore[union-attr]
@@ -84,8 +84,7 @@ class LinearDiscriminantAnalysis(ClassifierMixin, Transformer):
             )
         if len(unknown := np.setdiff1d(y, self.classes_)):
             raise ValueError(f"y holds {unknown!r}; name them in classes on the first call")
-        X, labels, weights = self._padded(X, np.searchsorted(self.classes_, y), weights)
-        settings = self._options()
+        labels, settings = np.searchsorted(self.classes_, y), self._options()
         with jax.enable_x64(True):
             seen = self._accumulate(class_moments(X, labels, len(self.classes_), weights=weights))
             self._store(partial(LDAFit.from_moments, seen, **settings))

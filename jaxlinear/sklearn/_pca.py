@@ -10,9 +10,9 @@ from sklearn.utils import check_array, check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from .._api import options
+from .._models.pca.closed_form import pca
+from .._models.pca.fit import PCAFit
 from .._moments import moments
-from .._pca.closed_form import pca
-from .._pca.fit import PCAFit
 from ._base import FLOATS, Transformer
 
 LEAST_LEFT_OUT = 1e-2
@@ -62,23 +62,19 @@ class PCA(Transformer):
         if method == "randomized":
             key = jax.random.key(check_random_state(self.random_state).randint(2**31 - 1))
         self._moments = None
-        rows, _, weights = self._padded(X, None, None)
         with jax.enable_x64(True):
             if self._worth_summarising(X):
-                self._accumulate(moments(rows, weights=weights))
+                self._accumulate(moments(X))
             return self._store(
-                lambda k, whiten: pca(
-                    rows, k, weights=weights, whiten=whiten, method=method, key=key
-                ),
+                lambda k, whiten: pca(X, k, whiten=whiten, method=method, key=key),
                 len(X),
             )
 
     def partial_fit(self, X: Any, y: Any = None) -> Self:
         """Fit to these rows and all earlier ones, through their moments."""
         X, _, _ = self._training_data(X, None, None, reset=self._is_new())
-        rows, _, weights = self._padded(X, None, None)
         with jax.enable_x64(True):
-            seen = self._accumulate(moments(rows, weights=weights))
+            seen = self._accumulate(moments(X))
             return self._store(
                 lambda k, whiten: PCAFit.from_moments(seen, k, whiten=whiten), int(seen.count)
             )

@@ -12,10 +12,10 @@ from sklearn.metrics import check_scoring
 from sklearn.model_selection import GridSearchCV
 
 from .._api import options
+from .._models.regression.closed_form import ridge
+from .._models.regression.cross_validation import held_out_residuals, ridge_cv
+from .._models.regression.fit import LinearFit
 from .._moments import moments
-from .._regression.closed_form import ridge
-from .._regression.cross_validation import held_out_residuals, ridge_cv
-from .._regression.fit import LinearFit
 from ._base import Estimator
 
 _SOLVERS = ("auto", "svd", "cholesky", "lsqr", "sparse_cg", "sag", "saga", "lbfgs")
@@ -62,7 +62,7 @@ class _Regression(_Linear):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit to these rows alone."""
-        X, y, weights = self._padded(*self._data(X, y, sample_weight, reset=True))
+        X, y, weights = self._data(X, y, sample_weight, reset=True)
         self._moments = None
         solve = partial(
             ridge, X, y, weights=weights, intercept=self.fit_intercept, method=self.method
@@ -75,7 +75,7 @@ class _Regression(_Linear):
 
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit to these rows and all earlier ones, through their moments."""
-        X, y, weights = self._padded(*self._data(X, y, sample_weight, reset=self._is_new()))
+        X, y, weights = self._data(X, y, sample_weight, reset=self._is_new())
         with jax.enable_x64(True):
             seen = self._accumulate(moments(X, y, weights=weights))
             solve = partial(LinearFit.from_moments, seen, intercept=self.fit_intercept)
@@ -212,15 +212,12 @@ class RidgeCV(_Linear):
     def _left_out_scores(self, X: Any, y: Any, weights: Any, alphas: np.ndarray) -> np.ndarray:
         """Higher is better: (alphas,), or (alphas, targets)."""
         apart = self.alpha_per_target and y.ndim == 2
-        rows, targets, padded = self._padded(X, y, weights)
-        settings = {"weights": padded, "intercept": self.fit_intercept}
+        settings = {"weights": weights, "intercept": self.fit_intercept}
         with jax.enable_x64(True):
             if self.scoring is None and not self.store_cv_results:
-                errors = ridge_cv(rows, targets, alphas, per_target=apart, **settings).scores
+                errors = ridge_cv(X, y, alphas, per_target=apart, **settings).scores
                 return -np.asarray(errors) * (1 if weights is None else weights.mean())
-            residuals = np.asarray(held_out_residuals(rows, targets, alphas, **settings))[
-                :, : len(X)
-            ]
+            residuals = held_out_residuals(X, y, alphas, **settings)
         targets = y.reshape(len(y), -1)
         if self.scoring is None:
             results = residuals**2 * (1 if weights is None else weights[:, None])

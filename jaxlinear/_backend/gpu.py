@@ -1,0 +1,149 @@
+"""The GPU's back end: read the rows once or twice, copy nothing, and wait for the host once."""
+
+import dataclasses
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from .._math.arithmetic import (
+    epsilon,
+    finite_or_zero,
+    is_working_type,
+    promote,
+    reciprocal,
+    root,
+)
+from .._math.rows import Rows
+from . import elimination, float32_sums, fusing, products, sums
+from .attempts import Attempt, retry
+from .batching import any_member, in_lanes
+from .elimination import Directions
+from .jacobi import jacobi_svd
+from .reference import Reference
+from .spectral import Pairs
+from .sums import Extent, Products, Sums
+
+MOST_TERMS = 64  # a reduction with more operands reads the rows more than once
+FEW_FEATURES = 9  # up to here, algebra on single numbers beats the library
+UNROLLED = 10  # sums of up to this many terms are written out
+
+
+def _multiply(rows: Rows, n_classes: int, extent: Extent) -> Products:
+    few = products.count_terms(rows, n_classes, extent) <= MOST_TERMS
+    return (products.by_reduction if few else products.by_matrices)(rows, n_classes, extent)
+
+
+def _heaviest_row(rows: Rows) -> sums.Origins:
+    """An origin that is present, and so no further from the mean than √m deviations."""
+    assert rows.weights is not None
+    row = rows.at(jnp.argmax(rows.weights)[None])
+    return promote((finite_or_zero(row.X), finite_or_zero(row.targets)))
+
+
+def _raw_products(rows: Rows, n_classes: int) -> Products:
+    """Of float32 rows about zero. The tensor cores widen them as they read, so nothing is copied."""
+    X, y = rows.masked(rows.X), rows.masked(rows.targets)
+    members = sums.memberships(rows, n_classes)
+    times_X = partial(jnp.matmul, b=X, preferred_element_type=float)
+    thin = times_X(jnp.concatenate([members, y.T, *[members] * (n_classes + y.shape[1] == 1)]))
+    x, xy = thin[:n_classes], thin[n_classes : n_classes + y.shape[1]].T
+    weights, y = jnp.sum(members, 1, float), promote(y)
+    return Products(weights, x, times_X(X.T), jnp.sum(y, 0), xy, jnp.sum(y * y, 0))
+
+
+def _in_float64(rows: Rows, n_classes: int, extent: Extent) -> Sums:
+    again = partial(sums.in_two_passes, multiply=_multiply, n_classes=n_classes, extent=extent)
+    if is_working_type(rows.X):
+        return again(rows)
+    counted, few = sums.tally(rows, n_classes), products.count_terms(rows, n_classes, extent)
+    if few > MOST_TERMS and extent == "covariance" and not rows.weighted:
+        found = sums.centred(_raw_products(rows, n_classes), sums.zero_origins(rows), counted)
+    else:
+        origins = sums.typical_row(rows) if rows.weights is None else _heaviest_row(rows)
+        about = sums.products_about(origins, rows, counted.scale, _multiply, n_classes, extent)
+        found = sums.centred(about, origins, counted)
+    return retry(sums.far_from_origin(found), found, again, rows)
+
+
+def _in_float32_if_accurate(rows: Rows, n_classes: int) -> Sums:
+    """A batch with any member that looks correlated goes straight to float64."""
+    surely = partial(_in_float64, n_classes=n_classes, extent="covariance")
+    multiply = partial(products.in_blocks, products.by_matrices)
+
+    def quickly() -> tuple[Sums, Array]:
+        counted = sums.tally(rows, n_classes)
+        origins, _ = float32_sums.look_ahead(rows, counted.scale, multiply, n_classes)
+        about = sums.products_about(
+            origins, rows, counted.scale, multiply, n_classes, "covariance", np.float32
+        )
+        found = sums.centred(about, origins, counted, epsilon(rows.X))
+        return found, ~float32_sums.are_accurate(about, len(rows.X))
+
+    def in_float64() -> tuple[Sums, Array]:
+        return Attempt(True).run(surely, rows)
+
+    promising = float32_sums.look_ahead(rows._replace(weights=None), jnp.ones(()), multiply, 1)[1]
+    found, needed = lax.cond(
+        any_member(~promising), in_float64, jax.named_scope("float32_sums")(quickly)
+    )
+    return retry(
+        needed,
+        found,
+        partial(sums.in_two_passes, multiply=_multiply, n_classes=n_classes, extent="covariance"),
+        rows,
+    )
+
+
+@dataclasses.dataclass(frozen=True)
+class GPU(Reference):
+    fast_float64: bool = True
+
+    has_float64 = True
+    tile_bytes = 1 << 33
+    shared_bytes = 1 << 30
+    retries_last = True
+    unrolls = True
+    most_rotated = 64
+
+    def sums(self, rows: Rows, n_classes: int, extent: Extent, may_round: bool) -> Sums:
+        many = products.count_terms(rows, n_classes, extent) > MOST_TERMS
+        if may_round and many and not self.fast_float64 and float32_sums.have_enough_rows(rows):
+            return _in_float32_if_accurate(rows, n_classes)
+        return _in_float64(rows, n_classes, extent)
+
+    def invert(self, matrix: Array, noise: Array, unit: Array) -> Directions:
+        if len(matrix) > FEW_FEATURES:
+            return super().invert(matrix, noise, unit)
+        return elimination.by_cholesky(matrix, noise, unit, elimination.inverse_cholesky_by_entries)
+
+    def eigh(self, matrix: Array) -> Pairs:
+        vectors, values = lax.linalg.eigh(matrix, symmetrize_input=False)
+        return values[::-1], vectors.T[::-1]
+
+    def axes(self, matrix: Array, accuracy: Array | None) -> Pairs:
+        """By the rows' products where that is accurate, since CUDA's SVD loops over a batch."""
+        if len(matrix) <= 2:
+            return jacobi_svd(matrix, sweeps=2)
+        if accuracy is None:
+            return in_lanes(jacobi_svd)(matrix)
+        values, left = self.eigh(finite_or_zero(matrix @ matrix.T))
+        singular = root(values)
+        found = singular, left @ matrix * reciprocal(singular)[:, None]
+        accurate = epsilon(values) * values[0] < accuracy * values[-1]
+        return retry(~accurate & jnp.any(matrix != 0), found, jacobi_svd, matrix)
+
+    def rewrite(self, name: str, types: list[Any], params: dict[str, Any]) -> Any:
+        if name in fusing.COMBINED_BY and 0 < fusing.extent(types[0], params["axes"]) <= UNROLLED:
+            return partial(fusing.unrolled, fusing.COMBINED_BY[name], axes=params["axes"])
+        if name != "dot_general":
+            return None
+        terms, rows, columns = fusing.product_sizes(*types, params["dimension_numbers"])
+        if 0 < terms <= UNROLLED:
+            return fusing.fused_product(partial(fusing.unrolled, lax.add), params, types)
+        if min(rows, columns) == 1:
+            return fusing.fused_product(lax.reduce_sum, params, types)
+        return None

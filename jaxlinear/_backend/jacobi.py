@@ -1,0 +1,95 @@
+"""One-sided Jacobi rotations, with any batch along trailing axes."""
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from .._math.arithmetic import IN_BOUNDS, epsilon, reciprocal
+from .batching import places
+from .fusing import SHORT
+
+MAX_SWEEPS = 30
+ORTHOGONAL_ROUNDINGS = 128  # rows whose cosine is this small are orthogonal
+
+
+def jacobi_svd(
+    matrix: Array, accuracy: Array | None = None, sweeps: int | None = None, graded: bool = False
+) -> tuple[Array, Array]:
+    """Singular values, largest first, and right singular vectors as rows, of a matrix not tall.
+
+    Rows are rotated in pairs until all are orthogonal to `accuracy`, or for so many `sweeps`.
+    The vector of a singular value of zero is zero. Unless the rows are `graded`, so is one that is
+    under a rounding of the largest.
+    """
+    count, eps = len(matrix), epsilon(matrix)
+    # A row left over from cancellation never becomes orthogonal: it only shrinks, to this square.
+    floor = float(jnp.finfo(matrix.dtype).tiny) / eps**1.5 if graded else eps**2 / 256
+    peak = jnp.sum(jnp.sum(jnp.abs(matrix), 1), 0) / count
+    rows = matrix * reciprocal(peak)[None, None]
+    if count > 1:
+        rows = _orthogonalize(rows, sweeps, floor, eps if accuracy is None else accuracy)
+    squares = jnp.sum(rows * rows, 1)
+    norms = jnp.sqrt(jnp.where(squares > floor, squares, 0))
+    values, vectors = _largest_first(norms, rows, count)
+    return values * peak[None], vectors * reciprocal(values)[:, None]
+
+
+def _largest_first(norms: Array, rows: Array, count: int) -> tuple[Array, Array]:
+    if count > SHORT:
+        order = jnp.argsort(-norms, 0)[:count]
+        return jnp.take_along_axis(norms, order, 0), jnp.take_along_axis(rows, order[:, None], 0)
+    # Sorting by counting: a sort would not run along the lanes.
+    index = places(len(rows), norms)
+    ahead = (norms[None] > norms[:, None]) | (
+        (norms[None] == norms[:, None]) & (index[None] < index[:, None])
+    )
+    chosen = jnp.sum(ahead, 1, index.dtype)[None] == index[:count, None]
+    values = jnp.sum(jnp.where(chosen, norms[None], 0), 1)
+    return values, jnp.sum(jnp.where(chosen[:, :, None], rows[None], 0), 1)
+
+
+def _orthogonalize(rows: Array, sweeps: int | None, floor: float, accuracy: Array | float) -> Array:
+    rows = jnp.concatenate([rows, jnp.zeros_like(rows[: len(rows) % 2])])
+    half, eps = len(rows) // 2, epsilon(rows)
+    # A round-robin tournament, in which rows i and i + half meet: row 0 stays, the others move on.
+    circle = np.r_[1:half, 2 * half - 1 : half - 1 : -1]
+    source = np.zeros(2 * half, np.int32)
+    source[circle] = np.roll(circle, 1)
+    sign = np.where(source < half, -1, 1).reshape(-1, *[1] * (rows.ndim - 1)).astype(rows.dtype)
+
+    def pick(array: Array, index: np.ndarray) -> Array:
+        return array.at[index].get(**IN_BOUNDS)
+
+    def rotate(_: int, state: tuple[Array, Array]) -> tuple[Array, Array]:
+        rows, busy = state
+        squares = jnp.sum(rows * rows, 1)
+        a, b, cross = squares[:half], squares[half:], jnp.sum(rows[:half] * rows[half:], 1)
+        real, size = jnp.minimum(a, b) > floor, 1 / (a + b)
+        a, b, cross = a * size, b * size, 2 * cross * size
+        slope = jnp.abs(b - a) + lax.sqrt((b - a) ** 2 + cross**2)
+        turns = real & (slope > 0)
+        # Convergence is quadratic, so a sweep with cosines and angles under √accuracy is the last.
+        least = jnp.minimum(a * b, slope**2)
+        busy |= turns & (
+            cross**2 > accuracy / 16 * least + (ORTHOGONAL_ROUNDINGS * eps) ** 2 * a * b
+        )
+        slope, cross = (
+            jnp.where(turns, slope, 1),
+            jnp.where(turns, jnp.where(b < a, -cross, cross), 0),
+        )
+        cosine, sine = pick(
+            jnp.stack([slope, cross], 1) / lax.sqrt(slope**2 + cross**2)[:, None], source % half
+        ).swapaxes(0, 1)[:, :, None]
+        partner = pick(rows, (source + half) % (2 * half))
+        return cosine * pick(rows, source) + sign * sine * partner, busy
+
+    idle = jnp.zeros((half, *rows.shape[2:]), bool)
+    if sweeps is not None:
+        return lax.fori_loop(0, sweeps * (2 * half - 1), rotate, (rows, idle), unroll=half == 1)[0]
+
+    def sweep(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        rows, busy = lax.fori_loop(0, 2 * half - 1, rotate, (state[0], idle))
+        return rows, busy, state[2] + 1
+
+    start = rows, ~idle, jnp.int32(0)
+    return lax.while_loop(lambda s: jnp.any(s[1]) & (s[2] < MAX_SWEEPS), sweep, start)[0]

@@ -1,0 +1,139 @@
+"""Ways to form the `Products` of one slab of rows."""
+
+import itertools
+from collections.abc import Callable
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from .._math.arithmetic import IN_BOUNDS
+from .._math.rows import Rows
+from .batching import in_lanes
+from .slabs import BLOCK_ROWS, ONE_BLOCK
+from .sums import Extent, Multiply, Products, memberships
+
+PANEL = 128  # a product of two panels this wide runs at full speed
+MOST_PANELS = 4
+FEW_TARGETS = 8
+MANY_CLASSES = 64  # from here on, adding each row to its class beats a product with indicators
+
+
+def across(left: Array, right: Array) -> Array:
+    """leftᵀ right."""
+    return lax.dot_general(left, right, (((0,), (0,)), ((), ())))
+
+
+def by_matrices(
+    rows: Rows, n_classes: int, extent: Extent, square: Callable[[Array, Array], Array] = across
+) -> Products:
+    X, y = rows.X, rows.targets
+    shares = memberships(rows._replace(labels=None), 1).T
+    left, scaled = (X * shares, y * shares) if rows.weighted else (X, y)
+    xx = square(left, X) if extent == "covariance" else jnp.sum(left * X, 0)
+    if n_classes >= MANY_CLASSES:
+        weights, x = rows.class_sums(shares, n_classes)[:, 0], rows.class_sums(left, n_classes)
+        xy = across(left, y)
+    else:
+        members = memberships(rows, n_classes)
+        few = y.shape[1] <= FEW_TARGETS
+        sums = _flat_times(jnp.concatenate([members, scaled.T]) if few else members, X)
+        counted = rows.weights is None and rows.labels is None
+        weights = jnp.full(1, len(X), X.dtype) if counted else jnp.sum(members, 1)
+        x, xy = sums[:n_classes], sums[n_classes:].T if few else across(left, y)
+    return Products(weights, x, xx, jnp.sum(scaled, 0), xy, jnp.sum(scaled * y, 0))
+
+
+def _flat_times(flat: Array, X: Array) -> Array:
+    """`flat @ X`. XLA is slow for a single row, and transposes all of X if only X is batched."""
+    batched = flat + 0 * X[0, 0]
+    return batched @ X if len(flat) > 1 else (jnp.concatenate([batched, flat]) @ X)[:1]
+
+
+def by_panels(left: Array, right: Array) -> Array:
+    """leftᵀ right, where that is symmetric. Of a large one only a triangle of panels is formed."""
+    d = left.shape[1]
+    width = -(-d // (MOST_PANELS * PANEL)) * PANEL
+    edges = [*range(0, max(d - width // 2, 1), width), d]
+    strips: list[Array] = []
+    for start, stop in itertools.pairwise(edges):
+        above = [earlier[start:stop].T for earlier in strips]
+        strips.append(jnp.vstack([*above, across(left[:, start:], right[:, start:stop])]))
+    return jnp.hstack(strips)
+
+
+def in_blocks(multiply: Multiply, rows: Rows, n_classes: int, extent: Extent) -> Products:
+    """Float32 rounding grows with the length of a sum, so short blocks are summed first."""
+    m, d = rows.X.shape
+    size = max(BLOCK_ROWS, 2 * d, 2 * n_classes)
+    if m <= 2 * size:
+        return multiply(rows, n_classes, extent)
+    whole = m - m % size
+    blocks = jax.tree.map(lambda a: a[:whole].reshape(m // size, size, *a.shape[1:]), rows)
+    of_rows = partial(multiply, n_classes=n_classes, extent=extent)  # type: ignore[call-arg]
+    found = jax.tree.map(_total, jax.vmap(of_rows)(blocks))
+    if whole == m:
+        return found
+    return jax.tree.map(jnp.add, found, of_rows(jax.tree.map(lambda a: a[whole:], rows)))
+
+
+def _total(parts: Array) -> Array:
+    """Along the first axis and in the working type. Without float64, as a tree of short sums."""
+    parts = parts.astype(float)
+    while parts.dtype != np.float64 and len(parts) > 64:
+        parts = jnp.pad(parts, [(0, -len(parts) % 32)] + [(0, 0)] * (parts.ndim - 1))
+        parts = jnp.sum(parts.reshape(len(parts) // 32, 32, *parts.shape[1:]), 1)
+    return jnp.sum(parts, 0)
+
+
+def count_terms(rows: Rows, n_classes: int, extent: Extent) -> int:
+    """How many operands `by_reduction` would have."""
+    d, t = rows.X.shape[1], rows.targets.shape[1]
+    return (d * (d + 1) // 2 if extent == "covariance" else d) + (d + 1) * (n_classes + t) + 2 * t
+
+
+def _add_all(left: list[Array], right: list[Array]) -> list[Array]:
+    return list(map(lax.add, left, right))
+
+
+def by_reduction(rows: Rows, n_classes: int, extent: Extent) -> Products:
+    """One many-operand reduction reads the rows once, and stores nothing on the way."""
+    (m, d), t, dtype = rows.X.shape, rows.targets.shape[1], rows.X.dtype
+    blocks = m // BLOCK_ROWS if m > ONE_BLOCK and m % BLOCK_ROWS == 0 else 1
+
+    def columns(table: Array) -> list[Array]:
+        table = table.reshape(blocks, m // blocks, table.size // m)
+        return [lax.slice_in_dim(table, j, j + 1, axis=2) for j in range(table.shape[2])]
+
+    plain = columns(rows.X) + columns(rows.targets)
+    (share,) = columns(memberships(rows._replace(labels=None), 1).T)
+    weighted = [lax.mul(share, z) for z in plain] if rows.weighted else plain
+    terms, c = [share, *weighted], d + t
+    if rows.labels is not None:
+        (label,), zero = columns(rows.labels), lax.full_like(share, 0)
+        masks = [lax.eq(label, np.int32(k)) for k in range(n_classes)]
+        terms = [lax.select(mask, term, zero) for mask in masks for term in terms]
+    first = len(terms)
+    of_X = {
+        "means": [],
+        "variances": [(i, i) for i in range(d)],
+        "covariance": [(i, j) for i in range(d) for j in range(i + 1)],
+    }[extent]
+    of_y = [(i, j) for i in range(d, c) for j in (*range(d), i)] if of_X else []
+    terms += [lax.mul(weighted[i], plain[j]) for i, j in of_X + of_y]
+    sums = lax.reduce(terms, [np.zeros((), dtype)] * len(terms), _add_all, (1,))
+
+    def arranged(*sums: Array) -> Products:
+        every = jnp.sum(lax.concatenate(sums, 1), 0)
+        lanes, xx = every.shape[1:], every[first : first + len(of_X)]
+        by_class = every[:first].reshape(n_classes, c + 1, *lanes)
+        if extent == "covariance":
+            high, low = np.maximum(*np.ogrid[:d, :d]), np.minimum(*np.ogrid[:d, :d])
+            xx = xx.at[high * (high + 1) // 2 + low].get(**IN_BOUNDS)
+        targets = every[first + len(of_X) :].reshape(len(of_y) // (d + 1), d + 1, *lanes)
+        of_targets = by_class[0, d + 1 :], targets[:, :d].swapaxes(0, 1), targets[:, d]
+        return Products(by_class[:, 0], by_class[:, 1 : d + 1], xx, *of_targets)
+
+    return in_lanes(arranged)(*sums)

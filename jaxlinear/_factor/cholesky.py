@@ -1,0 +1,67 @@
+"""The Cholesky factor of the sums."""
+
+from functools import cached_property, partial
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from .. import _backend
+from .._backend import Triangle, backend, retry
+from .._math.arithmetic import as_diagonal, cleared, epsilon, finite_or_zero, reciprocal, root
+from .._stats.summary import Summary
+from .inverse import Inverse, invert_sums
+from .spectrum import Spectrum, by_library, graded_axes, judged, sums_error
+from .square import SquareFactor
+
+
+class Cholesky(SquareFactor[Summary]):
+    @cached_property
+    def inverse(self) -> Inverse:
+        return invert_sums(self.matrix, self.summary.rounding, self._blur, self.summary.level)
+
+    def _coefficients(self) -> Array:
+        inverse_root, xy = lax.stop_gradient((self.inverse.root, self.summary.xy))
+        return inverse_root @ (inverse_root.T @ xy)
+
+    def _roundings(self, first_order: Array) -> Array:
+        return first_order * self.inverse.condition
+
+    def triangle(self) -> Triangle:
+        """What QR of the rows would give, but for rounding."""
+        summary, whiten = self.summary, self.inverse.root.T
+        top = whiten @ summary.xy
+        return Triangle(jnp.triu(whiten @ summary.xx), top, root(summary.yy - jnp.sum(top**2, 0)))
+
+    def spectrum(self, k: int, key: Array | None = None) -> Spectrum:
+        summary = lax.stop_gradient(self.summary.without_targets())
+        d = len(summary.xx)
+        rotates = d <= backend().most_rotated
+        surely = partial(_by_rotations if rotates else _by_svd, k=k)
+        if backend().rotates_first(d, k):
+            return surely(summary)
+        return retry(*by_library(summary, k), surely, summary)
+
+
+def _by_rotations(summary: Summary, k: int) -> Spectrum:
+    # A shift the size of the rounding gives the null vectors something to be found by.
+    variances = summary.variances
+    floor = (
+        jnp.min(jnp.where(variances > 0, jnp.minimum(variances, 1), 1)) * epsilon(variances) ** 2
+    )
+    shift = jnp.where(summary.rounding > 0, 4 * summary.rounding, floor)
+    shifted = finite_or_zero(summary.xx + as_diagonal(shift))
+    values, vectors = (
+        part[: k + 1] for part in _backend.graded_eigh(shifted, summary.data_epsilon)
+    )
+    values -= vectors**2 @ shift
+    error = sums_error(summary, vectors, len(values))
+    return judged(cleared(values > floor, values), vectors, error, summary, k)
+
+
+def _by_svd(summary: Summary, k: int) -> Spectrum:
+    """Of rows with these cross products, from the correlations, which know nothing of units."""
+    unit = reciprocal(summary.spread)
+    values, vectors = _backend.eigh(summary.xx * unit * unit[:, None])
+    singular, vectors, noise = graded_axes(root(values)[:, None] * vectors * summary.spread, k)
+    error = noise * (2 * singular + noise) + sums_error(summary, vectors, len(singular))
+    return judged(singular**2, vectors, error, summary, k)

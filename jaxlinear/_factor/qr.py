@@ -1,0 +1,64 @@
+"""The triangle of the QR factorisation of the rows."""
+
+from functools import cached_property
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from .. import _backend
+from .._backend import Triangle, retry
+from .._math.arithmetic import as_diagonal, reciprocal, root
+from .._stats.summary import Summary
+from .._stats.triangular import TriangularSummary
+from .cholesky import Cholesky
+from .factor import Route
+from .inverse import Inverse, invert_triangle
+from .spectrum import Spectrum, by_library, of_rows
+from .square import SquareFactor
+
+
+class QR(SquareFactor[TriangularSummary]):
+    @cached_property
+    def _inverted(self) -> tuple[Inverse, Triangle]:
+        triangle = lax.stop_gradient(self.summary.triangle)
+        if self.penalty is not None:  # ridge is least squares with d more rows
+            damping = as_diagonal(lax.sqrt(lax.stop_gradient(self._penalties)))
+            triangle = _backend.add_rows(triangle, damping, jnp.zeros_like(triangle.top))
+        return invert_triangle(self.matrix, triangle, self._blur, self.summary.level)
+
+    @property
+    def inverse(self) -> Inverse:
+        return self._inverted[0]
+
+    def _coefficients(self) -> Array:
+        found, triangle = self._inverted
+        coef = lax.stop_gradient(found.root) @ triangle.top
+        if self.route != "svd":
+            return coef
+        unit = reciprocal(found.scale)
+        left, values, right, _ = _backend.svd(triangle.upper * unit)
+        by_svd = unit[:, None] * (right.T * reciprocal(values)) @ (left.T @ triangle.top)
+        return jnp.where(found.deficient, coef, by_svd)
+
+    def _roundings(self, first_order: Array) -> Array:
+        """Roundings in different rows are taken to average out against the residual."""
+        (found, triangle), summary = self._inverted, lax.stop_gradient(self.summary)
+        residual = triangle.rest * reciprocal(summary.y_spread)
+        return first_order + 2 * residual * reciprocal(found.weakest**2 * root(summary.count))
+
+    def spectrum(self, k: int, key: Array | None = None) -> Spectrum:
+        def by_svd(summary: TriangularSummary) -> Spectrum:
+            return of_rows(summary.triangle.upper, summary, k)
+
+        summary = lax.stop_gradient(self.summary)
+        if self.route == "svd":
+            return by_svd(summary)
+        return retry(*by_library(summary, k), by_svd, summary)
+
+
+def square_factor(
+    summary: Summary, penalty: Array | None = None, route: Route = "auto"
+) -> SquareFactor:
+    if isinstance(summary, TriangularSummary):
+        return QR(summary, penalty, route)
+    return Cholesky(summary, penalty, route)

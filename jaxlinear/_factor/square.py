@@ -1,0 +1,105 @@
+"""What the two factors that hold a d×d matrix share."""
+
+import dataclasses
+from abc import abstractmethod
+from functools import cached_property
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from .._backend import reusable
+from .._math.arithmetic import as_diagonal, cleared, ratio, root
+from .factor import Eigenpairs, Factor, S, Solution, Whitening
+from .inverse import with_solution
+from .pairs import differentiable_pairs, oriented, principal_axes
+from .spectrum import Spectrum
+from .tolerances import DATA_ROUNDINGS, NEGLIGIBLE, separator_floor
+
+
+class SquareFactor(Factor[S]):
+    @abstractmethod
+    def _coefficients(self) -> Array:
+        """C⁺ cov(X, y), with no derivative."""
+
+    @abstractmethod
+    def _roundings(self, first_order: Array) -> Array:
+        """How many roundings a solution is off by, from those of a fit with no residual by QR."""
+
+    @cached_property
+    def _penalties(self) -> Array:
+        assert self.penalty is not None
+        return jnp.broadcast_to(self.penalty, self.summary.rounding.shape)
+
+    @cached_property
+    def matrix(self) -> Array:
+        xx = self.summary.xx
+        return xx if self.penalty is None else xx + as_diagonal(self._penalties)
+
+    @property
+    def _blur(self) -> Array:
+        """The data's rounding, where no penalty outweighs it."""
+        eps = lax.stop_gradient(self.summary.data_epsilon)
+        return eps if self.penalty is None else jnp.where(self._penalties > 0, 0, eps)
+
+    def solve(self) -> Solution:
+        """The error is the first-order bound, with a constant that the sweep in the tests sets."""
+        found, coef = self.inverse, self._coefficients()
+        target = lax.stop_gradient(self.summary.y_spread)
+        size = lax.sqrt(jnp.sum(ratio(coef * found.scale[:, None], target) ** 2, 0))
+        roundings = self._roundings((found.strongest * size + 1) / found.weakest)
+        errors = 2 * found.rounding * roundings / jnp.maximum(size, NEGLIGIBLE)
+        return Solution(
+            with_solution(self.matrix, self.summary.xy, found, coef),
+            jnp.max(cleared(target != 0, errors), initial=0),
+            found.rank,
+            found.condition,
+        )
+
+    def row_space(self) -> Array:
+        null = lax.stop_gradient(self.inverse.null)
+        return jnp.eye(len(null)) - null @ null.T
+
+    def variances_along(self, vectors: Array) -> Array:
+        return jnp.sum(vectors * (self.matrix @ vectors), 0)
+
+    def whitening(self, points: Array) -> Whitening:
+        # On columns of unit variance, so that a singular C is resolved alike in any units.
+        spread = self.summary.spread
+        spread = spread if self.penalty is None else root(spread**2 + self.penalty)
+        unit = 1 / jnp.where(spread > 0, spread, 1)
+        penalty = None if self.penalty is None else self.penalty * unit * unit
+        scaled = dataclasses.replace(self, summary=self.summary.scaled(unit), penalty=penalty)
+        found = scaled.inverse
+        matrix = found.root + scaled._separators(points * unit, found.null)
+        return Whitening(matrix * unit[:, None], found.deficient, found.error)
+
+    def whitening_in_any_basis(self, points: Array) -> Whitening:
+        """For columns that are one of many orthonormal bases: F Fᵀ does not depend on which."""
+        found, eps = self.inverse, self.summary.data_epsilon
+        turn = principal_axes(points @ found.null, min(points.shape), eps)[1]
+        matrix = jnp.hstack([found.root, self._separators(points, found.null @ turn.T)])
+        return Whitening(matrix, found.deficient, found.error)
+
+    def _separators(self, points: Array, null: Array) -> Array:
+        """The columns of `null` that the points differ along, scaled to a small variance."""
+        squares = jnp.sum((points @ null) ** 2, 0)
+        # Noise in a null direction lets some of the live ones leak into it.
+        leak = 1 + jnp.sum((points @ self.inverse.root) ** 2)
+        noise = jnp.sum((null * self.inverse.noise[:, None]) ** 2, 0)
+        separates = squares > DATA_ROUNDINGS**2 * noise * leak
+        # Slightly different floors keep several separators from tying.
+        floors = separator_floor(self.summary.data_epsilon) * jnp.linspace(
+            1, 2, len(squares), False
+        )
+        return null * cleared(separates, lax.rsqrt(jnp.where(separates, squares, 1) * floors))
+
+    def eigenpairs(self, k: int, key: Array | None = None) -> Eigenpairs:
+        def spectrum(summary: S, k: int = len(self.summary.xx)) -> Spectrum:
+            return type(self)(summary, None, self.route).spectrum(k)
+
+        found = reusable(lambda summary: spectrum(summary, k), self.summary)
+        complete = None if k == len(self.summary.xx) else spectrum
+        values, vectors = differentiable_pairs(
+            found, self.summary.xx, False, complete, self.summary
+        )
+        return Eigenpairs(values, oriented(vectors, self.summary.data_epsilon), found.status)

@@ -1,1 +1,0 @@
-"""Arrays in, arrays out: the only code that knows a device or a JAX internal."""

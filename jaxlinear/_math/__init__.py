@@ -1,0 +1,1 @@
+"""Plain `jax.numpy` that every layer uses. It knows no device."""

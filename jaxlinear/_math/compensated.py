@@ -1,0 +1,82 @@
+"""Double-word arithmetic: about twice the working precision, from the working dtype alone."""
+
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+
+class Pair(NamedTuple):
+    """The unevaluated sum `high + low`."""
+
+    high: Array
+    low: Array
+
+    @property
+    def value(self) -> Array:
+        return self.high + self.low
+
+
+def exact(x: Array) -> Pair:
+    return Pair(x, jnp.zeros_like(x))
+
+
+def rounded_once(x: Array) -> Array:
+    """x less its last bit, for a product that goes into `two_sum`.
+
+    The compiler may fuse the product into an FMA for one word and not for the other.
+    """
+    info = jnp.finfo(x.dtype)
+    return lax.reduce_precision(x, info.nexp, info.nmant - 1)
+
+
+def two_sum(a: Array, b: Array) -> Pair:
+    total = a + b
+    from_b = total - a
+    return Pair(total, (a - (total - from_b)) + (b - from_b))
+
+
+def add(a: Pair, b: Pair) -> Pair:
+    high, error = two_sum(a.high, b.high)
+    return two_sum(high, error + (a.low + b.low))
+
+
+def subtract(a: Pair, b: Pair) -> Pair:
+    return add(a, Pair(-b.high, -b.low))
+
+
+def _halves(x: Array) -> tuple[Array, Array]:
+    # A bit mask, because the compiler fuses the usual multiply-and-subtract split into an FMA.
+    info = jnp.finfo(x.dtype)
+    bits = lax.bitcast_convert_type(x, jnp.dtype(f"int{info.bits}"))
+    upper = lax.bitcast_convert_type(bits & -(1 << (info.nmant + 2) // 2), x.dtype)
+    return upper, x - upper
+
+
+def multiply(a: Pair, b: Pair) -> Pair:
+    a_upper, a_lower = _halves(a.high)
+    b_upper, b_lower = _halves(b.high)
+    high, first_error = two_sum(a_upper * b_upper, a_upper * b_lower)
+    high, second_error = two_sum(high, a_lower * b_upper)
+    small = a_lower * b_lower + (a.high * b.low + a.low * b.high)
+    return two_sum(high, first_error + second_error + small)
+
+
+def total(a: Pair, axis: int) -> Pair:
+    zero = jnp.zeros((), a.high.dtype)
+    return lax.reduce(a, Pair(zero, zero), add, (axis,))
+
+
+def power_of_two(x: Array) -> Array:
+    """A power of two near x, or 1 at 0: scaling by it rounds nothing."""
+    near = lax.reduce_precision(lax.stop_gradient(x), jnp.finfo(x.dtype).nexp, 0)
+    return lax.select((near > 0) & lax.is_finite(near), near, lax.full_like(near, 1))
+
+
+def split(pair: Pair, dtype: Any) -> Pair:
+    """The same sum as two words that `dtype` holds. The first has all of the derivative."""
+    info = jnp.finfo(dtype)
+    # Not a cast and back, which XLA deletes on a GPU.
+    high = lax.reduce_precision(pair.value, info.nexp, info.nmant)
+    low = lax.stop_gradient((pair.high - high) + pair.low)
+    return Pair(high.astype(dtype), low.astype(dtype))

@@ -1,0 +1,43 @@
+"""Derivatives for values that were computed without any."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+from jax.custom_derivatives import SymbolicZero
+
+T = TypeVar("T")
+
+
+def with_derivative(correction: Callable[[T, Any, Any], T], value: T, inputs: Any) -> T:
+    """Return `value`, a function of `inputs`, with the derivative that `correction` describes.
+
+    `correction(value, inputs, moved)` must differentiate, with respect to `moved` and at
+    `moved = inputs`, to the tangent of `value`. One Newton step from `value` towards the solution
+    for `moved` does. The rule gets `value` with this same derivative attached, so higher
+    derivatives follow, and the solver itself is never differentiated.
+    """
+
+    @jax.custom_jvp
+    def attach(value: T, inputs: Any) -> T:
+        return value
+
+    def rule(primals: tuple[T, Any], tangents: tuple[T, Any]) -> tuple[T, T]:
+        value, inputs = attach(*primals), primals[1]
+        leaves, structure = jax.tree.flatten(inputs)
+        changes = enumerate(jax.tree.leaves(tangents[1]))
+        moving = {i: change for i, change in changes if not isinstance(change, SymbolicZero)}
+
+        def of_moving(moved: dict[int, Any]) -> T:
+            mixed = (moved.get(i, leaf) for i, leaf in enumerate(leaves))
+            return correction(value, inputs, jax.tree.unflatten(structure, mixed))
+
+        return value, jax.jvp(of_moving, ({i: leaves[i] for i in moving},), (moving,))[1]
+
+    attach.defjvp(rule, symbolic_zeros=True)
+    return attach(value, inputs)
+
+
+def with_derivative_of(like: T, value: T) -> T:
+    """`value`, with the derivative of `like`, which is the same but for rounding."""
+    return with_derivative(lambda _, __, moved: moved, jax.lax.stop_gradient(value), like)

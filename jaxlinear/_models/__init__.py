@@ -1,0 +1,1 @@
+"""The models: plain `jax.numpy` on one data set."""

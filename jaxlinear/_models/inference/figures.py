@@ -1,0 +1,167 @@
+"""From the exact fit and its row sums to standard errors and tests."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from ..._api.status import Status, flag, unless_invalid
+from ..._factor.inverse import invert_sums
+from ..._factor.tolerances import SUM_ROUNDINGS, TRUSTED_ERROR, unrepresentable
+from ..._math.arithmetic import (
+    as_diagonal,
+    cleared,
+    diagonal,
+    epsilon,
+    length,
+    nan_unless,
+    reciprocal,
+    root,
+)
+from ..regression.fit import LinearFit
+from .distributions import f_tail
+from .model import Model, RowSums, has_constant, is_foreign, residual_noise, terms
+from .result import Inference, fitted_variance
+
+
+class _Spread(NamedTuple):
+    covariance: Array  # (t, 1 + d, 1 + d)
+    floor: Array  # (t,): a variance under this could be rounding
+    wald: Array  # (t,): the statistic for all slopes being zero
+    testable: Array
+
+
+def _spread(
+    model: Model, sums: RowSums, df: Array, filling: Array | None, constant: Array
+) -> _Spread:
+    """Classical, or robust with this `filling`."""
+    noise = sums.unexplained * reciprocal(df)
+    used = as_diagonal(jnp.append(model.constant[0], model.inverse.live))
+    explained = jnp.where(constant, sums.explained[1], sums.explained[0])
+    if filling is None:
+        wald = jnp.sum(explained**2, 0) * reciprocal(noise)
+        return _Spread(noise[:, None, None] * used, 0 * noise, wald, jnp.array(True))
+    # Rows of high leverage pass the errors of their residuals on undiminished.
+    errors = residual_noise(model)[1] ** 2 + model.inverse.error**2 * sums.unexplained
+    floor = errors * sums.squared_leverage / TRUSTED_ERROR + SUM_ROUNDINGS * epsilon(noise) * noise
+    ones = cleared(constant, model.constant * reciprocal(length(model.constant)))
+    tested = used - ones * ones[:, None]
+    wald, testable = jax.vmap(_wald, (1, 0, 0, None))(explained, filling, floor, tested)
+    return _Spread(filling, floor, wald, testable)
+
+
+def _wald(explained: Array, covariance: Array, floor: Array, tested: Array) -> tuple[Array, Array]:
+    """The statistic for the directions that `tested` projects on, and whether it exists."""
+    size = lax.stop_gradient(jnp.trace(covariance))
+    matrix = tested @ covariance @ tested + size * (jnp.eye(len(tested)) - tested)
+    rounding = epsilon(size) * (4 * diagonal(matrix) + size / 16) + floor / SUM_ROUNDINGS
+    found = invert_sums(matrix, rounding)
+    exists = ~found.deficient & (found.error <= TRUSTED_ERROR)
+    return jnp.sum((explained @ found.root) ** 2), exists
+
+
+def _corrected(
+    filling: Array | None, cov: str, count: Array, df: Array, clusters: Array | None
+) -> Array | None:
+    """With statsmodels' default corrections for small samples."""
+    if filling is not None and clusters is not None:
+        return filling * clusters * reciprocal(clusters - 1) * (count - 1) * reciprocal(df)
+    return filling * count * reciprocal(df) if filling is not None and cov == "HC1" else filling
+
+
+def figures(
+    model: Model,
+    fit: LinearFit,
+    sums: RowSums,
+    filling: Array | None,
+    clusters: Array | None,
+    cov: str,
+    dtype: jnp.dtype,
+) -> Inference:
+    """`filling` is (t, 1 + d, 1 + d), `clusters` their number, and `dtype` that of the result."""
+    summary, span, intercept = model.summary, model.span, fit._has_intercept
+    (d, *target_shape), count, constant = fit.coef.shape, summary.count, has_constant(model, sums)
+    df = count - intercept - model.inverse.rank
+    df_model, df_tests = count - df - constant, df if clusters is None else clusters - 1
+    spread = _spread(model, sums, df, _corrected(filling, cov, count, df, clusters), constant)
+
+    estimates, contrasts, units, determined = terms(model, intercept)
+    variance = fitted_variance(contrasts, spread.covariance)
+    stderr, t_values = (
+        root(variance) * units[:, None] * model.unit,
+        estimates * reciprocal(root(variance)),
+    )
+    sigma = root(sums.unexplained * reciprocal(df)) * root(summary.total) * model.unit
+    f_value = spread.wald * reciprocal(df_model)
+    tops = jnp.append(jnp.ones(len(stderr)), jnp.maximum(df_model, 1))[:, None]
+    tails = f_tail(jnp.vstack([t_values**2, f_value]), tops, jnp.maximum(df_tests, 1))
+    target = jnp.where(constant, summary.y_spread, model.centred.y_spread)
+    left = sums.unexplained * (model.unit * reciprocal(target)) ** 2
+
+    # What is known, and why the rest is not.
+    valid = summary.valid & jnp.all(lax.is_finite(fit.coef))
+    theta = cleared(valid, fit.theta).reshape(d + intercept, -1)
+    foreign = is_foreign(model, sums, df)
+    varies = target > constant * summary.data_epsilon * jnp.abs(summary.y_mean)
+    perfect, pinned = root(sums.unexplained) <= sum(residual_noise(model)), sums.pinned > 0
+    few = jnp.array(False) if clusters is None else df_tests < jnp.maximum(df_model, 1)
+    estimable = valid & (df > 0) & ~foreign
+    has_spread = estimable & ~pinned & (df_tests > 0)
+    # A coefficient that only rows of leverage 1 decide has no robust variance but rounding.
+    hollow = ~perfect & (variance <= spread.floor * jnp.sum(contrasts**2, 1, keepdims=True))
+    each, overall = (
+        has_spread & determined[:, None],
+        has_spread & varies & ~perfect & (df_model > 0) & ~few,
+    )
+    singular = jnp.any(overall & ~spread.testable) | jnp.any(each & hollow)
+    each, overall = each & ~hollow, overall & spread.testable
+    exact = jnp.any(estimable & perfect & varies)
+    lost = jnp.any(each & ~perfect & unrepresentable(stderr, dtype))
+    lost |= jnp.any(estimable & ~perfect & unrepresentable(sigma, dtype))
+    causes = jnp.stack(
+        [
+            ~valid,
+            ~span.whole,
+            df <= 0,
+            pinned,
+            foreign,
+            ~jnp.all(varies),
+            exact,
+            singular,
+            few,
+            df_model == 0,
+        ]
+    )
+    bits = jnp.sum(causes.astype(jnp.int32) << jnp.arange(len(causes)), dtype=jnp.int32)
+    status = (
+        flag(~span.whole | (df <= 0) | pinned | singular | few, Status.RANK_DEFICIENT)
+        | flag(exact | lost | ~(model.error <= TRUSTED_ERROR / 4), Status.ILL_CONDITIONED)
+        | flag(foreign, Status.NOT_CONVERGED)
+    )
+
+    def known(condition: Array, value: Array) -> Array:
+        return nan_unless(condition, value).reshape(*value.shape[:-1], *target_shape)
+
+    return Inference(
+        theta=known(valid, theta),
+        stderr=known(each, stderr),
+        t_values=known(each & ~perfect, t_values),
+        p_values=known(each & ~perfect, tails[:-1]),
+        sigma=known(estimable, sigma),
+        r2=known(valid & ~foreign & varies, 1 - left),
+        adjusted_r2=known(estimable & varies, 1 - left * (count - constant) * reciprocal(df)),
+        f_value=known(overall, f_value),
+        f_p_value=known(overall, tails[-1]),
+        df_model=df_model,
+        df_resid=df,
+        status=unless_invalid(valid, status),
+        _causes=jnp.where(valid, bits, 1),
+        _centre=model.centred.mean,
+        _whiten=model.inverse.root * span.unit[:, None],
+        _covariance=nan_unless(has_spread, spread.covariance),
+        _span=tuple(span),  # type: ignore[arg-type]
+        _target_unit=model.unit,
+        _df_tests=df_tests,
+        _cov=cov,
+    )

@@ -1,0 +1,145 @@
+"""The exact least-squares fit, and the sums over its rows that standard errors need.
+
+The work is in whitened coordinates: the fitted mean, and then Fᵀ times the slopes. There XᵀWX is
+the identity, so a sandwich is only its filling. Each target is in units of its own spread.
+"""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from ..._factor.inverse import Inverse
+from ..._factor.tolerances import NEGLIGIBLE, SUM_ROUNDINGS, TRUSTED_ERROR
+from ..._math.arithmetic import epsilon, finite_or_zero, length, reciprocal, root
+from ..._math.rows import Rows
+from ..._stats.summary import Summary
+from ..regression.fit import LinearFit
+from .design import RowSpace, analyse
+
+
+class Model(NamedTuple):
+    """The exact fit, which the figures are computed from."""
+
+    summary: Summary  # as the data gave it
+    centred: Summary  # about zero if there is no intercept
+    inverse: Inverse  # of the unit-length columns
+    span: RowSpace
+    unit: Array  # (t,): each target's spread, or 1
+    slopes: Array  # (d, t): between unit-length columns and targets
+    error: Array
+    constant: Array  # (1 + d,): the whitened fit to a column of ones
+    missed_slopes: Array  # (t,): how far the user's fit is from `slopes`
+    missed_values: Array  # (t,): and its predictions from theirs
+
+
+def model_of(summary: Summary, fit: LinearFit) -> Model:
+    intercept = fit._has_intercept
+    centred = summary if intercept else summary.about_zero()
+    factor, span = analyse(centred)
+    inverse, (coef, error, *_) = factor.inverse, factor.solve()
+    spread = lax.stop_gradient(centred.y_spread)
+    unit = jnp.where(spread > 0, spread, 1)
+    ones = (summary.mean * span.unit) @ inverse.root * (not intercept)
+    given = finite_or_zero(fit.coef).reshape(coef.shape) / span.unit[:, None]
+    wrong = lax.stop_gradient((given - coef) / unit)
+    return Model(
+        summary,
+        centred,
+        inverse,
+        span,
+        unit,
+        coef / unit,
+        jnp.maximum(error, inverse.error),
+        jnp.append(1.0 * intercept, ones),
+        length(wrong),
+        root(factor.variances_along(wrong)),
+    )
+
+
+class RowSums(NamedTuple):
+    unexplained: Array  # (t,): the mean squared residual
+    explained: Array  # (2, 1 + d, t): the whitened fit to y about the model's centre, and its mean
+    ones_missed: Array  # the mean squared residual of a column of ones
+    squared_leverage: Array
+    pinned: Array  # how many rows have a leverage of 1
+
+
+def of_rows(rows: Rows, model: Model, intercept: bool, cov: str) -> tuple[RowSums, Array, Array]:
+    """These rows' part of the sums, their whitened columns, and their weighted residuals."""
+    summary, centred = model.summary, model.centred
+    rows = rows.cleared(summary.valid)
+    shares = rows.shares(summary.total)[:, None]
+    X = rows.centred(rows.X, centred.x_centre) * model.span.unit
+    y, about_mean = (
+        rows.centred(rows.targets, part.y_centre) / model.unit for part in (centred, summary)
+    )
+    columns = jnp.pad(X @ model.inverse.root, [(0, 0), (1, 0)], constant_values=intercept)
+    residuals = y - X @ model.slopes
+    slack = 1 - shares * jnp.sum(columns**2, 1, keepdims=True)
+    least = jnp.maximum(model.inverse.error, SUM_ROUNDINGS * epsilon(slack))
+    pinned = (slack * TRUSTED_ERROR <= least) & (shares > 0) & (cov in ("HC2", "HC3"))
+
+    def whitened_fit(y: Array) -> Array:
+        return jnp.pad(model.inverse.root.T @ (X.T @ (shares * y)), [(1, 0), (0, 0)])
+
+    sums = RowSums(
+        jnp.sum(shares * residuals**2, 0),
+        jnp.stack([whitened_fit(y), whitened_fit(y if intercept else about_mean)]),
+        jnp.zeros(()) if intercept else shares[:, 0] @ (1 - columns @ model.constant) ** 2,
+        jnp.sum((1 - slack) ** 2),
+        jnp.sum(pinned, dtype=X.dtype),
+    )
+    inflation = {"HC2": root(reciprocal(slack)), "HC3": reciprocal(slack)}.get(cov, 1)
+    return sums, columns, shares * residuals * inflation
+
+
+def is_foreign(model: Model, sums: RowSums, df: Array) -> Array:
+    """Whether the user's slopes miss the exact ones by more than rounding, and enough to show."""
+    sizes = length(model.slopes)
+    rounding = 4 * model.summary.data_epsilon * sizes
+    shows = (
+        model.missed_values
+        > jnp.maximum(0.1 * root(sums.unexplained * reciprocal(df)), NEGLIGIBLE) + rounding
+    )
+    return jnp.any(
+        shows
+        | model.span.whole & (model.missed_slopes > TRUSTED_ERROR * jnp.maximum(sizes, NEGLIGIBLE))
+    )
+
+
+def residual_noise(model: Model) -> tuple[Array, Array]:
+    """For each target, the residuals that rounding could cause: in the data, and in arithmetic."""
+    centred, found = model.centred, model.inverse
+    spreads = jnp.hypot(1, length(model.slopes))
+    levels = model.slopes * (centred.level * model.span.unit)[:, None]
+    levels = jnp.hypot(length(levels), centred.y_mean / model.unit)
+    return centred.data_epsilon / 2 * jnp.hypot(spreads, levels), found.residual_error * spreads
+
+
+def has_constant(model: Model, sums: RowSums) -> Array:
+    """Whether ones are in the span: an intercept, or a column of the user, as in statsmodels."""
+    found = model.inverse
+    noise = length(found.root @ model.constant[1:] * found.noise)
+    return (model.constant[0] > 0) | (root(sums.ones_missed) <= 2 * noise) & (found.rank > 0)
+
+
+def terms(model: Model, intercept: bool) -> tuple[Array, Array, Array, Array]:
+    """For each entry of θ: its estimate, whitened contrast and unit, and if it is determined."""
+    centred, span, inverse_root = model.centred, model.span, model.inverse.root
+    centre, eps = centred.means * span.unit, centred.data_epsilon
+    of_slopes = (
+        model.slopes,
+        jnp.pad(inverse_root, [(0, 0), (1, 0)]),
+        span.unit,
+        span.holds_axes(eps),
+    )
+    if not intercept:
+        return of_slopes
+    of_intercept = (
+        centred.y_mean[None] / model.unit - centre @ model.slopes,
+        jnp.pad(-centre @ inverse_root, [(0, 0), (1, 0)], constant_values=1),
+        jnp.ones(1),
+        span.holds(centred.means, eps),
+    )
+    return tuple(map(jnp.concatenate, zip(of_intercept, of_slopes, strict=True)))  # type: ignore[return-value]

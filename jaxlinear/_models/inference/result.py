@@ -1,0 +1,181 @@
+"""The result of `inference`."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from ..._api import arrays, inputs, options, tables
+from ..._api.arrays import Data
+from ..._api.fitting import fitting
+from ..._api.padding import row_by_row
+from ..._api.result import Result, is_concrete, named, pytree, static
+from ..._math.arithmetic import epsilon, nan_unless, promote, root
+from ..._math.rows import Rows
+from .design import RowSpace
+from .distributions import t_critical
+
+# Why a figure is NaN, by bit of `Inference._causes`.
+CAUSES = (
+    "the input is invalid: it holds NaN, infinity or a negative weight, or has no rows",
+    "collinear or constant columns leave some coefficients undetermined; see jl.vif",
+    "there are no more rows than coefficients, so no residual degrees of freedom",
+    "a row has a leverage of 1, for which HC2 and HC3 are undefined; use HC0 or HC1",
+    "the fit is penalised, unconverged or of other rows, and not the least-squares fit of these",
+    "the target is constant, so R² and F are undefined",
+    "the fit is perfect: its residuals are only rounding, so no test is defined",
+    "the robust covariance is singular, as with dummies of one row, so some tests are undefined",
+    "there are too few clusters: t tests need two, and F more than there are slopes",
+    "there is no slope for F to test",
+)
+
+
+@pytree
+class Inference(Result):
+    """Uncertainty of a least-squares fit. It prints as a regression table.
+
+    With several targets, every array but `df_model` and `df_resid` gains a last axis for them.
+
+    Attributes:
+        theta, stderr, t_values, p_values: (p,), in the order of the fit's `theta`.
+        sigma: the residual standard error, for a weight of 1.
+        r2, adjusted_r2: about the mean, or about zero if there is no intercept or constant column.
+        f_value, f_p_value: the test that all slopes are zero, under the chosen covariance.
+        df_model, df_resid: the slopes tested, and the rows of non-zero weight less all that was
+            fitted. Clustered tests have one degree of freedom fewer than there are clusters.
+        status: bits of `Status`.
+    """
+
+    theta: Array
+    stderr: Array
+    t_values: Array
+    p_values: Array
+    sigma: Array
+    r2: Array
+    adjusted_r2: Array
+    f_value: Array
+    f_p_value: Array
+    df_model: Array
+    df_resid: Array
+    status: Array
+    _causes: Array
+    _centre: Array  # (d,)
+    _whiten: Array  # (d, r)
+    _covariance: Array  # (t, 1 + r, 1 + r): of the fitted mean and the whitened slopes
+    _span: tuple[Array, Array, Array]
+    _target_unit: Array  # (t,): the unit that `_covariance` is in
+    _df_tests: Array
+    _cov: str = static()
+
+    @property
+    def causes(self) -> tuple[str, ...]:
+        """In words, why any figure is NaN."""
+        bits = jax.device_get(self._causes)
+        return tuple(cause for bit, cause in enumerate(CAUSES) if np.any(bits >> bit & 1))
+
+    def confidence_interval(self, level: Any = 0.95) -> tuple[Array, Array]:
+        """Lower and upper bounds on `theta`, from Student's t."""
+        bounds = _confidence
+        for _ in self.batch_shape:
+            bounds = jax.vmap(bounds, (0, 0, None, 0))
+        return bounds(self.theta, self.stderr, self._level(level), self._df_tests)
+
+    def prediction_interval(
+        self, X: Data, level: Any = 0.95, *, weights: Data = None, noise: bool = True
+    ) -> tuple[Array, Array]:
+        """Lower and upper bounds on new targets at X, (m, d); without `noise`, on their mean.
+
+        `weights` are those of the new rows, on the scale of the fit's. A row outside the span of
+        the fitted rows gets NaN.
+        """
+        self._require_single("prediction_interval")
+        rows = inputs.table(X, None, weights, like=self).rows
+        X = inputs.new_rows(rows.X, len(self._centre), self._centre)
+        level, noise = self._level(level), options.boolean(noise, "noise")
+
+        def bounds(result: Inference, X: Array, weights: Array | None) -> tuple[Array, Array]:
+            return _predict(Rows(X, weights=weights), result, level, noise=noise)
+
+        return row_by_row(bounds, self, X, rows.weights)
+
+    def to_table(self, level: Any = 0.95) -> dict[str, np.ndarray]:
+        """Columns for `pd.DataFrame` or `pl.DataFrame`, with a row for each member and term."""
+        names = "coef", "stderr", "t_value", "p_value", "lower", "upper"
+        return tables.tidy(self, self._terms(), dict(zip(names, self._by_term(level), strict=True)))
+
+    def _terms(self) -> list[str]:
+        d, p = self._centre.shape[-1], self.theta.shape[len(self.batch_shape)]
+        return tables.terms(self.feature_names, d, p > d)
+
+    def _by_term(self, level: Any) -> tuple[Array, ...]:
+        return (
+            self.theta,
+            self.stderr,
+            self.t_values,
+            self.p_values,
+            *self.confidence_interval(level),
+        )
+
+    def _upgrade(self, state: dict[str, Any]) -> None:
+        if "_names" in state:  # release 0.1
+            named(self, feature_names=state.pop("_names"))
+            state["_target_unit"] = np.ones(self._covariance.shape[:-2], self._covariance.dtype)
+            state["_df_tests"] = self.df_resid
+
+    def _level(self, level: Any) -> Array:
+        if isinstance(level, int | float) and not 0 < level < 1:
+            raise ValueError(f"level is {level}; pass a number between 0 and 1, such as 0.95")
+        return arrays.shaped(level, "level", (), self.theta.dtype)
+
+    def __repr__(self) -> str:
+        if not is_concrete(self) or self.batch_shape:
+            return self._describe("theta", "stderr")
+        names, p = self._terms(), len(self.theta)
+        headings = "coef", "stderr", "t", "p", "[0.025", "0.975]"
+        figures, df = jax.device_get((self._by_term(0.95), (self.df_model, self._df_tests)))
+        overall = self.r2, self.adjusted_r2, self.f_value, self.f_p_value, self.sigma
+        lines = []
+        for target, (r2, adjusted, f, f_p, sigma) in enumerate(
+            zip(*map(np.ravel, jax.device_get(overall)), strict=True)
+        ):
+            columns = (np.reshape(figure, (p, -1))[:, target] for figure in figures)
+            lines += [f"target {target}"] * (self.theta.ndim == 2)
+            lines.append(tables.table(names, dict(zip(headings, columns, strict=True))))
+            lines.append(
+                f"R² {r2:.4f}, adjusted {adjusted:.4f}; "
+                f"F({df[0]:.0f}, {df[1]:.0f}) "
+                f"= {f:.5g}, p = {f_p:.3g}; sigma {sigma:.5g}; {self._cov} covariance"
+            )
+        return "\n".join([*lines, *(f"NaN because {cause}." for cause in self.causes)])
+
+
+def _around(centre: Array, stderr: Array, level: Array, df: Array) -> tuple[Array, Array]:
+    margin = t_critical(level, df) * stderr
+    return centre - margin, centre + margin
+
+
+_confidence = fitting()(_around)
+
+
+def fitted_variance(contrasts: Array, covariance: Array) -> Array:
+    """Of combinations, (m, 1 + d), of the fitted mean and the whitened slopes: (m, t)."""
+    return jnp.sum((contrasts @ covariance) * contrasts, 2).T
+
+
+@fitting("noise")
+def _predict(rows: Rows, result: Inference, level: Array, *, noise: bool) -> tuple[Array, Array]:
+    X, d = promote(rows.X), len(result._centre)
+    theta = result.theta.reshape(len(result.theta), -1)
+    fitted = X @ theta[-d:] + (theta[:1] if len(theta) > d else 0)
+    centred = X - result._centre
+    contrasts = jnp.pad(centred @ result._whiten, [(0, 0), (1, 0)], constant_values=1)
+    stderr = root(fitted_variance(contrasts, result._covariance)) * result._target_unit
+    if noise:
+        stderr = jnp.hypot(
+            stderr, result.sigma.ravel() / jnp.sqrt(promote(rows.row_weights()))[:, None]
+        )
+    stderr = nan_unless(RowSpace(*result._span).holds(centred, epsilon(rows.X))[:, None], stderr)
+    shape = len(X), *result.theta.shape[1:]
+    return _around(fitted.reshape(shape), stderr.reshape(shape), level, result._df_tests)

@@ -1,0 +1,242 @@
+"""Linear discriminant analysis by descent."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from ... import losses
+from ..._api import arrays, inputs
+from ..._api.arrays import Data
+from ..._api.fitting import fitting
+from ..._api.status import Status, flag, unless_invalid
+from ..._descent.loop import Trace, descend, exported
+from ..._descent.settings import (
+    DEFAULT_STEPS,
+    Controls,
+    Settings,
+    run,
+    steps_on_moments,
+    summarise_for_steps,
+)
+from ..._descent.subspace import Covariance, covariance_of, gram_times, orthonormal, ratio_objective
+from ..._descent.verdict import Ending, solve_with_bound
+from ..._factor.iterations import Operator
+from ..._factor.pairs import oriented, principal_axes
+from ..._factor.tolerances import NEGLIGIBLE, separator_floor
+from ..._math.arithmetic import length, reciprocal, root
+from ..._math.rows import Rows
+from ..._stats.summary import Summary
+from .classes import Classes, weigh_classes
+from .fit import LDAFit, check_options, class_count, component_count, lda_fit
+from .shrinkage import Shrunk, shrunk_summary
+from .solve import Discriminants, discriminants
+
+
+def lda_gd(
+    X: Data,
+    y: Data,
+    n_classes: int | None = None,
+    *,
+    n_components: int | None = None,
+    weights: Data = None,
+    priors: Data = None,
+    shrinkage: Any = 0.0,
+    optimizer: Any = None,
+    steps: int = DEFAULT_STEPS,
+    tol: Any = None,
+    gradient: str | Callable[..., Any] = "autodiff",
+    batch_size: int | None = None,
+    init: Any = None,
+    key: Array | None = None,
+    progress: bool = False,
+    keep_iterates: bool = False,
+) -> tuple[LDAFit, Trace]:
+    """`lda` by ascent on `losses.fisher`, with the options of `ols_gd`.
+
+    Predictions need every direction, so the run finds the span of all of them, whatever
+    `n_components` is. It starts from `init` (a fit, or its directions), or else near the class
+    means. A small eigenproblem then orders the directions within that span.
+
+    >>> import jaxlinear as jl
+    >>> jl.lda_gd([[0], [2], [4], [6]], [0, 0, 1, 1])[0].eigenvalues.round(4).tolist()
+    [4.0]
+    """
+    table = inputs.classified(X, y, weights)
+    rows, n_classes = table.rows, class_count(table, n_classes)
+    *amounts, auto = check_options(n_classes, priors, shrinkage, table.dtype)
+    k = component_count(n_components, n_classes, min(rows.X.shape))
+    if init is not None:
+        init = arrays.matrix(getattr(init, "directions", init), "init")
+        shape = (min(len(init), n_classes - 1, *rows.X.shape), rows.X.shape[1])
+        init = arrays.shaped(init, "init", shape, rows.X.dtype)
+    fit, trace = run(
+        _fit, rows, *amounts, fewest_rows=n_classes, auto=auto,
+        n_classes=n_classes, k=k, init=init, optimizer=optimizer, steps=steps, tol=tol,
+        gradient=gradient, batch_size=batch_size, key=key, progress=progress,
+        keep_iterates=keep_iterates,
+    )  # fmt: skip
+    return table.deliver(fit, classes=table.keys), trace
+
+
+class _Scatters(NamedTuple):
+    """Both covariances, of columns with unit within-class variance."""
+
+    pooled: Covariance
+    keep: Array
+    diagonal: Array  # what shrinkage adds, or a floor for a column with no variance
+    between_rows: Array
+    unit: Array
+
+    def between(self, vectors: Array) -> Array:
+        return gram_times(self.between_rows, vectors)
+
+    def within(self, rows: Rows, batch: Rows | None = None) -> Operator:
+        times = self.pooled.operator(rows, batch)
+        return lambda vectors: self.keep * times(vectors) + self.diagonal[:, None] * vectors
+
+
+def _fit(
+    rows: Rows,
+    priors: Array | None,
+    shrinkage: Array | None,
+    controls: Controls,
+    *,
+    settings: Settings,
+    k: int,
+    auto: bool,
+    n_classes: int,
+) -> tuple[LDAFit, Trace]:
+    shape = rows.X.shape[1], min(n_classes - 1, *rows.X.shape)
+    noise = jax.random.normal(controls.key, shape, rows.X.dtype)
+    problem, static = (rows, priors, shrinkage), {"auto": auto, "n_classes": n_classes}
+    scatters, start, share, valid = _prepare(*problem, noise, controls.init, **static)
+    objective = ratio_objective(
+        lambda batch: (scatters.between, scatters.within(rows, batch)),
+        start,
+        share,
+        jnp.ones_like(share),
+        scatters.pooled.matrix is not None,
+        settings.own_gradient,
+    )
+    ending, trace = descend(objective, start, scatters.pooled.reweighted(rows), controls, settings)
+    fit = _judged(*problem, ending, valid, k=k, **static)
+    return fit, exported(trace, valid, lambda params: (params * scatters.unit[:, None]).T)
+
+
+def _pose(
+    rows: Rows, priors: Array | None, shrinkage: Array | None, auto: bool, n_classes: int
+) -> tuple[_Scatters, Summary, Shrunk, Classes, Array]:
+    """The last is whether the within-class covariance is plainly singular."""
+    rows, summary, shrunk = shrunk_summary(rows, shrinkage, auto, n_classes, summarise_for_steps)
+    classes, eps = weigh_classes(summary, shrunk, priors), summary.data_epsilon
+    keep = jnp.ones_like(eps) if shrunk.keep is None else shrunk.keep
+    target = jnp.zeros_like(classes.centre) if shrunk.target is None else shrunk.target
+    variances, apart = keep * summary.variances + target, length(classes.between_rows)
+    flat = root(variances) <= eps * summary.level
+    floor = jnp.where(flat & (apart > eps * summary.level), separator_floor(eps) * apart**2, 0)
+    unit = reciprocal(root(jnp.where(flat, floor, variances)))
+    scatters = _Scatters(
+        covariance_of(rows, summary, jnp.where(flat, 0, unit)),
+        keep,
+        jnp.where(unit > 0, (target + floor) * unit**2, 1),
+        classes.between_rows * unit,
+        unit,
+    )
+    short = jnp.any(target == 0) & (summary.count - jnp.sum(classes.priors > 0) < len(unit))
+    return scatters, summary, shrunk, classes, jnp.any(flat) | short
+
+
+@fitting("auto", "n_classes")
+def _prepare(
+    rows: Rows,
+    priors: Array | None,
+    shrinkage: Array | None,
+    noise: Array,
+    init: Array | None,
+    *,
+    auto: bool,
+    n_classes: int,
+) -> tuple[_Scatters, Array, Array, Array]:
+    scatters, _, _, classes, _ = _pose(rows, priors, shrinkage, auto, n_classes)
+    within, means, valid = scatters.within(rows), scatters.between_rows.T, classes.valid
+    # Like the class means, noise that has been through C lies in the span of the data.
+    start = within(noise)
+    start *= reciprocal(length(start))
+    if start.shape == means.shape:
+        start = means * reciprocal(length(means)) + 0.1 * start
+    if init is not None:
+        valid &= jnp.all(jnp.isfinite(init))
+        start = jnp.hstack([init.T * reciprocal(scatters.unit)[:, None], start[:, len(init) :]])
+    start = orthonormal(lax.stop_gradient(start), within)
+    return (
+        scatters,
+        start,
+        reciprocal(lax.stop_gradient(losses.fisher(start, scatters.between, within))),
+        valid,
+    )
+
+
+@fitting("k", "auto", "n_classes")
+def _judged(
+    rows: Rows,
+    priors: Array | None,
+    shrinkage: Array | None,
+    ending: Ending,
+    valid: Array,
+    *,
+    k: int,
+    auto: bool,
+    n_classes: int,
+) -> LDAFit:
+    scatters, summary, shrunk, classes, singular = _pose(rows, priors, shrinkage, auto, n_classes)
+    within, unit, eps = scatters.within(rows), scatters.unit, summary.data_epsilon
+
+    def best_in(span: Array) -> Discriminants:
+        basis = orthonormal(span, within)
+        values, axes, status = principal_axes(scatters.between_rows @ basis, k, eps)
+        directions, basis = axes @ basis.T * unit, basis * unit[:, None]
+        return Discriminants(
+            values,
+            oriented(directions, eps),
+            classes.offsets @ basis @ basis.T,
+            status,
+        )
+
+    found = best_in(ending.params)
+    doubt: Any
+    if steps_on_moments(rows):
+        exact, doubt = lax.stop_gradient(discriminants(summary, shrunk, classes, k)), 0
+    else:
+        means, floor = lax.stop_gradient((scatters.between_rows.T, jnp.min(scatters.diagonal)))
+        frozen = lax.stop_gradient(scatters).within(lax.stop_gradient(rows))
+        span, doubt = solve_with_bound(frozen, means, unit > 0, floor)
+        exact, doubt = lax.stop_gradient(best_in(span)), jnp.max(doubt * reciprocal(length(span)))
+    status = exact.status | classes.status | flag(singular, Status.RANK_DEFICIENT)
+    unique = status & (Status.RANK_DEFICIENT | Status.TIED_EIGENVALUES).value == 0
+
+    spread = reciprocal(unit)
+    signs = jnp.where(jnp.sum(found.directions * exact.directions * spread**2, 1) < 0, -1.0, 1.0)[
+        :, None
+    ]
+    found = found._replace(directions=signs * found.directions)
+    least = NEGLIGIBLE**2 * exact.eigenvalues[0]
+    astray = length((found.directions - exact.directions) * spread, 1) * reciprocal(
+        length(exact.directions * spread, 1)
+    )
+    wrong = jnp.abs(found.eigenvalues - exact.eigenvalues) * reciprocal(
+        jnp.maximum(exact.eigenvalues, least)
+    )
+    slopes = length(((found.coef - exact.coef) * spread).ravel()) * reciprocal(
+        length((exact.coef * spread).ravel())
+    )
+    gap = (
+        jnp.maximum(
+            jnp.max(jnp.maximum(jnp.where(exact.eigenvalues > least, astray, 0), wrong)), slopes
+        )
+        + doubt
+    )
+    status = unless_invalid(valid, status | ending.status(gap, unique))
+    return lda_fit(found._replace(status=status), classes)

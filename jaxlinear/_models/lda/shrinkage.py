@@ -1,0 +1,80 @@
+"""Shrinking the pooled covariance C to keep·C + diag(target)."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from ..._factor import (
+    summarise,
+)
+from ..._factor.tolerances import varies
+from ..._math.arithmetic import cleared, epsilon, promote, reciprocal, root
+from ..._math.rows import Rows
+from ..._stats.groups import squared_norms_by_class
+from ..._stats.summary import Summary
+
+
+class Shrunk(NamedTuple):
+    keep: Array | None  # None, with `target`, if there is no shrinkage
+    target: Array | None  # (d,)
+    class_weights: Array  # (classes,)
+    valid: Array
+
+
+def by_amount(summary: Summary, shrinkage: Array | None) -> Shrunk:
+    """(1 − γ) C + γ tr(C)/d I."""
+    if shrinkage is None:
+        return Shrunk(None, None, summary.weights, summary.valid)
+    usable = (shrinkage >= 0) & (shrinkage <= 1)
+    shrinkage, variances = jnp.where(usable, shrinkage, 0), summary.variances
+    target = jnp.broadcast_to(shrinkage * jnp.sum(variances) / len(variances), variances.shape)
+    return Shrunk(1 - shrinkage, target, summary.weights, summary.valid & usable)
+
+
+def ledoit_wolf(rows: Rows, n_classes: int) -> tuple[Rows, Shrunk]:
+    """Shrink each class's correlation matrix by Ledoit and Wolf's amount γₖ, as scikit-learn does.
+
+    The rows come back with their weights times 1 − γₖ, which leaves the class means where they are.
+    """
+    summary = summarise(rows, n_classes, "rows")
+    rows, d = rows.cleared(summary.valid), rows.X.shape[1]
+    centred = rows.centred(rows.X, summary.x_centre)
+    shares = promote(rows.row_weights())[:, None] * rows.of_class(
+        reciprocal(summary.weights)[:, None]
+    )
+
+    deviations = root(rows.class_sums(shares * centred**2, n_classes))
+    varying = varies(deviations, summary.means, summary.data_epsilon)
+    standard = centred * rows.of_class(cleared(varying, reciprocal(deviations)))
+    energy = squared_norms_by_class(rows._replace(X=root(shares) * standard), n_classes)
+    level = jnp.mean(varying, 1, float)
+    per_row = jnp.hstack([shares * jnp.sum(standard**2, 1, keepdims=True) ** 2, shares > 0])
+    fourth, counts = rows.class_sums(per_row, n_classes).T
+    noise, distance = (fourth - energy) * reciprocal(counts), energy - d * level**2
+    amounts = jnp.clip(noise * reciprocal(distance), 0, 1)
+    amounts = cleared(distance > 16 * epsilon(energy) * energy, amounts)
+    targets = (amounts * level)[:, None] * jnp.where(varying, deviations**2, 1)
+
+    priors, kept = (
+        summary.weights * reciprocal(summary.total),
+        jnp.maximum(1 - amounts, epsilon(amounts)),
+    )
+    weights = promote(rows.row_weights()) * rows.of_class(kept[:, None])[:, 0]
+    shrunk = Shrunk(priors @ kept, priors @ targets, summary.weights, summary.valid)
+    return rows._replace(weights=weights), shrunk
+
+
+def shrunk_summary(
+    rows: Rows,
+    shrinkage: Array | None,
+    auto: bool,
+    n_classes: int,
+    summary_of: Callable[[Rows, int], Summary],
+) -> tuple[Rows, Summary, Shrunk]:
+    if not auto:
+        summary = summary_of(rows, n_classes)
+        return rows, summary, by_amount(summary, shrinkage)
+    rows, shrunk = ledoit_wolf(rows, n_classes)
+    return rows, summary_of(rows, n_classes), shrunk

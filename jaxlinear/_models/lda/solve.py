@@ -1,0 +1,38 @@
+"""Fisher's directions: whiten the within-class covariance, then find the class means' axes."""
+
+from typing import NamedTuple
+
+from jax import Array
+
+from ..._api.status import Status, flag, unless_invalid
+from ..._factor import factorise
+from ..._factor.factor import Whitening
+from ..._factor.pairs import oriented, principal_axes
+from ..._factor.tolerances import TRUSTED_ERROR
+from ..._stats.summary import Summary
+from .classes import Classes
+from .shrinkage import Shrunk
+
+
+class Discriminants(NamedTuple):
+    eigenvalues: Array  # (k,)
+    directions: Array  # (k, d)
+    coef: Array  # (classes, d): C⁻¹ times each offset
+    status: Array
+
+
+def whitening(summary: Summary, shrunk: Shrunk, classes: Classes) -> Whitening:
+    """F with Fᵀ C F = I, for the shrunk within-class covariance C."""
+    within = summary if shrunk.keep is None else summary.times(shrunk.keep)
+    return factorise(within, shrunk.target).whitening(classes.between_rows)
+
+
+def discriminants(summary: Summary, shrunk: Shrunk, classes: Classes, k: int) -> Discriminants:
+    """With w = F v, S_B w = λ S_W w says that v is a principal axis of the whitened class means."""
+    F, deficient, error = whitening(summary, shrunk, classes)
+    values, axes, status = principal_axes(classes.between_rows @ F, k, summary.data_epsilon)
+    directions, coef = oriented(axes @ F.T, summary.data_epsilon), classes.offsets @ F @ F.T
+
+    status |= classes.status | flag(deficient, Status.RANK_DEFICIENT)
+    status |= flag(~(error <= TRUSTED_ERROR), Status.ILL_CONDITIONED)
+    return Discriminants(values, directions, coef, unless_invalid(classes.valid, status))

@@ -1,0 +1,77 @@
+"""Principal component analysis in closed form."""
+
+from jax import Array
+
+from ..._api import inputs, options
+from ..._api.arrays import Data
+from ..._api.fitting import fitting
+from ..._api.padding import padded
+from ..._factor import (
+    Route,
+    factorise,
+    summarise,
+)
+from ..._math.rows import Rows
+from .fit import PCAFit, component_count, pca_fit, rescaled
+
+ROUTES: dict[str, Route] = {
+    "auto": "auto",
+    "covariance": "sums",
+    "svd": "svd",
+    "randomized": "rows",
+}
+
+
+def pca(
+    X: Data,
+    n_components: int | None = None,
+    *,
+    weights: Data = None,
+    standardize: bool = False,
+    whiten: bool = False,
+    method: str = "auto",
+    key: Array | None = None,
+) -> PCAFit:
+    """The unit vectors a that maximise aᵀΣa: Σa = λa, the largest λ first.
+
+    Args:
+        X: (m, d).
+        n_components: k, at most min(m, d), which is the default.
+        weights: (m,), relative. A row of weight zero is absent, whatever it holds.
+        standardize: first divide each column by its standard deviation.
+        whiten: make `transform` return scores of unit variance.
+        method: "auto" decomposes the covariance, and takes an SVD if a kept variance is too small
+            for that. For a few components of a large matrix it first tries iteration.
+            "covariance", "svd" and "randomized", which only iterates, force one route.
+        key: a JAX random key for "randomized". The other methods ignore it.
+
+    >>> import jaxlinear as jl
+    >>> jl.pca([[0, 1], [2, 1], [4, 1]], 1).explained_variance.round(4).tolist()
+    [4.0]
+    """
+    table = inputs.table(X, None, weights)
+    method = options.choice(method, "method", tuple(ROUTES))
+    k = components_of(table.rows, n_components)
+    fit = _fit(
+        table.rows if k == len(table.rows.X) else padded(table.rows),  # or the last could tie
+        options.random_key(key, "method='randomized'") if method == "randomized" else None,
+        k=k,
+        standardize=options.boolean(standardize, "standardize"),
+        whiten=options.boolean(whiten, "whiten"),
+        method=method,
+    )
+    return table.deliver(fit)
+
+
+def components_of(rows: Rows, n_components: int | None) -> int:
+    m, d = rows.X.shape
+    return component_count(n_components, min(m, d), f"{m} rows of {d} features")
+
+
+@fitting("k", "standardize", "whiten", "method")
+def _fit(
+    rows: Rows, key: Array | None, *, k: int, standardize: bool, whiten: bool, method: str
+) -> PCAFit:
+    summary = summarise(rows, route=ROUTES[method], eigenpairs=k)
+    axes = factorise(rescaled(summary, standardize), route=ROUTES[method]).eigenpairs(k, key)
+    return pca_fit(axes, summary, standardize, whiten, rows.X.dtype)

@@ -1,0 +1,147 @@
+"""The result of a PCA."""
+
+from functools import partial
+
+import jax.numpy as jnp
+from jax import Array
+
+from ..._api import inputs, options
+from ..._api.arrays import Data
+from ..._api.fitting import fitting
+from ..._api.padding import row_by_row
+from ..._api.result import Result, guarded, named, names_of, pytree
+from ..._api.status import Status, flag, unless_invalid
+from ..._factor import (
+    factorise,
+    tolerances,
+)
+from ..._factor.factor import Eigenpairs
+from ..._factor.tolerances import unrepresentable
+from ..._math.arithmetic import cleared, reciprocal, root
+from ..._math.implicit import with_derivative_of
+from ..._moments import Moments, for_members, n_features, sums_of
+from ..._stats.stored import Stored, load
+from ..._stats.summary import Summary
+
+
+@pytree
+class PCAFit(Result):
+    """Fitted principal components.
+
+    Attributes:
+        components: (k, d), orthonormal rows, the largest variance first.
+        mean: (d,).
+        scale: (d,), what the centred columns are divided by: 1 unless they were standardised.
+        explained_variance: (k,), with m − 1 degrees of freedom.
+        explained_variance_ratio: (k,), each one's part of the total variance.
+        status: bits of `Status`.
+    """
+
+    components: Array
+    mean: Array
+    scale: Array
+    explained_variance: Array
+    explained_variance_ratio: Array
+    status: Array
+    _score_scale: Array  # (k,): what scores are divided by; 0 for an empty whitened component
+
+    def transform(self, X: Data) -> Array:
+        """Scores, (m, k), of X, (m, d)."""
+        self._require_single("transform")
+        return row_by_row(
+            _transform, self, inputs.new_rows(X, len(self.mean), self.mean, self.feature_names)
+        )
+
+    def inverse_transform(self, scores: Data) -> Array:
+        """The rows, (m, d), that have these scores, (m, k), and nothing outside the components."""
+        self._require_single("inverse_transform")
+        return row_by_row(
+            _restore, self, inputs.new_rows(scores, len(self.components), self.mean, name="scores")
+        )
+
+    @classmethod
+    def from_moments(
+        cls,
+        m: Moments,
+        n_components: int | None = None,
+        *,
+        standardize: bool = False,
+        whiten: bool = False,
+    ) -> "PCAFit":
+        """`pca` from `moments(X)`. A batch gives a batch."""
+        sums, d = sums_of(m, Moments), n_features(m)
+        model = partial(
+            _from_moments,
+            k=component_count(n_components, d, f"the {d} features"),
+            standardize=options.boolean(standardize, "standardize"),
+            whiten=options.boolean(whiten, "whiten"),
+        )
+        fit = named(for_members(model, sums), **names_of(m))
+        inputs.report(fit)
+        return fit
+
+    def __repr__(self) -> str:
+        return self._describe("components", "explained_variance", "explained_variance_ratio")
+
+
+def component_count(n_components: int | None, most: int, limit: str) -> int:
+    if n_components is None:
+        return most
+    return options.integer(n_components, "n_components", 1, most, f", which {limit} allow")
+
+
+def column_scale(summary: Summary, standardize: bool) -> Array:
+    """What each column is divided by. It is 0 for a constant one, which is then left out."""
+    if not standardize:
+        return jnp.ones_like(summary.rounding)
+    return cleared(
+        tolerances.varies(summary.spread, summary.level, summary.data_epsilon), summary.spread
+    )
+
+
+def rescaled(summary: Summary, standardize: bool) -> Summary:
+    return summary.scaled(reciprocal(column_scale(summary, True))) if standardize else summary
+
+
+def pca_fit(
+    axes: Eigenpairs, summary: Summary, standardize: bool, whiten: bool, dtype: jnp.dtype
+) -> PCAFit:
+    """`dtype` is the type that the fit will be rounded to."""
+    (values, vectors, status), scaled = axes, rescaled(summary, standardize)
+    variance = values * (summary.count / jnp.maximum(summary.count - 1, 1))
+    total = with_derivative_of(jnp.sum(scaled.variances), jnp.sum(scaled.spread**2))
+    lost = summary.out_of_range | ~jnp.isfinite(total) | jnp.any(unrepresentable(variance, dtype))
+    status |= flag(lost, Status.ILL_CONDITIONED)
+    score_scale = jnp.ones_like(values)
+    if whiten:
+        score_scale = cleared(values > vectors**2 @ tolerances.blur(scaled) ** 2, root(variance))
+        status |= flag(jnp.any(score_scale == 0), Status.RANK_DEFICIENT)
+    scale = column_scale(summary, standardize)
+    return PCAFit(
+        vectors,
+        summary.mean,
+        jnp.where(scale > 0, scale, 1),
+        variance,
+        values * reciprocal(total),
+        unless_invalid(summary.valid, status),
+        score_scale,
+    )
+
+
+@fitting("k", "standardize", "whiten")
+def _from_moments(sums: Stored, *, k: int, standardize: bool, whiten: bool) -> PCAFit:
+    summary, dtype = load(sums), sums["size"][0].dtype
+    axes = factorise(rescaled(summary, standardize)).eigenpairs(k)
+    return pca_fit(axes, summary, standardize, whiten, dtype)
+
+
+@guarded
+def _transform(fit: PCAFit, X: Array) -> Array:
+    axes = fit.components * reciprocal(fit.scale)[None] * reciprocal(fit._score_scale)[:, None]
+    return (X - jnp.broadcast_to(fit.mean, X.shape)) @ axes.T
+
+
+@guarded
+def _restore(fit: PCAFit, scores: Array) -> Array:
+    centred = scores @ (fit.components * fit.scale[None] * fit._score_scale[:, None])
+    return centred + jnp.broadcast_to(fit.mean, centred.shape)

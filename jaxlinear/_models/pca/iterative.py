@@ -1,0 +1,150 @@
+"""Principal component analysis by descent."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from ..._api import arrays, inputs, options
+from ..._api.arrays import Data
+from ..._api.fitting import fitting
+from ..._api.status import Status
+from ..._descent.loop import Trace, descend, exported
+from ..._descent.settings import DEFAULT_STEPS, Controls, Settings, run, summarise_for_steps
+from ..._descent.subspace import Covariance, covariance_of, orthonormal, ratio_objective
+from ..._descent.verdict import Ending
+from ..._factor import (
+    factorise,
+)
+from ..._factor.factor import Eigenpairs
+from ..._factor.pairs import oriented
+from ..._math.arithmetic import cleared, diagonal, epsilon, length, reciprocal
+from ..._math.rows import Rows
+from ..._stats.summary import Summary, of_covariance
+from .closed_form import components_of
+from .fit import PCAFit, column_scale, pca_fit
+
+
+def pca_gd(
+    X: Data,
+    n_components: int | None = None,
+    *,
+    weights: Data = None,
+    standardize: bool = False,
+    whiten: bool = False,
+    optimizer: Any = None,
+    steps: int = DEFAULT_STEPS,
+    tol: Any = None,
+    gradient: str | Callable[..., Any] = "autodiff",
+    batch_size: int | None = None,
+    init: Any = None,
+    key: Array | None = None,
+    progress: bool = False,
+    keep_iterates: bool = False,
+) -> tuple[PCAFit, Trace]:
+    """`pca` by ascent on `losses.projected_variance`, with the options of `ols_gd`.
+
+    The run finds the span of the components, from `init` (a fit, or its components) or else from
+    a random start drawn with `key`. A k×k eigenproblem then orders them within that span.
+
+    >>> import jaxlinear as jl
+    >>> jl.pca_gd([[0, 1], [2, 1], [4, 1]], 1)[0].explained_variance.round(4).tolist()
+    [4.0]
+    """
+    table = inputs.table(X, None, weights)
+    rows, k = table.rows, components_of(table.rows, n_components)
+    if init is not None:
+        init = arrays.shaped(
+            getattr(init, "components", init), "init", (k, rows.X.shape[1]), rows.X.dtype
+        )
+    fit, trace = run(
+        _fit, rows, fewest_rows=k + 1, k=k, standardize=options.boolean(standardize, "standardize"),
+        whiten=options.boolean(whiten, "whiten"), init=init, optimizer=optimizer, steps=steps,
+        tol=tol, gradient=gradient, batch_size=batch_size, key=key, progress=progress,
+        keep_iterates=keep_iterates,
+    )  # fmt: skip
+    return table.deliver(fit), trace
+
+
+def _fit(
+    rows: Rows, controls: Controls, *, settings: Settings, k: int, standardize: bool, whiten: bool
+) -> tuple[PCAFit, Trace]:
+    shape, dtype = (rows.X.shape[1], k), rows.X.dtype
+    start = (
+        jax.random.normal(controls.key, shape, dtype) if controls.init is None else controls.init.T
+    )
+    covariance, start, total, valid = _prepare(rows, start, standardize=standardize)
+    own = settings.own_gradient
+    objective = ratio_objective(
+        lambda batch: (covariance.operator(rows, batch), lambda vectors: vectors),
+        start,
+        jnp.ones_like(total),
+        total,
+        covariance.matrix is not None,
+        own and (lambda a, covariance, _: own(a, covariance)),
+    )
+    ending, trace = descend(objective, start, covariance.reweighted(rows), controls, settings)
+    fit = _judged(rows, ending, valid, standardize=standardize, whiten=whiten)
+    return fit, exported(trace, valid, jnp.transpose)
+
+
+def _scaled(rows: Rows, standardize: bool) -> tuple[Summary, Array, Array, Covariance]:
+    """The covariance has a trace of 1, so that a learning rate has no units."""
+    summary = summarise_for_steps(rows)
+    unit = reciprocal(column_scale(summary, standardize))
+    size = length(summary.spread * unit)
+    return summary, unit, size, covariance_of(rows, summary, unit * reciprocal(size))
+
+
+@fitting("standardize")
+def _prepare(
+    rows: Rows, start: Array, *, standardize: bool
+) -> tuple[Covariance, Array, Array, Array]:
+    summary, _, size, covariance = _scaled(rows, standardize)
+    valid = summary.valid & jnp.isfinite(size) & jnp.all(jnp.isfinite(start))
+    total = size**2 * summary.count / jnp.maximum(summary.count - 1, 1)
+    return covariance, orthonormal(start), total, valid
+
+
+@fitting("standardize", "whiten")
+def _judged(rows: Rows, ending: Ending, valid: Array, *, standardize: bool, whiten: bool) -> PCAFit:
+    summary, unit, size, covariance = _scaled(rows, standardize)
+    times, eps, k = covariance.operator(rows), summary.data_epsilon, ending.params.shape[1]
+
+    # Rayleigh-Ritz, twice: among axes that are nearly right, small variances keep their digits.
+    def best_axes(_: int, state: tuple[Array, Array]) -> tuple[Array, Array]:
+        basis = state[1].T
+        small = basis.T @ times(basis)
+        rounding = epsilon(small) * (summary.spread * unit * reciprocal(size)) ** 2 @ basis**2
+        if covariance.matrix is None:
+            rounding = eps * (diagonal(small) + eps)
+        values, turn, _ = factorise(of_covariance((small + small.T) / 2, rounding, eps)).eigenpairs(
+            k
+        )
+        return values * size**2, turn @ basis.T
+
+    values, vectors = lax.fori_loop(
+        0, 2, best_axes, (jnp.zeros(k, size.dtype), orthonormal(ending.params).T)
+    )
+    exact = factorise(summary.scaled(unit)).spectrum(k, jax.random.key(0))
+    status = exact.status & ~(Status.TIED_EIGENVALUES.value * (k == min(rows.X.shape)))
+
+    # Each exact axis must lie among the found ones of about its variance.
+    best = cleared(exact.values[:, None] > exact.uncertainty[:, None], exact.vectors)
+    alike = jnp.abs(exact.values[:, None] - exact.values) <= 2 * exact.uncertainty[:, None]
+    astray = length(best - cleared(alike, best @ vectors.T) @ vectors, 1)
+    wrong = jnp.maximum(jnp.abs(values - exact.values) - exact.uncertainty, 0) * reciprocal(
+        exact.values
+    )
+    status |= ending.status(
+        jnp.max(jnp.maximum(astray, wrong)), status & Status.TIED_EIGENVALUES.value == 0
+    )
+
+    # Signed like the exact axes, where the sign rule is too close to call.
+    signed = oriented(exact.vectors, eps)
+    vectors = oriented(vectors, eps)
+    vectors *= jnp.where(jnp.sum(vectors * signed, 1, keepdims=True) < -0.5, -1.0, 1.0)
+    summary = summary.replace(finite=valid)
+    return pca_fit(Eigenpairs(values, vectors, status), summary, standardize, whiten, rows.X.dtype)

@@ -1,0 +1,145 @@
+"""The parameters that a descent on least squares works in, and the problem as it sees it."""
+
+import dataclasses
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from ..._descent.settings import steps_on_moments
+from ..._factor.qr import square_factor
+from ..._factor.tolerances import NEGLIGIBLE, varies
+from ..._math.arithmetic import cleared, length, reciprocal, root
+from ..._math.compensated import Pair, split
+from ..._math.rows import Rows
+from ..._stats.unformed import Centring, relative_weights
+from .solve import Estimate, Problem, solve
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Coordinates:
+    """Parameters are (p, t).
+
+    Standardised, they are the slopes of unit-variance targets on unit-variance columns, and the
+    intercept follows from the means. Otherwise they are `theta` itself.
+    """
+
+    mean: Array  # (d,); zero without an intercept
+    y_mean: Array  # (t,)
+    spread: Array  # (d,): √ of the Hessian's diagonal; 0 for a constant column
+    y_spread: Array  # (t,); 1 for a constant target
+    intercept: bool = dataclasses.field(metadata={"static": True})
+    standardize: bool = dataclasses.field(metadata={"static": True})
+
+    @property
+    def has_ones(self) -> bool:
+        return self.intercept and not self.standardize
+
+    @property
+    def units(self) -> tuple[Array, Array]:
+        """What columns, (d,), and targets, (t,), are multiplied by."""
+        if self.standardize:
+            return reciprocal(self.spread), reciprocal(self.y_spread)
+        return jnp.ones_like(self.spread), jnp.ones_like(self.y_spread)
+
+    def origin(self) -> Array:
+        shape = len(self.spread) + self.has_ones, len(self.y_spread)
+        return jnp.zeros(shape, self.mean.dtype)
+
+    def standardized(self, coef: Array) -> Array:
+        return coef * self.spread[:, None] * reciprocal(self.y_spread)[None]
+
+    def gap(self, wrong: Array, shift: Array, coef: Array) -> Array:
+        """The worst target's relative error, from those of its standardised slopes and its mean."""
+        error = jnp.hypot(wrong, shift / self.y_spread) if self.has_ones else wrong
+        return jnp.max(error / jnp.maximum(length(self.standardized(coef)), NEGLIGIBLE))
+
+    def from_theta(self, theta: Array) -> Array:
+        return self.standardized(theta[int(self.intercept) :]) if self.standardize else theta
+
+    def to_coef(self, params: Array) -> tuple[Array, Array]:
+        if not self.standardize:
+            return (params[1:], params[0]) if self.intercept else (params, self.y_mean)
+        coef = params * self.y_spread[None] * reciprocal(self.spread)[:, None]
+        return coef, self.y_mean - jnp.sum(self.mean[:, None] * coef, 0)
+
+
+def coordinates(problem: Problem, intercept: bool, standardize: bool) -> Coordinates:
+    summary, eps = problem.summary, problem.summary.data_epsilon
+    spread = cleared(varies(summary.spread, summary.level, eps), summary.spread)
+    if problem.penalty is not None:
+        damping = root(problem.penalty)
+        spread = jnp.where(
+            damping > 0, jnp.hypot(spread, jnp.where(damping > 0, damping, 1)), spread
+        )
+    y_mean, target = summary.y_mean, summary.y_spread
+    target = jnp.where(varies(target, y_mean, eps), target, 1)
+    return Coordinates(summary.mean, y_mean, spread, target, intercept, standardize)
+
+
+class Compressed(NamedTuple):
+    """The problem in as many rows as it has parameters, for few features."""
+
+    X: Array  # p rows with the same penalised loss as all m
+    y: Array
+    least: Array  # (t,): the constant that they leave out, which would hide progress in rounding
+    null: Array  # (d, d): orthonormal columns along which the loss is flat
+    exact: Estimate
+
+    def to_coef(self, frame: Coordinates, params: Array) -> tuple[Array, Array]:
+        """Without the part that changes no prediction, which depends on a run's path."""
+        coef, offset = frame.to_coef(params)
+        idle = jnp.linalg.multi_dot([self.null, self.null.T, coef], precision="highest")
+        return coef - idle, offset + jnp.sum(frame.mean[:, None] * idle, 0)
+
+    def gap(self, frame: Coordinates, params: Array) -> Array:
+        coef, offset = self.to_coef(frame, lax.stop_gradient(params))
+        wrong = coef - self.exact.coef
+        shift = offset - self.exact.intercept + jnp.sum(frame.mean[:, None] * wrong, 0)
+        return frame.gap(length(frame.standardized(wrong)), shift, self.exact.coef)
+
+
+class Setup(NamedTuple):
+    """The problem in `frame`: minimise the mean of w·(X params − y)², plus Σ penalties·params²."""
+
+    frame: Coordinates
+    columns: Centring
+    targets: Centring
+    weights: Array | None
+    penalties: Array  # (p, 1)
+    total: Array  # of the user's weights
+    moments: Compressed | None
+
+
+def set_up(rows: Rows, problem: Problem, frame: Coordinates) -> Setup:
+    summary, (unit, target_unit), ones = problem.summary, frame.units, int(frame.has_ones)
+    penalty = 0 if problem.penalty is None else problem.penalty
+
+    def centring(mean: Pair, unit: Array) -> Centring:
+        words = split(mean, rows.X.dtype)
+        return Centring(Pair(*(word * frame.standardize for word in words)), unit, problem.valid)
+
+    moments = None
+    if steps_on_moments(rows):
+        factor = square_factor(summary, problem.penalty)
+        whiten = factor.inverse.root.T
+        X = (whiten * reciprocal(unit)) @ (factor.matrix * unit * unit[:, None])
+        y = whiten @ summary.xy * target_unit
+        least = jnp.maximum((summary.y_spread * target_unit) ** 2 - jnp.sum(y**2, 0), 0)
+        if ones:  # one more row holds the means
+            X = jnp.vstack([jnp.append(1, frame.mean), jnp.pad(X, [(0, 0), (1, 0)])])
+            y = jnp.vstack([frame.y_mean, y])
+        moments = Compressed(
+            X, y, least, factor.inverse.null, solve(factor, problem.valid, rows.X.dtype)
+        )
+    return Setup(
+        frame,
+        centring(summary.x_centre, unit),
+        centring(summary.y_centre, target_unit),
+        relative_weights(rows, summary),
+        jnp.pad(penalty * unit * unit, (ones, 0))[:, None],
+        summary.total,
+        moments,
+    )

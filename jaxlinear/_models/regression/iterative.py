@@ -1,0 +1,227 @@
+"""Least squares and ridge regression by descent."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from ..._api import arrays, inputs, options
+from ..._api.arrays import Data
+from ..._api.fitting import fitting, sum_over_slabs
+from ..._api.status import Status, flag, unless_invalid
+from ..._descent.loop import Trace, descend, exported
+from ..._descent.settings import DEFAULT_STEPS, Controls, Settings, run, summarise_for_steps
+from ..._descent.verdict import Ending, solve_with_bound
+from ..._factor import (
+    factorise,
+    summarise,
+)
+from ..._math.arithmetic import cleared, length, promote, reciprocal
+from ..._math.rows import Rows
+from ..._stats.unformed import centring, covariance_times, relative_weights
+from .coordinates import Coordinates, Setup, coordinates, set_up
+from .fit import LinearFit, linear_fit
+from .objective import least_squares
+from .solve import Estimate, Problem, estimate, pose, solve
+
+
+def ols_gd(
+    X: Data,
+    y: Data,
+    *,
+    weights: Data = None,
+    intercept: bool = True,
+    standardize: bool = True,
+    optimizer: Any = None,
+    steps: int = DEFAULT_STEPS,
+    tol: Any = None,
+    gradient: str | Callable[..., Any] = "autodiff",
+    batch_size: int | None = None,
+    init: Any = None,
+    key: Array | None = None,
+    progress: bool = False,
+    keep_iterates: bool = False,
+) -> tuple[LinearFit, Trace]:
+    """`ols` by descent on the mean squared error.
+
+    Args:
+        standardize: descend on centred columns and targets of unit variance. Otherwise each step
+            is the textbook one on the raw columns, with a column of ones for the intercept.
+        optimizer: any optax optimizer. The default needs no tuning.
+        steps: the most steps to take.
+        tol: stop when `Trace.gradient_norm` falls to this; short of it the fit is
+            `NOT_CONVERGED`, as it is whenever it is not shown to be near the optimum. By default
+            the run stops at rounding level, and with 0 it never stops early.
+        gradient: "autodiff"; "analytic" for the hand-derived one in `losses`; or a function of
+            your own with the arguments of that one.
+        batch_size: rows for each step, taken in turn from one shuffle. It needs `key`.
+        init: a fit, or an array shaped like its `theta`, to start from.
+        key: a JAX random key.
+        progress: show a tqdm bar.
+        keep_iterates: keep every step's parameters in the trace.
+
+    >>> import jaxlinear as jl
+    >>> fit, trace = jl.ols_gd([[0], [1], [2]], [1, 3, 5])
+    >>> fit.theta.round(4).tolist()
+    [1.0, 2.0]
+    """
+    return _descend(
+        inputs.supervised(X, y, weights), None, intercept, standardize, init,
+        optimizer=optimizer, steps=steps, tol=tol, gradient=gradient, batch_size=batch_size,
+        key=key, progress=progress, keep_iterates=keep_iterates,
+    )  # fmt: skip
+
+
+def ridge_gd(
+    X: Data,
+    y: Data,
+    alpha: Any,
+    *,
+    weights: Data = None,
+    intercept: bool = True,
+    standardize: bool = True,
+    optimizer: Any = None,
+    steps: int = DEFAULT_STEPS,
+    tol: Any = None,
+    gradient: str | Callable[..., Any] = "autodiff",
+    batch_size: int | None = None,
+    init: Any = None,
+    key: Array | None = None,
+    progress: bool = False,
+    keep_iterates: bool = False,
+) -> tuple[LinearFit, Trace]:
+    """`ridge` by descent on Σ w r² + α‖β‖², with the options of `ols_gd`.
+
+    The penalty is on the coefficients in the user's units, whatever `standardize` is. So a
+    `gradient` of your own gets an array for `alpha`, with an entry for each row of θ.
+
+    >>> import jaxlinear as jl
+    >>> jl.ridge_gd([[0], [1], [2]], [1, 3, 5], 2.0)[0].theta.round(4).tolist()
+    [2.0, 1.0]
+    """
+    return _descend(
+        inputs.supervised(X, y, weights), alpha, intercept, standardize, init,
+        optimizer=optimizer, steps=steps, tol=tol, gradient=gradient, batch_size=batch_size,
+        key=key, progress=progress, keep_iterates=keep_iterates,
+    )  # fmt: skip
+
+
+def _descend(
+    table: inputs.Table, alpha: Any, intercept: bool, standardize: bool, init: Any, **shared: Any
+) -> tuple[LinearFit, Trace]:
+    rows, intercept = table.rows, options.boolean(intercept, "intercept")
+    if init is not None:
+        shape = (rows.X.shape[1] + intercept, *rows.target_shape)
+        init = arrays.shaped(getattr(init, "theta", init), "init", shape, table.dtype)
+    fit, trace = run(
+        _fit,
+        rows,
+        None if alpha is None else arrays.optional_amount(alpha, "alpha", table.dtype),
+        init=init,
+        summed=alpha is not None,
+        intercept=intercept,
+        standardize=options.boolean(standardize, "standardize"),
+        **shared,
+    )
+    return table.deliver(fit), trace
+
+
+def _fit(
+    rows: Rows,
+    alpha: Array | None,
+    controls: Controls,
+    *,
+    settings: Settings,
+    summed: bool,
+    intercept: bool,
+    standardize: bool,
+) -> tuple[LinearFit, Trace]:
+    setup = _prepare(rows, alpha, controls.init, intercept=intercept, standardize=standardize)
+    frame, valid, seen = setup.frame, setup.columns.valid, rows._replace(weights=setup.weights)
+    start = frame.origin()
+    if controls.init is not None:
+        start = frame.from_theta(cleared(valid, controls.init).reshape(len(controls.init), -1))
+    objective = least_squares(seen, setup, summed, settings.own_gradient)
+    ending, trace = descend(objective, start, seen, controls, settings)
+
+    def theta(params: Array) -> Array:
+        coef, offset = frame.to_coef(params)
+        if standardize and setup.moments is not None:
+            coef, offset = setup.moments.to_coef(frame, params)
+        return jnp.vstack([offset[None][: int(intercept)], coef]).reshape(-1, *rows.target_shape)
+
+    if setup.moments is None:
+        fit = _judged_on_rows(rows, alpha, frame, ending, valid)
+    else:
+        fit = _judged_on_moments(
+            setup._replace(weights=None), ending, target_shape=rows.target_shape
+        )
+    return fit, exported(trace, valid, theta)
+
+
+@fitting("intercept", "standardize")
+def _prepare(
+    rows: Rows, alpha: Array | None, init: Array | None, *, intercept: bool, standardize: bool
+) -> Setup:
+    problem = pose(summarise_for_steps(rows), alpha, intercept)
+    usable = problem.valid & jnp.all(jnp.isfinite(problem.summary.variances))
+    problem = problem._replace(valid=usable & (init is None or jnp.all(jnp.isfinite(init))))
+    return set_up(rows, problem, coordinates(problem, intercept, standardize))
+
+
+@fitting("target_shape")
+def _judged_on_moments(setup: Setup, ending: Ending, *, target_shape: tuple[int, ...]) -> LinearFit:
+    frame, moments = promote((setup.frame, setup.moments))
+    exact, gap = moments.exact, moments.gap(frame, ending.params)
+    coef, offset = moments.to_coef(frame, ending.params)
+    status = unless_invalid(setup.columns.valid, exact.status | ending.status(gap))
+    found = exact._replace(coef=coef, intercept=offset, status=status)
+    return linear_fit(found, frame.intercept, target_shape)
+
+
+@fitting()
+def _judged_on_rows(
+    rows: Rows, alpha: Array | None, frame: Coordinates, ending: Ending, valid: Array
+) -> LinearFit:
+    intercept, d = frame.intercept, rows.X.shape[1]
+    problem = pose(summarise(rows, route="rows"), alpha, intercept)
+    coef, offset = frame.to_coef(ending.params)
+    shift = offset - frame.y_mean + frame.mean @ coef
+    unpenalised = alpha is None or alpha == 0
+    deficient = unpenalised & ((problem.summary.count - intercept < d) | jnp.any(frame.spread == 0))
+    if alpha is None and rows.wide:  # the fit of least norm with the same predictions
+        exact = solve(factorise(problem.summary), valid, rows.X.dtype)
+        own = rows._replace(y=promote(rows.masked(rows.cleared(valid).X)) @ coef + offset)
+        coef, offset, *_ = estimate(summarise(own), None, intercept, rows.X.dtype)
+        wrong, comparable = length(frame.standardized(coef - exact.coef)), jnp.array(True)
+    else:
+        wrong = _error_bound(*lax.stop_gradient((rows, problem, frame, coef)))
+        comparable = ~(unpenalised & (problem.summary.count - intercept < d))
+    status = ending.status(frame.gap(wrong, shift, coef), comparable)
+    status = unless_invalid(valid, status | flag(deficient, Status.RANK_DEFICIENT))
+    found = Estimate(coef, offset, jnp.int32(-1), jnp.asarray(jnp.nan, coef.dtype), status)
+    return linear_fit(found, intercept, rows.target_shape)
+
+
+def _error_bound(rows: Rows, problem: Problem, frame: Coordinates, coef: Array) -> Array:
+    """On each target's standardised slopes: the length of the Newton step that is left to take."""
+    summary, unit = problem.summary, reciprocal(frame.spread)
+    penalties = (0 if problem.penalty is None else problem.penalty) * unit * unit
+    rows = rows._replace(weights=relative_weights(rows, summary))
+
+    def downhill(slab: Rows, coef: Array) -> Array:
+        X = slab.centred(cleared(problem.valid, slab.X), summary.x_centre)
+        y = slab.centred(cleared(problem.valid, slab.targets), summary.y_centre)
+        return (((y - X @ coef) * slab.row_weights()[:, None]).T @ X).T
+
+    gradient = sum_over_slabs(downhill, rows, coef) / len(rows.X) * unit[:, None] / frame.y_spread
+    gradient -= penalties[:, None] * frame.standardized(coef)
+    centred = centring(summary.x_centre, unit, problem.valid, rows)
+    step, doubt = solve_with_bound(
+        lambda v: covariance_times(rows, centred, v) + penalties[:, None] * v,
+        gradient,
+        unit > 0,
+        jnp.min(jnp.where(unit > 0, penalties, 1)),
+    )
+    return length(step) + doubt

@@ -1,0 +1,106 @@
+"""Least squares as something to descend on."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from ... import losses
+from ..._api.fitting import sum_over_slabs
+from ..._descent.loop import Objective, norm
+from ..._descent.settings import checked_gradient
+from ..._factor.tolerances import NEGLIGIBLE, TRUSTED_ERROR
+from ..._math.arithmetic import reciprocal, root
+from ..._math.rows import Rows
+from .coordinates import Setup
+
+
+def design(rows: Rows, setup: Setup) -> tuple[Array, Array]:
+    """Rows with `setup.weights`, as the optimizer sees them."""
+    X, y = setup.columns.apply(rows, rows.X), setup.targets.apply(rows, rows.targets)
+    X = jnp.pad(X, [(0, 0), (1, 0)], constant_values=1) if setup.frame.has_ones else X
+    amplitudes = root(rows.row_weights())[:, None]
+    return amplitudes * X, amplitudes * y
+
+
+def _squared_errors(params: Array, X: Array, y: Array) -> Array:
+    return jax.vmap(losses.mse, (1, None, 1))(params, X, y) * len(X)
+
+
+def _slopes(params: Array, X: Array, y: Array) -> Array:
+    return losses.mse_grad(params, X, y) * len(X)
+
+
+def least_squares(
+    rows: Rows, setup: Setup, summed: bool, own_gradient: Callable[..., Any] | None
+) -> Objective:
+    """The weighted mean of squared errors with the penalty, or if `summed` their weighted sum."""
+    frame, moments, penalties = setup.frame, setup.moments, setup.penalties
+    ones, target_unit = int(frame.has_ones), frame.units[1]
+    reported = setup.total if summed else jnp.ones_like(setup.total)
+    seen = jnp.ones_like(reported) if frame.standardize else reported
+
+    def mean_of(term: Callable[..., Array], params: Array, batch: Rows | None) -> Array:
+        chosen, light = rows if batch is None else batch, setup._replace(weights=None, moments=None)
+        total = sum_over_slabs(
+            lambda slab, params, setup: term(params, *design(slab, setup)), chosen, params, light
+        )
+        return total / len(chosen.X)
+
+    def value(params: Array, batch: Rows | None) -> tuple[Array, Array]:
+        if moments and batch is None:
+            errors, least = _squared_errors(params, moments.X, moments.y), moments.least
+        else:
+            errors = mean_of(_squared_errors, params, batch) + jnp.sum(penalties * params**2, 0)
+            least = jnp.zeros_like(errors)
+        return seen * jnp.sum(errors), reported * jnp.sum(
+            (errors + least) / target_unit / target_unit
+        )
+
+    def gradient(params: Array, batch: Rows | None) -> Array:
+        if moments and batch is None:
+            return seen * _slopes(params, moments.X, moments.y)
+        return seen * (mean_of(_slopes, params, batch) + 2 * penalties * params)
+
+    def users_gradient(params: Array, batch: Rows | None) -> Array:
+        """On the real rows, so that a mistake such as a forgotten 1/m has its real effect."""
+        assert own_gradient is not None
+        X, y = design(rows if batch is None else batch, setup)
+        theta, y = (part.reshape(len(part), *rows.target_shape) for part in (params, y))
+        if not summed:
+            return checked_gradient(own_gradient(theta, X, y), theta).reshape(params.shape)
+        alphas = len(X) * penalties.reshape(-1, *[1] * len(rows.target_shape))
+        found = checked_gradient(own_gradient(theta, X, y, alphas), theta)
+        return found.reshape(params.shape) * (seen / len(X))
+
+    def standardized_norm(gradient: Array) -> Array:
+        if frame.standardize:
+            return norm(gradient)
+        level = gradient[:1] * ones
+        slopes = (gradient[ones:] - frame.mean[:, None] * level) * reciprocal(frame.spread)[:, None]
+        return norm(jnp.vstack([level, slopes]) / frame.y_spread[None] * reciprocal(seen))
+
+    # Without the intercept's part, which grows with the target's offset and says nothing of slopes.
+    origin = frame.origin().at[0].set(frame.y_mean) if ones else frame.origin()
+    scale = 1 / jnp.maximum(standardized_norm(gradient(origin, None)), NEGLIGIBLE)
+    sizes, stiffest = jnp.ones_like(origin), jnp.ones_like(seen)
+    if not frame.standardize:
+        sizes = frame.y_spread[None] * reciprocal(frame.spread)[:, None]
+        sizes = jnp.vstack([jnp.hypot(frame.y_mean, frame.y_spread)[None][:ones], sizes])
+        stiffest = seen * jnp.maximum(jnp.max(frame.spread**2 + frame.mean**2), ones)
+    worst = (frame.y_spread * target_unit) ** 2 + (ones * frame.y_mean) ** 2
+    return Objective(
+        value,
+        gradient if own_gradient is None else users_gradient,
+        lambda _, gradient: standardized_norm(gradient) * scale,
+        curvature=2 * stiffest,
+        step_size=0.1 * sizes,
+        ceiling=seen * jnp.sum(worst),
+        quadratic=True,
+        cheap=moments is not None,
+        near=None
+        if moments is None
+        else lambda params: moments.gap(frame, params) <= TRUSTED_ERROR / 4,
+    )

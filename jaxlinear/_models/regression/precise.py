@@ -1,0 +1,115 @@
+"""Refinement with residuals in twice the working precision."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from ..._api.fitting import sum_over_slabs
+from ..._api.status import Status, flag, has, unless_invalid
+from ..._factor import Factor
+from ..._factor.tolerances import TRUSTED_ERROR
+from ..._math import compensated as double
+from ..._math.arithmetic import choose, cleared, epsilon, length, promote
+from ..._math.compensated import Pair, exact
+from ..._math.implicit import with_derivative_of
+from ..._math.rows import Rows
+from ..._stats.summary import Summary
+from .solve import Estimate, representable
+
+MAX_STEPS = 60
+
+
+class _Units(NamedTuple):
+    """Powers of two that bring columns and weights near 1, so that no low word underflows."""
+
+    origin: Array  # (c,)
+    columns: Array  # (c,)
+    weight: Array
+
+
+def _index(pair: Pair, *index: slice | None) -> Pair:
+    return Pair(pair.high[index], pair.low[index])
+
+
+def _times(a: Pair, b: Pair, axis: int) -> Pair:
+    return double.total(double.multiply(a, b), axis)
+
+
+def _residual_sums(rows: Rows, theta: Pair, units: _Units) -> Pair:
+    """[X | 1]ᵀ W (y − [X | 1] θ) in double words, on columns moved exactly to `units`."""
+    every, d = slice(None), rows.X.shape[1]
+    # The barrier stops the compiler from folding the error terms away when data is constant.
+    table = promote(rows.masked(jnp.hstack([rows.X, rows.targets])))
+    table, origin = lax.optimization_barrier((table, units.origin))
+    high, low = (part / units.columns[None] for part in double.two_sum(table, -origin[None]))
+    ones = jnp.ones_like(high[:, :1])
+    design = Pair(jnp.hstack([high[:, :d], ones]), jnp.hstack([low[:, :d], 0 * ones]))
+    design = _index(design, every, every, None)
+    residuals = double.subtract(
+        Pair(high[:, d:], low[:, d:]), _times(design, _index(theta, None), 1)
+    )
+    weighted = double.multiply(
+        residuals, exact(promote(rows.row_weights())[:, None] / units.weight)
+    )
+    return _times(design, _index(weighted, every, None), 0)
+
+
+def refined(
+    found: Estimate, rows: Rows, factor: Factor, alpha: Array | None, intercept: bool
+) -> Estimate:
+    """`found` made exact, unless refinement fails. Its derivative stays."""
+    summary, first = factor.summary, (found.coef, found.intercept)
+    problem = lax.stop_gradient((rows, summary, alpha, found.coef, factor.inverse.root))
+    *better, status = _newton(*problem, intercept)
+    coef, offset = with_derivative_of(
+        first, choose(has(status, Status.ILL_CONDITIONED), first, tuple(better))
+    )
+    status |= found.status & Status.RANK_DEFICIENT.value
+    status |= flag(~representable(coef, offset, summary, rows.X.dtype), Status.ILL_CONDITIONED)
+    status = unless_invalid(~has(found.status, Status.INVALID_INPUT), status)
+    return found._replace(coef=coef, intercept=offset, status=status)
+
+
+def _newton(
+    rows: Rows, summary: Summary, alpha: Array | None, coef: Array, root: Array, intercept: bool
+) -> tuple[Array, Array, Array]:
+    """Newton steps from a QR solution until it is exact: its coefficients, intercept and status."""
+    d, eps, total = len(coef), epsilon(rows.X), summary.total
+    rows, penalty = rows.cleared(summary.valid), 0 if alpha is None else cleared(alpha > 0, alpha)
+    means = (jnp.append(*words) for words in zip(*summary.centres, strict=True))
+    origin, drift = double.two_sum(*means)
+    spread = jnp.append(summary.spread, summary.y_spread)
+    units = _Units(origin, double.power_of_two(spread), double.power_of_two(total))
+    x_units, y_units = units.columns[:d, None], units.columns[None, d:]
+    root, drift = root * x_units, drift[:d, None] / x_units
+    damping = exact(jnp.vstack([penalty / units.weight / x_units / x_units, 0 * x_units[:1]]))
+
+    def refine(state: tuple[Pair, Array, Array, Array]) -> tuple[Pair, Array, Array, Array]:
+        theta, _, progress, steps = state
+        sums = sum_over_slabs(_residual_sums, rows, theta, units, merge=double.add)
+        downhill = double.subtract(sums, double.multiply(damping, theta)).high
+        downhill = downhill * (units.weight / total)
+        level = downhill[d:] * int(intercept)
+        whitened = root.T @ (downhill[:d] - drift * level)
+        slopes = root @ whitened
+        step = jnp.vstack([slopes, level - jnp.sum(drift * slopes, 0, keepdims=True)])
+        change = jnp.max(length(step) / jnp.maximum(length(theta.high), eps))
+        # The whitened step is the one that shrinks steadily while refinement converges.
+        progress = jnp.stack([jnp.max(length(jnp.vstack([whitened, level]))), progress[0]])
+        return double.add(theta, exact(step)), change, progress, steps + 1
+
+    def gaining(state: tuple[Pair, Array, Array, Array]) -> Array:
+        _, change, (latest, previous), steps = state
+        return (steps < 2) | ((change > eps**2) & (latest < 0.9 * previous) & (steps < MAX_STEPS))
+
+    infinity = jnp.full((), jnp.inf, coef.dtype)
+    theta = exact(jnp.vstack([coef * x_units / y_units, 0 * y_units]))
+    start = theta, infinity, jnp.stack([infinity, infinity]), jnp.int32(0)
+    theta, change, _, _ = lax.while_loop(gaining, refine, start)
+
+    back = exact(jnp.vstack([-origin[:d, None] / x_units, jnp.ones_like(x_units[:1])]))
+    offset = double.add(_times(back, theta, 0), exact(origin[d:] / y_units[0])).high * y_units[0]
+    converged, usable = change <= 2 * eps, change <= TRUSTED_ERROR / 10
+    status = flag(~converged, Status.NOT_CONVERGED) | flag(~usable, Status.ILL_CONDITIONED)
+    return theta.high[:d] * y_units / x_units, offset, status

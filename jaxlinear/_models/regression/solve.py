@@ -1,0 +1,60 @@
+"""Least squares as algebra on a factored covariance."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from ..._api.status import Status, flag, unless_invalid
+from ..._factor import Factor, factorise
+from ..._factor.tolerances import NEGLIGIBLE, TRUSTED_ERROR
+from ..._math.arithmetic import cleared, reciprocal
+from ..._stats.summary import Summary
+
+
+class Problem(NamedTuple):
+    """Minimise the weighted mean of squared errors, plus penalty·‖β‖²."""
+
+    summary: Summary  # about zero if there is no intercept
+    penalty: Array | None  # α over the total weight
+    valid: Array
+
+
+class Estimate(NamedTuple):
+    coef: Array  # (d, t)
+    intercept: Array  # (t,)
+    rank: Array
+    condition: Array
+    status: Array
+
+
+def pose(summary: Summary, alpha: Array | None, intercept: bool) -> Problem:
+    summary, valid = summary if intercept else summary.about_zero(), summary.valid
+    if alpha is None:
+        return Problem(summary, None, valid)
+    usable = (alpha >= 0) & jnp.isfinite(alpha)
+    return Problem(summary, cleared(usable, alpha) * reciprocal(summary.total), valid & usable)
+
+
+def solve(factor: Factor, valid: Array, dtype: jnp.dtype) -> Estimate:
+    """β = (C + αI)⁺ cov(X, y), b = ȳ − x̄ᵀβ. They are judged as they will be rounded, to `dtype`."""
+    summary, (coef, error, rank, condition) = factor.summary, factor.solve()
+    intercept = summary.y_mean - summary.mean @ coef
+
+    deficient = rank < len(coef)
+    trusted = (error <= TRUSTED_ERROR) & representable(coef, intercept, summary, dtype)
+    status = flag(deficient, Status.RANK_DEFICIENT) | flag(~trusted, Status.ILL_CONDITIONED)
+    condition = jnp.where(deficient, 1 / float(jnp.finfo(dtype).eps), condition)
+    return Estimate(coef, intercept, cleared(valid, rank), condition, unless_invalid(valid, status))
+
+
+def estimate(summary: Summary, alpha: Array | None, intercept: bool, dtype: jnp.dtype) -> Estimate:
+    summary, penalty, valid = pose(summary, alpha, intercept)
+    return solve(factorise(summary, penalty), valid, dtype)
+
+
+def representable(coef: Array, intercept: Array, summary: Summary, dtype: jnp.dtype) -> Array:
+    """Whether none is too large for `dtype`, and no coefficient that matters is too small."""
+    tiny, huge, size = float(jnp.finfo(dtype).tiny), float(jnp.finfo(dtype).max), jnp.abs(coef)
+    matters = size * summary.spread[:, None] > NEGLIGIBLE * TRUSTED_ERROR * summary.y_spread
+    return jnp.all(~(matters & (size < tiny)) & (size <= huge) & (jnp.abs(intercept) <= huge))

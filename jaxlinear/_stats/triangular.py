@@ -1,0 +1,77 @@
+"""A summary that also holds its covariances unsquared, as QR's triangle."""
+
+import dataclasses
+from typing import Self
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from .. import _backend
+from .._backend import Triangle
+from .._math.arithmetic import cleared, in_range, length, root
+from .._math.rows import Rows
+from .summary import Summary
+
+ROWS_PER_FEATURE = 16  # a slab must be this tall to pay for its triangle
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class TriangularSummary(Summary):
+    triangle: Triangle  # it has no derivative: the sums carry that
+
+    @property
+    def spread(self) -> Array:
+        """The triangle has them also where their squares are no floats."""
+        usable = in_range(self.variances)
+        return jnp.where(usable, root(cleared(usable, self.variances)), length(self.triangle.upper))
+
+    @property
+    def y_spread(self) -> Array:
+        return jnp.hypot(length(self.triangle.top), self.triangle.rest)
+
+    @property
+    def out_of_range(self) -> Array:
+        return jnp.array(False)
+
+    def unsquared(self) -> tuple[Array, Array, Array]:
+        return self.triangle
+
+    def with_rows(self, X: Array, y: Array) -> Self:
+        triangle = _backend.add_rows(self.triangle, *lax.stop_gradient((X, y)))
+        return super().with_rows(X, y).replace(triangle=triangle)
+
+    def scaled(self, unit: Array) -> Self:
+        return super().scaled(unit)._with_upper_times(unit)
+
+    def times(self, share: Array) -> Self:
+        return super().times(share)._with_upper_times(lax.sqrt(lax.stop_gradient(share)))
+
+    def _with_upper_times(self, factor: Array) -> Self:
+        upper = self.triangle.upper * lax.stop_gradient(factor)
+        return self.replace(triangle=self.triangle._replace(upper=upper))
+
+    def blended(self, other: Self, share: Array, other_share: Array) -> Self:
+        """The two triangles lie stacked until `with_rows` makes one of them."""
+        own, others = (
+            Triangle(*(lax.sqrt(lax.stop_gradient(s)) * part for part in side.triangle))
+            for side, s in [(self, share), (other, other_share)]
+        )
+        stacked = (jnp.vstack(pair) for pair in zip(others[:2], own[:2], strict=True))
+        triangle = Triangle(*stacked, jnp.hypot(own.rest, others.rest))  # type: ignore[call-arg]
+        return super().blended(other, share, other_share).replace(triangle=triangle)
+
+
+def triangle_of(rows: Rows, summary: Summary) -> Triangle:
+    """By QR of the rows that `summary` is of."""
+
+    def of_slab(slab: Rows, summary: Summary) -> Triangle:
+        weights = None if slab.weights is None else cleared(summary.finite, slab.weights)
+        return _backend.compress_tall(*summary.standing_in(slab._replace(weights=weights)))
+
+    def local(rows: Rows, summary: Summary) -> Triangle:
+        least = ROWS_PER_FEATURE * rows.X.shape[1]
+        return _backend.merge_stack(_backend.stack_over_slabs(of_slab, rows, summary, least=least))
+
+    return _backend.over_row_shards(local, _backend.merge_triangles, rows, summary)

@@ -1,0 +1,86 @@
+"""A covariance that is never formed: each product with it is one pass over the rows."""
+
+import dataclasses
+from typing import NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from .._backend import dot, sum_over_slabs
+from .._math.arithmetic import cleared
+from .._math.compensated import Pair, split
+from .._math.rows import Rows
+from .summary import Summary
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class UnformedSummary(Summary):
+    """`xx` holds only the variances, (d,), and the rows stand in for the rest."""
+
+    rows: Rows
+    row_centre: Pair  # `x_centre` in the rows' own units
+    unit: Array | None  # what the features have been multiplied by
+    share: Array | None  # and their covariance
+    has_mean: bool = dataclasses.field(metadata={"static": True})
+
+    @property
+    def variances(self) -> Array:
+        return self.xx
+
+    @property
+    def most_rank(self) -> Array:
+        return self.count - self.has_mean
+
+    def about(self, x_centre: Pair, y_centre: Pair) -> Self:
+        assert self.unit is None
+        return super().about(x_centre, y_centre).replace(row_centre=x_centre, has_mean=False)
+
+    def unsquared(self) -> tuple[Array, Array, Array]:
+        return *self.stand_ins(), jnp.zeros_like(self.yy)
+
+    def scaled(self, unit: Array) -> Self:
+        return super().scaled(unit).replace(unit=unit if self.unit is None else self.unit * unit)
+
+    def times(self, share: Array) -> Self:
+        assert self.share is None
+        return super().times(share).replace(share=share)
+
+    def stand_ins(self) -> tuple[Array, Array]:
+        """Rows and targets whose cross products are the covariances, but for `share`."""
+        X, y = self.replace(x_centre=self.row_centre).standing_in(self.rows)
+        return X if self.unit is None else X * self.unit, y
+
+
+class Centring(NamedTuple):
+    """What turns rows into centred, rescaled columns, in the rows' own type."""
+
+    centre: Pair  # (K, d)
+    unit: Array  # (d,)
+    valid: Array
+
+    def apply(self, rows: Rows, table: Array) -> Array:
+        return rows.centred(cleared(self.valid, table), self.centre) * self.unit[None]
+
+
+def centring(centre: Pair, unit: Array, valid: Array, rows: Rows) -> Centring:
+    return Centring(split(centre, rows.X.dtype), unit.astype(rows.X.dtype), valid)
+
+
+def relative_weights(rows: Rows, summary: Summary) -> Array | None:
+    """Weights whose mean is 1, which no sum can overflow on."""
+    if rows.weights is None:
+        return None
+    return (cleared(summary.valid, rows.shares(summary.total)) * len(rows.X)).astype(rows.X.dtype)
+
+
+def covariance_times(rows: Rows, centred: Centring, vectors: Array) -> Array:
+    """For `rows` with `relative_weights`, and `vectors` of (d, k)."""
+
+    def of_slab(slab: Rows, centred: Centring, vectors: Array) -> Array:
+        X = centred.apply(slab, slab.X)
+        scores = dot(X, vectors.astype(X.dtype)) * slab.row_weights()[:, None]
+        return jnp.asarray(dot(scores.T, X).T, vectors.dtype)
+
+    return sum_over_slabs(of_slab, rows._replace(y=None), centred, vectors, least=16) / len(rows.X)
