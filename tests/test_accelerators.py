@@ -6,8 +6,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from jaxlinear._backend import choice
-from jaxlinear._backend.gpu import GPU
 from oracles import axes, classes, discriminants, error, theta
 
 import jaxlinear as jl

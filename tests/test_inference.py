@@ -7,11 +7,11 @@ import pandas as pd
 import pytest
 import scipy.stats
 import statsmodels.api as sm
-from jaxlinear._models.inference.distributions import f_tail, t_critical
 from oracles import SIZES, diamonds, regression
 from statsmodels.stats.outliers_influence import variance_inflation_factor
 
 import jaxlinear as jl
+from jaxlinear._models.inference.distributions import f_tail, t_critical
 
 pytestmark = pytest.mark.usefixtures("quick_compilation")
 

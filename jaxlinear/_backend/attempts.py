@@ -120,7 +120,7 @@ def retry(needed: Array, result: T, function: Callable[..., T], *args: Any) -> T
 
     @custom_vmap
     def call(needed: Array, result: T, args: Any) -> T:
-        return lax.cond(needed, lambda: member(*args), lambda: result)
+        return lax.cond(needed, jax.named_scope("retry")(lambda: member(*args)), lambda: result)
 
     @call.def_vmap
     def rule(size: int, batched: Any, needed: Array, result: T, args: Any) -> tuple[T, Any]:
@@ -161,9 +161,9 @@ def _for_the_needy(
             lambda old, new: old.at[index].set(new, **IN_BOUNDS), results, function(*taken)
         )
 
+    @jax.named_scope("retry")
     def every_needy() -> T:
         return lax.while_loop(lambda state: jnp.any(state[0]), redo, (needed, results))[1]
 
     # Without the branch XLA would hoist work out of a loop that seldom runs.
-    with jax.named_scope("retry"):
-        return lax.cond(any_member(jnp.any(needed)), every_needy, lambda: results)
+    return lax.cond(any_member(jnp.any(needed)), every_needy, lambda: results)

@@ -21,7 +21,6 @@ from .context import current
 from .fusing import SHORT
 
 PANEL = 32
-POWER_STEPS = 4
 LANE_FEATURES = 20  # up to this size, a batch runs fastest along the SIMD lanes
 
 
@@ -36,7 +35,7 @@ def by_cholesky(
 ) -> Directions:
     """`unit` is what the columns were multiplied by. A constant one is zero in `matrix`."""
     live = diagonal(matrix) > 0
-    rows = inverse_root(jnp.where(live, matrix, jnp.eye(len(matrix), dtype=matrix.dtype)))
+    rows = inverse_root(jnp.where(live, matrix, np.eye(len(matrix), dtype=matrix.dtype)))
     clear = jnp.all(~live | (jnp.sum(rows * rows * noise, 1) < 1))
 
     def carefully(matrix: Array, noise: Array, unit: Array) -> tuple[Array, ...]:
@@ -81,7 +80,7 @@ def inverse_cholesky(matrix: Array) -> Array:
 
 def inverse_cholesky_by_entries(matrix: Array) -> Array:
     """Algebra on single numbers, which in a batch is elementwise and fuses."""
-    d, zero = len(matrix), jnp.zeros((), matrix.dtype)
+    d, zero = len(matrix), np.zeros((), matrix.dtype)
     rest = {(i, j): matrix[i, j] for i in range(d) for j in range(i + 1)}
     inverse: dict[tuple[int, int], Array] = {}
     for k in range(d):
@@ -90,7 +89,7 @@ def inverse_cholesky_by_entries(matrix: Array) -> Array:
         column = {i: rest[i, k] * gain for i in range(k + 1, d)}
         for i, entry in column.items():
             inverse |= {
-                (i, j): inverse.get((i, j), zero) - entry * inverse[k, j] for j in range(k + 1)
+                (i, j): inverse.get((i, j), zero) + -entry * inverse[k, j] for j in range(k + 1)
             }
             rest |= {(i, j): rest[i, j] - entry * column[j] for j in range(k + 1, i + 1)}
     return jnp.stack([inverse.get(place, zero) for place in np.ndindex(d, d)]).reshape(d, d)
@@ -202,12 +201,12 @@ def _extremes_lanes(matrix: Array, rows: Array, live: Array, is_triangle: bool) 
     # In float64 so few steps need no rescaling.
     bound = jnp.sum(rows * rows, (0, 1)) + 1 if matrix.dtype == np.float32 else 1
 
-    def step(_: Array, vectors: tuple[Array, ...]) -> tuple[Array, ...]:
+    def step(vectors: tuple[Array, ...]) -> tuple[Array, ...]:
         strong, weak = vectors[2:]
         stronger = _times(matrix, strong, 1)
         stronger = _times(matrix, stronger, 0) if is_triangle else stronger
         return strong, weak, stronger, _times(rows, _times(rows, weak, 1), 0) / bound
 
-    vectors = lax.fori_loop(0, POWER_STEPS, step, (start,) * 4, unroll=current().unrolls)
+    vectors = current().power_iteration(step, (start,) * 4)
     sizes = jnp.sum(jnp.stack([vectors[2], vectors[1], vectors[0], vectors[3] * bound], 1) ** 2, 0)
     return lax.sqrt(lax.sqrt(jnp.where(sizes[3] > 0, sizes[:2] / sizes[2:], 1)))

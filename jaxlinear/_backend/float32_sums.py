@@ -57,8 +57,7 @@ def tried(promising: Array, products: "partial[Products]", m: int) -> tuple[Prod
 
     attempt = jax.jit(attempt)
     blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(attempt))
-    with jax.named_scope("float32_sums"):
-        return lax.cond(any_member(promising), attempt, lambda: blank)
+    return lax.cond(any_member(promising), attempt, lambda: blank)
 
 
 def rounding(kept: Array) -> Array:

@@ -25,14 +25,6 @@ Rewrite = Callable[[str, list[Any], dict[str, Any]], Callable[..., Array] | None
 SHORT = 32
 TINY_PRODUCT = 256  # up to this many multiplications, a library call costs more than it does
 
-COMBINED_BY = {
-    "reduce_sum": lax.add,
-    "reduce_max": lax.max,
-    "reduce_min": lax.min,
-    "reduce_or": lax.bitwise_or,
-    "reduce_and": lax.bitwise_and,
-}
-
 
 def disguised_sum(x: Array, axes: tuple[int, ...]) -> Array:
     """A sum that XLA's CPU back end does not recognise, and so keeps from its library."""
@@ -58,22 +50,28 @@ def unrolled(combine: Callable[[Array, Array], Array], x: Array, axes: tuple[int
     return x
 
 
-def product_by(total: Reduction, dimensions: Any, dtype: Any, left: Array, right: Array) -> Array:
-    """`lax.dot_general` as the `total` of elementwise products."""
+def lined_up(dimensions: Any, left: Any, right: Any) -> tuple[tuple[Any, Any], tuple[int, ...]]:
+    """The sides of a `lax.dot_general`, shaped to broadcast, and the axes to sum over."""
     summed, batch = dimensions
     free = [
         [axis for axis in range(side.ndim) if axis not in (*summed[i], *batch[i])]
         for i, side in enumerate((left, right))
     ]
     left, right = (
-        lax.transpose(side.astype(dtype), (*batch[i], *free[i], *summed[i]))
-        for i, side in enumerate((left, right))
+        side.transpose((*batch[i], *free[i], *summed[i])) for i, side in enumerate((left, right))
     )
     start = len(batch[0])
     middle = start + len(free[0])
     end = middle + len(free[1])
-    terms = lax.expand_dims(left, range(middle, end)) * lax.expand_dims(right, range(start, middle))
-    return total(terms, tuple(range(end, terms.ndim)))
+    left = left.reshape(*left.shape[:middle], *[1] * len(free[1]), *left.shape[middle:])
+    right = right.reshape(*right.shape[:start], *[1] * len(free[0]), *right.shape[start:])
+    return (left, right), tuple(range(end, left.ndim))
+
+
+def product_by(total: Reduction, dimensions: Any, dtype: Any, left: Array, right: Array) -> Array:
+    """`lax.dot_general` as the `total` of elementwise products."""
+    sides, axes = lined_up(dimensions, left.astype(dtype), right.astype(dtype))
+    return total(lax.mul(*sides), axes)
 
 
 def product_sizes(left: Any, right: Any, dimensions: Any) -> tuple[float, ...]:

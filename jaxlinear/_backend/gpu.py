@@ -1,8 +1,9 @@
 """The GPU's back end: read the rows once or twice, copy nothing, and wait for the host once."""
 
 import dataclasses
+from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -22,10 +23,13 @@ from . import elimination, float32_sums, fusing, products, sums
 from .attempts import Attempt, retry
 from .batching import any_member, in_lanes
 from .elimination import Directions
-from .jacobi import jacobi_svd
+from .entries import by_entries
+from .jacobi import jacobi_svd, two_rows_svd
 from .reference import Reference
 from .spectral import Pairs
 from .sums import Extent, Products, Sums
+
+T = TypeVar("T")
 
 MOST_TERMS = 64  # a reduction with more operands reads the rows more than once
 FEW_FEATURES = 9  # up to here, algebra on single numbers beats the library
@@ -106,7 +110,6 @@ class GPU(Reference):
     tile_bytes = 1 << 33
     shared_bytes = 1 << 30
     retries_last = True
-    unrolls = True
     most_rotated = 64
 
     def sums(self, rows: Rows, n_classes: int, extent: Extent, may_round: bool) -> Sums:
@@ -127,7 +130,7 @@ class GPU(Reference):
     def axes(self, matrix: Array, accuracy: Array | None) -> Pairs:
         """By the rows' products where that is accurate, since CUDA's SVD loops over a batch."""
         if len(matrix) <= 2:
-            return jacobi_svd(matrix, sweeps=2)
+            return two_rows_svd(matrix)
         if accuracy is None:
             return in_lanes(jacobi_svd)(matrix)
         values, left = self.eigh(finite_or_zero(matrix @ matrix.T))
@@ -136,9 +139,13 @@ class GPU(Reference):
         accurate = epsilon(values) * values[0] < accuracy * values[-1]
         return retry(~accurate & jnp.any(matrix != 0), found, jacobi_svd, matrix)
 
+    def power_iteration(self, step: Callable[[T], T], state: T) -> T:
+        return step(step(state))
+
+    def for_batch(self, member: Callable[..., T], features: int) -> Callable[..., T]:
+        return partial(by_entries, member) if features <= FEW_FEATURES else member
+
     def rewrite(self, name: str, types: list[Any], params: dict[str, Any]) -> Any:
-        if name in fusing.COMBINED_BY and 0 < fusing.extent(types[0], params["axes"]) <= UNROLLED:
-            return partial(fusing.unrolled, fusing.COMBINED_BY[name], axes=params["axes"])
         if name != "dot_general":
             return None
         terms, rows, columns = fusing.product_sizes(*types, params["dimension_numbers"])

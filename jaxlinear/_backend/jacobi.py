@@ -13,11 +13,11 @@ ORTHOGONAL_ROUNDINGS = 128  # rows whose cosine is this small are orthogonal
 
 
 def jacobi_svd(
-    matrix: Array, accuracy: Array | None = None, sweeps: int | None = None, graded: bool = False
+    matrix: Array, accuracy: Array | None = None, graded: bool = False
 ) -> tuple[Array, Array]:
     """Singular values, largest first, and right singular vectors as rows, of a matrix not tall.
 
-    Rows are rotated in pairs until all are orthogonal to `accuracy`, or for so many `sweeps`.
+    Rows are rotated in pairs until all are orthogonal to `accuracy`.
     The vector of a singular value of zero is zero. Unless the rows are `graded`, so is one that is
     under a rounding of the largest.
     """
@@ -27,11 +27,30 @@ def jacobi_svd(
     peak = jnp.sum(jnp.sum(jnp.abs(matrix), 1), 0) / count
     rows = matrix * reciprocal(peak)[None, None]
     if count > 1:
-        rows = _orthogonalize(rows, sweeps, floor, eps if accuracy is None else accuracy)
+        rows = _orthogonalize(rows, floor, eps if accuracy is None else accuracy)
     squares = jnp.sum(rows * rows, 1)
     norms = jnp.sqrt(jnp.where(squares > floor, squares, 0))
     values, vectors = _largest_first(norms, rows, count)
     return values * peak[None], vectors * reciprocal(values)[:, None]
+
+
+def two_rows_svd(matrix: Array) -> tuple[Array, Array]:
+    """The same for one or two rows, with no loop. A second rotation mends the first's rounding."""
+    peak = jnp.max(jnp.abs(matrix))
+    rows = matrix * reciprocal(peak)
+    for _ in range(2 * (len(rows) - 1)):
+        (a, b), cross = jnp.sum(rows * rows, 1), 2 * jnp.sum(rows[0] * rows[1])
+        slope = jnp.abs(a - b) + lax.sqrt((a - b) ** 2 + cross**2)
+        slope = jnp.where(slope > 0, slope, 1)
+        gain = lax.rsqrt(slope**2 + cross**2)
+        cosine, sine = (
+            jnp.where(a >= b, slope, cross) * gain,
+            jnp.where(a >= b, cross, slope) * gain,
+        )
+        rows = jnp.stack([cosine * rows[0] + sine * rows[1], cosine * rows[1] - sine * rows[0]])
+    squares = jnp.sum(rows * rows, 1)
+    norms = lax.sqrt(jnp.where(squares > epsilon(rows) ** 2 / 256, squares, 0))
+    return norms * peak, rows * reciprocal(norms)[:, None]
 
 
 def _largest_first(norms: Array, rows: Array, count: int) -> tuple[Array, Array]:
@@ -48,7 +67,7 @@ def _largest_first(norms: Array, rows: Array, count: int) -> tuple[Array, Array]
     return values, jnp.sum(jnp.where(chosen[:, :, None], rows[None], 0), 1)
 
 
-def _orthogonalize(rows: Array, sweeps: int | None, floor: float, accuracy: Array | float) -> Array:
+def _orthogonalize(rows: Array, floor: float, accuracy: Array | float) -> Array:
     rows = jnp.concatenate([rows, jnp.zeros_like(rows[: len(rows) % 2])])
     half, eps = len(rows) // 2, epsilon(rows)
     # A round-robin tournament, in which rows i and i + half meet: row 0 stays, the others move on.
@@ -84,8 +103,6 @@ def _orthogonalize(rows: Array, sweeps: int | None, floor: float, accuracy: Arra
         return cosine * pick(rows, source) + sign * sine * partner, busy
 
     idle = jnp.zeros((half, *rows.shape[2:]), bool)
-    if sweeps is not None:
-        return lax.fori_loop(0, sweeps * (2 * half - 1), rotate, (rows, idle), unroll=half == 1)[0]
 
     def sweep(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         rows, busy = lax.fori_loop(0, 2 * half - 1, rotate, (state[0], idle))

@@ -43,6 +43,14 @@ def values_are_known(arrays: list[Any]) -> bool:
     return all(tracer.to_concrete_value() is not None for tracer in tracers)
 
 
+def bind_again(equation: Any, *arrays: Any) -> list[Any]:
+    with equation.ctx.manager:
+        found = equation.primitive.bind(
+            *arrays, **equation.primitive.get_bind_params(equation.params)
+        )
+    return found if equation.primitive.multiple_results else [found]
+
+
 def run(program: "Program", *arrays: Any) -> list[jax.Array]:
     return _call.bind(*arrays, program=program)
 

@@ -9,7 +9,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from .._math.arithmetic import IN_BOUNDS
 from .._math.rows import Rows
 from .batching import in_lanes
 from .slabs import BLOCK_ROWS, ONE_BLOCK
@@ -101,11 +100,11 @@ def _add_all(left: list[Array], right: list[Array]) -> list[Array]:
 def by_reduction(rows: Rows, n_classes: int, extent: Extent) -> Products:
     """One many-operand reduction reads the rows once, and stores nothing on the way."""
     (m, d), t, dtype = rows.X.shape, rows.targets.shape[1], rows.X.dtype
-    blocks = m // BLOCK_ROWS if m > ONE_BLOCK and m % BLOCK_ROWS == 0 else 1
+    length = (m // BLOCK_ROWS, BLOCK_ROWS) if m > ONE_BLOCK and m % BLOCK_ROWS == 0 else (m,)
 
     def columns(table: Array) -> list[Array]:
-        table = table.reshape(blocks, m // blocks, table.size // m)
-        return [lax.slice_in_dim(table, j, j + 1, axis=2) for j in range(table.shape[2])]
+        table = table.reshape(*length, table.size // m)
+        return [lax.index_in_dim(table, j, len(length), False) for j in range(table.shape[-1])]
 
     plain = columns(rows.X) + columns(rows.targets)
     (share,) = columns(memberships(rows._replace(labels=None), 1).T)
@@ -123,16 +122,22 @@ def by_reduction(rows: Rows, n_classes: int, extent: Extent) -> Products:
     }[extent]
     of_y = [(i, j) for i in range(d, c) for j in (*range(d), i)] if of_X else []
     terms += [lax.mul(weighted[i], plain[j]) for i, j in of_X + of_y]
-    sums = lax.reduce(terms, [np.zeros((), dtype)] * len(terms), _add_all, (1,))
+    sums = lax.reduce(terms, [np.zeros((), dtype)] * len(terms), _add_all, (len(length) - 1,))
+
+    if extent == "covariance":
+        high, low = np.maximum(*np.ogrid[:d, :d]), np.minimum(*np.ogrid[:d, :d])
+        square = (first + high * (high + 1) // 2 + low).ravel()
+    else:
+        square = first + np.arange(len(of_X))
+    order = [*range(first), *square, *range(first + len(of_X), len(terms))]
 
     def arranged(*sums: Array) -> Products:
-        every = jnp.sum(lax.concatenate(sums, 1), 0)
-        lanes, xx = every.shape[1:], every[first : first + len(of_X)]
+        every = jnp.stack([sums[i] for i in order])
+        every = jnp.sum(every, 1) if len(length) > 1 else every
+        lanes, xx = every.shape[1:], every[first : first + len(square)]
         by_class = every[:first].reshape(n_classes, c + 1, *lanes)
-        if extent == "covariance":
-            high, low = np.maximum(*np.ogrid[:d, :d]), np.minimum(*np.ogrid[:d, :d])
-            xx = xx.at[high * (high + 1) // 2 + low].get(**IN_BOUNDS)
-        targets = every[first + len(of_X) :].reshape(len(of_y) // (d + 1), d + 1, *lanes)
+        xx = xx.reshape(d, d, *lanes) if extent == "covariance" else xx
+        targets = every[first + len(square) :].reshape(len(of_y) // (d + 1), d + 1, *lanes)
         of_targets = by_class[0, d + 1 :], targets[:, :d].swapaxes(0, 1), targets[:, d]
         return Products(by_class[:, 0], by_class[:, 1 : d + 1], xx, *of_targets)
 

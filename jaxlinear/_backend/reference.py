@@ -27,7 +27,6 @@ class Reference:
     shared_bytes: ClassVar[int] = DEVICE_BYTES  # of a temporary, for members that share their X
     retries_last: ClassVar[bool] = False  # whether all retries wait for one branch at the end
     branches_freely: ClassVar[bool] = False  # whether a branch costs less than a small product
-    unrolls: ClassVar[bool] = False  # whether a loop of a few steps is better written out
     most_rotated: ClassVar[int] = 0  # the largest matrix for `graded_eigh`, which needs float64
 
     def sums(self, rows: Rows, n_classes: int, extent: Extent, may_round: bool) -> Sums:
@@ -70,6 +69,14 @@ class Reference:
     def order_by(self, keys: Array, n_keys: int) -> tuple[Array, Array]:
         """The stable order of `keys`, which are below `n_keys`, and how often each occurs."""
         return ordering.by_sorting(keys, n_keys)
+
+    def power_iteration(self, step: Callable[[T], T], state: T) -> T:
+        """Enough steps to estimate a condition number."""
+        return lax.fori_loop(0, 4, lambda _, state: step(state), state)
+
+    def for_batch(self, member: Callable[..., T], features: int) -> Callable[..., T]:
+        """`member`, in the form that is best mapped over a batch. That may have no derivative."""
+        return member
 
     def library(self, function: Callable[..., T]) -> Callable[..., T]:
         """How a factorisation from the platform's library is to meet a batch."""

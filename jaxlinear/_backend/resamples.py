@@ -59,8 +59,8 @@ def resampled(rows: Rows) -> tuple[sums.Sums, Array]:
         total, bad, x, xx, y, yy, xy = jnp.split(terms, edges)
         raw = sums.Products(total, x[None], xx.at[place].get(**IN_BOUNDS), y, xy.reshape(d, t), yy)
         origins = origin[None, :d], origin[None, d:]
-        found = sums.centred(raw, origins, sums.Tally(finite_or_zero(count), 1 + 0 * count))
-        usable = (bad[0] == 0) & jnp.all(lax.is_finite(terms)) & found[0].finite
+        found = sums.centred(raw, origins, sums.Tally(finite_or_zero(count), jnp.ones(())))
+        usable = (bad[0] == 0) & jnp.all(lax.is_finite(terms)) & (count >= 0)
         return found, ~usable | sums.far_from_origin(found)
 
     return jax.vmap(of_member)(*found)

@@ -4,9 +4,10 @@ from collections.abc import Callable
 from typing import Any, Literal, NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
-from .._math.arithmetic import cleared, diagonal, epsilon, promote, ratio, reciprocal
+from .._math.arithmetic import cleared, diagonal, epsilon, promote, reciprocal
 from .._math.compensated import Pair, rounded_once
 from .._math.rows import FEW_CLASSES, Rows
 from .slabs import sum_over_slabs
@@ -60,6 +61,7 @@ Sums = tuple[FeatureSums, TargetSums]
 class Tally(NamedTuple):
     count: Array  # type: ignore[assignment]  # of the rows that are present
     scale: Array  # what the weights are divided by; NaN if one is negative or a label is stray
+    in_classes: bool = False  # whether the classes' weights must add up to the count
 
 
 def tally(rows: Rows, n_classes: int) -> Tally:
@@ -68,10 +70,12 @@ def tally(rows: Rows, n_classes: int) -> Tally:
         count = jnp.sum(rows.present, dtype=jnp.int32).astype(float)
         if rows.weighted:
             scale = jnp.sum(jnp.where(rows.weights < 0, jnp.nan, promote(rows.weights)))
-    if rows.labels is not None:
+    # Float64 counts rows exactly, so that `centred` can miss a stray one at no cost.
+    exact = not rows.weighted and count.dtype == np.float64
+    if rows.labels is not None and not exact:
         stray = (rows.labels < 0) | (rows.labels >= n_classes)
         scale = jnp.where(jnp.any(stray & rows.present), jnp.nan, scale)
-    return Tally(count, scale)
+    return Tally(count, scale, exact and rows.labels is not None)
 
 
 def products_about(
@@ -132,21 +136,25 @@ def in_two_passes(rows: Rows, multiply: Multiply, n_classes: int, extent: Extent
 def centred(sums: Products, origins: Origins, counted: Tally, eps: Any = None) -> Sums:
     """Move sums about `origins` to the means. `eps` is their rounding, if not their own type's."""
     weights = sums.weights * counted.scale
-    finite = lax.is_finite(jnp.sum(weights[:, None] + 0 * sums.x))
+    finite = jnp.all(lax.is_finite(weights[:, None] + sums.x))
+    if counted.in_classes:
+        finite &= jnp.sum(weights) == counted.count
     usable = lax.is_finite(sums.y) & finite
     (shares, x, xx), origin = cleared(finite, (sums[:3], origins[0]))
     (y, xy, yy), y_origin = cleared(usable, (sums[3:], origins[1]))
     total, whole = jnp.sum(shares), xx.ndim == 2
-    offsets, y_offset = ratio(x, shares[:, None]), ratio(y, total)
+    per_weight = reciprocal(total)
+    offsets, y_offset = x * reciprocal(shares)[:, None], y * per_weight
+    drift = offsets * lax.sqrt(shares)[:, None]
     of_X = FeatureSums(
         counted.count,
         cleared(finite, weights),
         Pair(jnp.broadcast_to(origin, offsets.shape), offsets),
-        ratio(xx - (x.T @ offsets if whole else jnp.sum(x * offsets, 0)), total),
-        ratio((epsilon(xx) if eps is None else eps) * (diagonal(xx) if whole else xx), total),
+        (xx - (drift.T @ drift if whole else jnp.sum(drift**2, 0))) * per_weight,
+        (epsilon(xx) if eps is None else eps) * (diagonal(xx) if whole else xx) * per_weight,
         finite,
     )
-    moved = ratio(xy - offsets[0, :, None] * y, total), ratio(yy - y_offset * y, total)
+    moved = (xy - offsets[0, :, None] * y) * per_weight, (yy - y_offset * y) * per_weight
     return of_X, TargetSums(Pair(y_origin, y_offset[None]), *moved, usable)
 
 

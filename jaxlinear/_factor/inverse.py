@@ -106,7 +106,7 @@ def invert_sums(
     scale = root(variances)
     relative = rounding * reciprocal(scale) * reciprocal(scale) + epsilon(scale) / 4
     columns = _columns(scale, SUM_ROUNDINGS * relative, blur, level)
-    correlations = finite_or_zero(frozen * columns.unit * columns.unit[:, None])
+    correlations = finite_or_zero(frozen * jnp.outer(columns.unit, columns.unit))
     found = reusable(_backend.backend().invert, correlations, columns.noise, columns.own_unit)
     lost = (scale != 0) & ~in_range(variances)
     rounding = jnp.max(jnp.where(lost, jnp.inf, cleared(columns.varies, relative)))

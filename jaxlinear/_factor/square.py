@@ -5,6 +5,7 @@ from abc import abstractmethod
 from functools import cached_property
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from .._backend import reusable
@@ -88,9 +89,7 @@ class SquareFactor(Factor[S]):
         noise = jnp.sum((null * self.inverse.noise[:, None]) ** 2, 0)
         separates = squares > DATA_ROUNDINGS**2 * noise * leak
         # Slightly different floors keep several separators from tying.
-        floors = separator_floor(self.summary.data_epsilon) * jnp.linspace(
-            1, 2, len(squares), False
-        )
+        floors = separator_floor(self.summary.data_epsilon) * np.linspace(1, 2, len(squares), False)
         return null * cleared(separates, lax.rsqrt(jnp.where(separates, squares, 1) * floors))
 
     def eigenpairs(self, k: int, key: Array | None = None) -> Eigenpairs:
