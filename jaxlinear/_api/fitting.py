@@ -8,7 +8,7 @@ import numpy as np
 
 from .._backend import each, launch, on_any_mesh, outside_transformations, sum_over_slabs
 from .._math.rows import Rows
-from .result import nan_if_invalid
+from .result import nan_if_invalid, on_host
 
 __all__ = ["each", "fitting", "sum_over_slabs"]
 
@@ -41,7 +41,7 @@ def fitting(
                 kind = hopes and (data.X.shape, *settings.values())
                 if hopes and outside_transformations() and kind not in met_hard_data:
                     result, doubt = program(data, *options, only_hope=True, **settings)
-                    if not jax.device_get(doubt):
+                    if not on_host(doubt):
                         return result
                     met_hard_data.add(kind)
                 return program(data, *options, only_hope=False, **settings)[0]

@@ -12,7 +12,7 @@ from .._math.rows import Rows
 from . import arrays, frames, labels, options
 from .arrays import Data
 from .messages import listing, warn
-from .result import is_concrete, named, names_of
+from .result import is_concrete, named, names_of, on_host
 from .status import FitWarning, Status, explain
 
 T = TypeVar("T")
@@ -131,12 +131,12 @@ def _may_round(array: Any) -> bool:
 def report(result: Any, table: Table | None = None) -> None:
     """Outside any transformation, give one `FitWarning` for a status other than `OK`."""
     status = getattr(result, "status", None)
-    if status is None or arrays.is_traced(result) or not is_concrete(status):
+    if status is None or not is_concrete(status):
         return
-    status = jax.device_get(status)
+    status = on_host(status)
     if run_in := names_of(result).get("run_in"):
         status = np.where(np.arange(len(status)) < run_in, 0, status)
-    if status.any():
+    if status.any() and not arrays.is_traced(result):
         invalid = table is not None and (status & Status.INVALID_INPUT.value).any()
         advice = table.gaps() if table is not None and invalid else ""
         warn(explain(status, names_of(result).get("groups")) + advice, FitWarning)

@@ -56,6 +56,12 @@ def is_concrete(tree: Any) -> bool:
     )
 
 
+def on_host(array: Any) -> np.ndarray:
+    """`jax.device_get` of one array, which that takes thirty times as long for."""
+    with jax.transfer_guard_device_to_host("allow"):
+        return np.asarray(array)
+
+
 def show(value: Any) -> str:
     """A few numbers in full, anything else by its shape."""
     if is_concrete(value) and np.size(value) <= 8:

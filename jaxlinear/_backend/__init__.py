@@ -7,7 +7,7 @@ from .attempts import branch_unless_idle, retry, reusable, zero_unless
 from .batching import any_member, varying_like
 from .choice import backend_for
 from .context import current as backend
-from .elimination import Directions, of_triangle
+from .elimination import Directions, extremes, of_triangle
 from .fusing import dot, short_sum
 from .launcher import launch
 from .primitive import outside_transformations, values_are_known
@@ -21,7 +21,7 @@ from .qr import (
     merge_triangles,
 )
 from .shards import fold, from_all_devices, on_any_mesh, over_row_shards
-from .sharing import by_target, centred_sums
+from .sharing import by_penalty, by_target, centred_sums
 from .slabs import stack_over_slabs, sum_over_slabs
 from .spectral import eigh, graded_axes, graded_eigh, svd
 from .tiles import each, mapped_in_tiles
@@ -34,6 +34,7 @@ __all__ = [
     "backend",
     "backend_for",
     "branch_unless_idle",
+    "by_penalty",
     "by_target",
     "centred_sums",
     "compress",
@@ -41,6 +42,7 @@ __all__ = [
     "dot",
     "each",
     "eigh",
+    "extremes",
     "fold",
     "from_all_devices",
     "graded_axes",

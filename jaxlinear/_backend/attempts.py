@@ -68,7 +68,12 @@ def doubt(needed: Array) -> None:
 def inside(wrapper: Callable[..., Any], function: Callable[..., T], *args: Any) -> T:
     """`wrapper` traces `function` anew and gets its doubt as a second result, which is noted."""
     hopeful = is_hopeful()
-    result, needed = wrapper(jax.jit(lambda *args: Attempt(hopeful).run(function, *args)))(*args)
+
+    @jax.jit
+    def with_its_doubt(*args: Any) -> tuple[T, Array]:
+        return Attempt(hopeful).run(function, *args)
+
+    result, needed = wrapper(with_its_doubt)(*args)
     doubt(needed)
     return result
 
@@ -108,14 +113,19 @@ def zero_unless(needed: Array, term: Callable[[], T], like: T) -> T:
     return lax.cond(any_member(needed), term, lambda: jax.tree.map(jnp.zeros_like, like))
 
 
-def retry(needed: Array, result: T, function: Callable[..., T], *args: Any) -> T:
-    """Like `when`, for slow work that is seldom needed: only the members that need it pay.
+def retry(
+    needed: Array, result: T, function: Callable[..., T], *args: Any, cheap: bool = False
+) -> T:
+    """Like `when`, for slow work that is seldom needed: only the members that need it pay,
+    unless it is `cheap`.
 
     It has no derivative, and every array must come in as an argument.
     """
     if is_hopeful():
         doubt(needed)
         return result
+    if cheap and current().branches_freely:  # a tile is small, and this compiles sooner
+        return when(needed, result, function, *args)
     member = jax.jit(function)
 
     @custom_vmap

@@ -50,6 +50,10 @@ def _any_member_rule(size: int, batched: Any, flags: Array) -> tuple[Array, bool
     return any_member(jnp.any(flags)), False
 
 
+def is_any_member(equation: Any) -> bool:
+    return equation.primitive.name == "custom_vmap_call" and not equation.params["call"].eqns
+
+
 def alone_or_batched(alone: Callable[..., T], batched: Callable[..., T]) -> Callable[..., T]:
     """Two ways to one result: `batched` is faster under `vmap`, and `alone` compiles sooner."""
     wrapped = custom_vmap(lambda *arrays: alone(*arrays))

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, TypeVar
 
+import jax
 import numpy as np
 from jax import Array, lax
 from jax.custom_batching import sequential_vmap
@@ -16,6 +17,7 @@ from .attempts import when
 from .batching import alone_or_batched, in_lanes
 from .elimination import Directions
 from .jacobi import jacobi_svd
+from .lanes import LANE_FEATURES, mapped_along_lanes
 from .reference import Reference
 from .slabs import CACHE_BYTES
 from .spectral import Pairs
@@ -37,13 +39,18 @@ FUSED_PRODUCT = 2048  # multiplications for each member of a batch
 def _multiply(rows: Rows, n_classes: int, extent: Extent) -> Products:
     if products.count_terms(rows, n_classes, extent) <= MOST_TERMS and is_working_type(rows.X):
         return products.by_reduction(rows, n_classes, extent)
+    if extent == "covariance" and n_classes + rows.targets.shape[1] <= products.FEW_TARGETS:
+        return products.by_one_product(rows, n_classes)
     return products.by_matrices(rows, n_classes, extent, products.by_panels)
 
 
 def _in_float64(rows: Rows, n_classes: int, extent: Extent) -> Sums:
     if rows.weights is not None or is_working_type(rows.X):
         return sums.in_two_passes(rows, _multiply, n_classes, extent)
-    origins, counted = sums.typical_row(rows), sums.tally(rows, n_classes)
+    origins, counted = (
+        jax.tree.map(fusing.held, sums.typical_row(rows)),
+        sums.tally(rows, n_classes),
+    )
     found = sums.products_about(origins, rows, counted.scale, _multiply, n_classes, extent)
     return sums.centred(found, origins, counted)
 
@@ -71,12 +78,14 @@ class CPU(Reference):
     branches_freely = True
     most_rotated = 64
 
-    def sums(self, rows: Rows, n_classes: int, extent: Extent, may_round: bool) -> Sums:
+    def sums(
+        self, rows: Rows, n_classes: int, extent: Extent, may_round: bool, more_targets: int = 0
+    ) -> Sums:
         (m, d), surely = rows.X.shape, partial(_in_float64, n_classes=n_classes, extent=extent)
         if not (may_round and d >= FLOAT32_FEATURES and float32_sums.have_enough_rows(rows)):
             return surely(rows)
         quickly = partial(_in_float32_if_accurate, n_classes=n_classes)
-        if d * m * (d + rows.targets.shape[1]) >= FLOAT32_WORK:
+        if d * m * (d + rows.targets.shape[1] + more_targets) >= FLOAT32_WORK:
             return quickly(rows)
         return alone_or_batched(surely, quickly)(rows)
 
@@ -98,6 +107,9 @@ class CPU(Reference):
     def rotates_first(self, size: int, k: int) -> bool:
         return size <= JACOBI_SIZE and not _has_shortcut(size, k)
 
+    def shares_penalties(self, size: int) -> bool:
+        return size > LANE_FEATURES
+
     def square_svd(self, matrix: Array) -> tuple[Array, Array, Array]:
         algorithm = lax.linalg.SvdAlgorithm.QR if len(matrix) <= GRADED_SIZE else None
         return self.library(partial(lax.linalg.svd, algorithm=algorithm))(matrix)
@@ -110,22 +122,32 @@ class CPU(Reference):
     def order_by(self, keys: Array, n_keys: int) -> tuple[Array, Array]:
         return ordering.by_counting(keys, n_keys)
 
+    def vmap(self, member: Callable[..., T], axes: Any, features: int) -> Callable[..., T]:
+        if features > LANE_FEATURES:
+            return jax.vmap(member, axes)
+        return partial(mapped_along_lanes, member, axes)
+
+    def hold(self, array: Array) -> Array:
+        return fusing.held(array)
+
     def library(self, function: Callable[..., T]) -> Callable[..., T]:
         """One matrix at a time: two batched LAPACK calls in one program deadlock jax 0.10."""
         return sequential_vmap(lambda *arrays: function(*arrays))
 
     def rewrite(self, name: str, types: list[Any], params: dict[str, Any]) -> Any:
-        if name in ("reduce_sum", "reduce_max") and is_float(types[0]):
-            short = (
-                0 < fusing.extent(types[0], params["axes"]) <= fusing.SHORT ** len(params["axes"])
+        if name in fusing.DISGUISED and is_float(types[0]):
+            size = fusing.extent(types[0], params["axes"])
+            innermost = types[0].ndim - 1 in params["axes"]
+            most = (fusing.SHORT if innermost else LANE_FEATURES) ** len(params["axes"])
+            return (
+                partial(fusing.disguised, name, axes=params["axes"]) if 0 < size <= most else None
             )
-            total = fusing.disguised_sum if name == "reduce_sum" else fusing.disguised_max
-            return partial(total, axes=params["axes"]) if short else None
-        if name != "dot_general":
+        if name != "dot_general" or not is_float(types[0]):
             return None
         terms, rows, columns = fusing.product_sizes(*types, params["dimension_numbers"])
         batched = bool(params["dimension_numbers"][1][0])
         most = FUSED_PRODUCT if batched else fusing.TINY_PRODUCT
+        dimensions, dtype = params["dimension_numbers"], params["preferred_element_type"]
         if terms == 1 or (0 < terms <= fusing.SHORT and terms * rows * columns <= most):
-            return fusing.fused_product(fusing.disguised_sum, params, types)
+            return partial(fusing.product_in_lanes, dimensions, dtype)
         return None

@@ -19,9 +19,9 @@ from .attempts import doubt, is_hopeful, retry
 from .batching import in_lanes, places
 from .context import current
 from .fusing import SHORT
+from .lanes import LANE_FEATURES
 
 PANEL = 32
-LANE_FEATURES = 20  # up to this size, a batch runs fastest along the SIMD lanes
 
 
 class Directions(NamedTuple):
@@ -121,11 +121,11 @@ def _in_place_lanes(matrix: Array, noise: Array, unit: Array, hopeful: bool) -> 
     start = matrix, jnp.zeros_like(noise)
     work = lax.fori_loop(np.int32(-1), np.int32(len(matrix)), eliminate, start)[0]
     live, directions = diagonal(work) > 0, jnp.where(rows >= index[None], work, 0)
-    extremes = _extremes_lanes(matrix, directions, live, False)
+    sizes = _extremes_lanes(matrix, directions, live, False)
     if hopeful:
-        return Directions(directions * unit[None], live, extremes)
-    final = _least_norm_lanes(directions, live, noise, unit, extremes[1] ** -2)
-    return Directions(final, live, extremes)
+        return Directions(directions * unit[None], live, sizes)
+    final = _least_norm_lanes(directions, live, noise, unit, sizes[1] ** -2)
+    return Directions(final, live, sizes)
 
 
 def _gram_schmidt(matrix: Array, noise: Array, is_triangle: bool) -> tuple[Array, Array, Array]:
@@ -168,22 +168,22 @@ def _least_norm_lanes(rows: Array, live: Array, noise: Array, unit: Array, gain:
     unrelated dependency among columns of 1e6. So entries that noise can explain are cut first.
     `gain` is the size of C's inverse.
     """
-    index = places(len(rows), live).astype(rows.dtype)
+    index = places(len(rows), live)
     leak = gain * jnp.max(jnp.where(live, noise, 0), 0)
     faint = ~live[:, None] & (rows * rows <= jnp.minimum(16 * leak, 1e-6))
 
-    def last_dead(before: Array | int) -> Array:
-        return jnp.max(jnp.where(~live & (index < before), index, -1), 0)[None]
+    def project(k: Array, rows: Array) -> Array:
+        null = lax.dynamic_index_in_dim(
+            jnp.where(live[:, None], 0, rows), k, 0, False, allow_negative_indices=False
+        )
+        squares = jnp.sum(null * null, 0)
+        null *= jnp.where(squares > 0, lax.rsqrt(squares), 0)
+        chosen = ((index == k) & ~live)[:, None]
+        return jnp.where(chosen, null, rows - jnp.sum(rows * null, 1)[:, None] * null)
 
-    def project(state: tuple[Array, Array]) -> tuple[Array, Array]:
-        rows, k = state
-        chosen = (index == k)[:, None]
-        null = jnp.sum(jnp.where(chosen, rows, 0), 0)
-        null *= lax.rsqrt(jnp.sum(null * null, 0) + (k[0] < 0))
-        return jnp.where(chosen, null, rows - jnp.sum(rows * null, 1)[:, None] * null), last_dead(k)
-
-    start = jnp.where(faint, 0, rows) * unit[None], last_dead(len(rows))
-    return lax.while_loop(lambda state: jnp.any(state[1] >= 0), project, start)[0]
+    start = jnp.where(faint, 0, rows) * unit[None]
+    last = jnp.max(jnp.where(live, -1, index))  # of the dead rows, of which there are usually none
+    return lax.fori_loop(np.int32(0), last + 1, lambda i, rows: project(last - i, rows), start)
 
 
 def _times(matrix: Array, vector: Array, axis: int) -> Array:
@@ -193,20 +193,32 @@ def _times(matrix: Array, vector: Array, axis: int) -> Array:
 
 
 def _extremes_lanes(matrix: Array, rows: Array, live: Array, is_triangle: bool) -> Array:
-    """Power iterations on C and on its inverse, which the live `rows` are a root of."""
+    """Of C, whose inverse the live `rows` are a root of."""
     rows = jnp.where(live[:, None], rows, 0)
-    # Uneven entries, so that no symmetry of the data hides an eigenvector from the start.
-    uneven = np.cos(2.4 * np.arange(len(matrix))).astype(matrix.dtype)
-    start = lax.broadcast_in_dim(uneven, matrix.shape[1:], [0])
+
+    def times(vector: Array) -> Array:
+        image = _times(matrix, vector, 1)
+        return _times(matrix, image, 0) if is_triangle else image
+
     # In float64 so few steps need no rescaling.
     bound = jnp.sum(rows * rows, (0, 1)) + 1 if matrix.dtype == np.float32 else 1
+    return extremes(times, lambda v: _times(rows, _times(rows, v, 1), 0), matrix[0], bound)
+
+
+def extremes(
+    times: Callable[[Array], Array],
+    solved: Callable[[Array], Array],
+    like: Array,
+    bound: Array | int = 1,
+) -> Array:
+    """`Directions.extremes`, by power iteration on C and on its inverse, which is under `bound`."""
+    # Uneven entries, so that no symmetry of the data hides an eigenvector from the start.
+    uneven = np.cos(2.4 * np.arange(len(like))).astype(like.dtype)
 
     def step(vectors: tuple[Array, ...]) -> tuple[Array, ...]:
         strong, weak = vectors[2:]
-        stronger = _times(matrix, strong, 1)
-        stronger = _times(matrix, stronger, 0) if is_triangle else stronger
-        return strong, weak, stronger, _times(rows, _times(rows, weak, 1), 0) / bound
+        return strong, weak, times(strong), solved(weak) / bound
 
-    vectors = current().power_iteration(step, (start,) * 4)
+    vectors = current().power_iteration(step, (lax.broadcast_in_dim(uneven, like.shape, [0]),) * 4)
     sizes = jnp.sum(jnp.stack([vectors[2], vectors[1], vectors[0], vectors[3] * bound], 1) ** 2, 0)
     return lax.sqrt(lax.sqrt(jnp.where(sizes[3] > 0, sizes[:2] / sizes[2:], 1)))

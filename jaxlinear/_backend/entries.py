@@ -18,24 +18,16 @@ from jax.custom_batching import custom_vmap
 from .batching import all_batched, is_symbolic
 from .fusing import lined_up
 from .primitive import bind_again
+from .walking import ELEMENTWISE, walk
 
 SHORT_AXIS = 10
 
-ELEMENTWISE = frozenset(
-    "abs add add_any and clamp convert_element_type copy div eq floor ge gt integer_pow is_finite "
-    "le lt max min mul ne neg not or reduce_precision rsqrt select_n sign sqrt square sub".split()
-)
 COMBINED_BY = {
     "reduce_sum": lax.add_p,
     "reduce_max": lax.max_p,
     "reduce_min": lax.min_p,
     "reduce_or": lax.or_p,
     "reduce_and": lax.and_p,
-}
-CALLS = {
-    "jit": "jaxpr",
-    "custom_jvp_call": "call_jaxpr",
-    "custom_vmap_call": "call",
 }
 
 
@@ -169,39 +161,16 @@ def _of_entries(numbers: _Numbers, equation: Any, values: list[Any]) -> Any:
     return None
 
 
-def _is_for_a_branch(jaxpr: Any) -> bool:
-    """Then it needs its own rule for a batch. A predicate's has no equations."""
-    return not jaxpr.eqns or any(equation.primitive.name == "cond" for equation in jaxpr.eqns)
-
-
-def _evaluate(numbers: _Numbers, closed: Any, arguments: list[Any]) -> list[Any]:
-    jaxpr = closed.jaxpr
-    known = dict(zip((*jaxpr.constvars, *jaxpr.invars), (*closed.consts, *arguments), strict=True))
-
-    def read(variable: Any) -> Any:
-        return (
-            np.asarray(variable.val, variable.aval.dtype)
-            if hasattr(variable, "val")
-            else known[variable]
-        )
-
-    for equation in jaxpr.eqns:
-        values, name = list(map(read, equation.invars)), equation.primitive.name
-        inner = equation.params.get(CALLS.get(name))
-        if inner and not (name == "custom_vmap_call" and _is_for_a_branch(inner)):
-            results = _evaluate(numbers, inner, values)
-        elif (found := _of_entries(numbers, equation, values)) is not None:
-            results = [_Apart(found)]
-        else:
-            whole = map(numbers.whole, values, (variable.aval for variable in equation.invars))
-            results = bind_again(equation, *whole)
-        known.update(zip(equation.outvars, results, strict=True))
-    return list(map(read, jaxpr.outvars))
+def _step(numbers: _Numbers, equation: Any, values: list[Any]) -> list[Any]:
+    if (found := _of_entries(numbers, equation, values)) is not None:
+        return [_Apart(found)]
+    kinds = (variable.aval for variable in equation.invars)
+    return bind_again(equation, *map(numbers.whole, values, kinds))
 
 
 def by_entries(function: Callable[..., Any], *arrays: Array) -> Any:
     """`function(*arrays)`, with no derivative."""
     (closed, shapes), numbers = jax.make_jaxpr(function, return_shape=True)(*arrays), _Numbers()
     kinds, structure = jax.tree.flatten(shapes)
-    results = _evaluate(numbers, closed, list(arrays))
+    results = walk(partial(_step, numbers), closed, list(arrays))
     return jax.tree.unflatten(structure, map(numbers.whole, results, kinds))

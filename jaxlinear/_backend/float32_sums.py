@@ -11,6 +11,7 @@ from .._math.arithmetic import as_diagonal, choose, diagonal, in_range, promote,
 from .._math.rows import Rows
 from . import sums
 from .batching import any_member
+from .fusing import held
 from .sums import Multiply, Origins, Products
 
 PILOT_ROWS = 32
@@ -76,7 +77,7 @@ def are_accurate(found: Products, m: int) -> Array:
     excess = ((xx - as_diagonal(variances)) * unit * unit[:, None]).astype(jnp.float32)
     power = excess @ excess
     if not plenty:
-        power /= jnp.where(power == power, 1, 2)  # or XLA forms it for each tile of the next one
+        power = held(power)  # or XLA forms it again for each tile of the next product
         power = power @ power
     # Products must be far from both ends of float32's range, and the origin near the mean.
     near = diagonal(found.xx) * per_weight < 8 * variances

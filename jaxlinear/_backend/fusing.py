@@ -26,52 +26,69 @@ SHORT = 32
 TINY_PRODUCT = 256  # up to this many multiplications, a library call costs more than it does
 
 
-def disguised_sum(x: Array, axes: tuple[int, ...]) -> Array:
-    """A sum that XLA's CPU back end does not recognise, and so keeps from its library."""
-    return lax.reduce(x, np.zeros((), x.dtype), _less_minus, axes)
+# XLA's CPU back end does not recognise these, and so keeps them from its library.
+DISGUISED: dict[str, Callable[[Array, Array], Array]] = {
+    "reduce_sum": lambda a, b: lax.sub(a, lax.neg(b)),
+    "reduce_max": lambda a, b: lax.select(lax.gt(b, a) | lax.ne(b, b), b, a),
+}
 
 
-def _less_minus(a: Array, b: Array) -> Array:
-    return lax.sub(a, lax.neg(b))
+def disguised(name: str, x: Array, axes: tuple[int, ...]) -> Array:
+    return lax.reduce(
+        x, np.array(-np.inf if name == "reduce_max" else 0, x.dtype), DISGUISED[name], axes
+    )
 
 
-def disguised_max(x: Array, axes: tuple[int, ...]) -> Array:
-    return lax.reduce(x, np.full((), -np.inf, x.dtype), _larger, axes)
+def held(x: Array) -> Array:
+    """x, computed once.
+
+    On a CPU, XLA copies cheap arithmetic into each kernel that reads its result, which slows both
+    compiling and running, and jax 0.10 drops barriers too early to stop it. A division is never copied.
+    """
+    return lax.div(x, lax.select(lax.eq(x, x), lax.full_like(x, 1), lax.full_like(x, 2)))
 
 
-def _larger(a: Array, b: Array) -> Array:
-    return lax.select(lax.gt(b, a) | lax.ne(b, b), b, a)
-
-
-def unrolled(combine: Callable[[Array, Array], Array], x: Array, axes: tuple[int, ...]) -> Array:
-    """A reduction as elementwise work on slices."""
+def unrolled_sum(x: Array, axes: tuple[int, ...]) -> Array:
+    """A sum as elementwise work on slices."""
     for axis in sorted(axes, reverse=True):
-        x = reduce(combine, [lax.index_in_dim(x, i, axis, False) for i in range(x.shape[axis])])
+        x = reduce(lax.add, [lax.index_in_dim(x, i, axis, False) for i in range(x.shape[axis])])
     return x
 
 
-def lined_up(dimensions: Any, left: Any, right: Any) -> tuple[tuple[Any, Any], tuple[int, ...]]:
-    """The sides of a `lax.dot_general`, shaped to broadcast, and the axes to sum over."""
-    summed, batch = dimensions
-    free = [
-        [axis for axis in range(side.ndim) if axis not in (*summed[i], *batch[i])]
-        for i, side in enumerate((left, right))
-    ]
-    left, right = (
-        side.transpose((*batch[i], *free[i], *summed[i])) for i, side in enumerate((left, right))
-    )
-    start = len(batch[0])
+def lined_up(
+    dimensions: Any, left: Any, right: Any, lanes: int = 0
+) -> tuple[tuple[Any, Any], tuple[int, ...]]:
+    """The sides of a `lax.dot_general`, shaped to broadcast, and the axes to sum over.
+
+    The last axis of each side stays last if it holds `lanes`.
+    """
+    (summed, batch), sides, free = dimensions, [], []
+    for i, side in enumerate((left, right)):
+        own = side.ndim - lanes
+        free.append([axis for axis in range(own) if axis not in (*summed[i], *batch[i])])
+        sides.append(side.transpose((*batch[i], *free[i], *summed[i], *range(own, side.ndim))))
+    (left, right), start = sides, len(batch[0])
     middle = start + len(free[0])
-    end = middle + len(free[1])
     left = left.reshape(*left.shape[:middle], *[1] * len(free[1]), *left.shape[middle:])
     right = right.reshape(*right.shape[:start], *[1] * len(free[0]), *right.shape[start:])
-    return (left, right), tuple(range(end, left.ndim))
+    return (left, right), tuple(range(middle + len(free[1]), left.ndim - lanes))
 
 
 def product_by(total: Reduction, dimensions: Any, dtype: Any, left: Array, right: Array) -> Array:
     """`lax.dot_general` as the `total` of elementwise products."""
     sides, axes = lined_up(dimensions, left.astype(dtype), right.astype(dtype))
     return total(lax.mul(*sides), axes)
+
+
+def product_in_lanes(dimensions: Any, dtype: Any, left: Array, right: Array) -> Array:
+    """Likewise, computed with the batch as the last axis."""
+    sides, axes = lined_up(dimensions, left.astype(dtype), right.astype(dtype))
+    batch = range(len(dimensions[1][0]))
+    last = [axis - len(batch) for axis in batch]
+    terms = lax.mul(*(jnp.moveaxis(side, batch, last) for side in sides))
+    return jnp.moveaxis(
+        disguised("reduce_sum", terms, tuple(axis - len(batch) for axis in axes)), last, batch
+    )
 
 
 def product_sizes(left: Any, right: Any, dimensions: Any) -> tuple[float, ...]:
@@ -119,7 +136,7 @@ def rewritten(rewrite: Rewrite, function: Callable[..., Any], *arrays: Array) ->
 @jax.custom_jvp
 def short_sum(x: Array) -> Array:
     """Along the last axis. This and `dot` are for code outside a fit, which is not rewritten."""
-    return disguised_sum(x, (x.ndim - 1,)) if x.shape[-1] <= SHORT else jnp.sum(x, -1)
+    return disguised("reduce_sum", x, (x.ndim - 1,)) if x.shape[-1] <= SHORT else jnp.sum(x, -1)
 
 
 @short_sum.defjvp
@@ -127,15 +144,9 @@ def _short_sum_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array
     return short_sum(*primals), jnp.sum(*tangents, -1)
 
 
+@partial(jax.jit, inline=True)
 def dot(left: Array, right: Array) -> Array:
     """`left @ right` at full precision."""
     if left.ndim == right.ndim == 2 and 0 < left.size * right.shape[1] <= TINY_PRODUCT:
         return short_sum(left[:, None] * right.T[None])
     return jnp.matmul(left, right, precision=lax.Precision.HIGHEST)
-
-
-def fused_product(total: Reduction, params: dict[str, Any], types: list[Any]) -> Any:
-    dtype = params["preferred_element_type"] or types[0].dtype
-    if not jnp.issubdtype(dtype, jnp.floating):
-        return None
-    return partial(product_by, total, params["dimension_numbers"], dtype)

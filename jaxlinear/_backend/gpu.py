@@ -13,6 +13,7 @@ from jax import Array, lax
 from .._math.arithmetic import (
     epsilon,
     finite_or_zero,
+    is_float,
     is_working_type,
     promote,
     reciprocal,
@@ -112,7 +113,9 @@ class GPU(Reference):
     retries_last = True
     most_rotated = 64
 
-    def sums(self, rows: Rows, n_classes: int, extent: Extent, may_round: bool) -> Sums:
+    def sums(
+        self, rows: Rows, n_classes: int, extent: Extent, may_round: bool, more_targets: int = 0
+    ) -> Sums:
         many = products.count_terms(rows, n_classes, extent) > MOST_TERMS
         if may_round and many and not self.fast_float64 and float32_sums.have_enough_rows(rows):
             return _in_float32_if_accurate(rows, n_classes)
@@ -142,15 +145,16 @@ class GPU(Reference):
     def power_iteration(self, step: Callable[[T], T], state: T) -> T:
         return step(step(state))
 
-    def for_batch(self, member: Callable[..., T], features: int) -> Callable[..., T]:
-        return partial(by_entries, member) if features <= FEW_FEATURES else member
+    def vmap(self, member: Callable[..., T], axes: Any, features: int) -> Callable[..., T]:
+        return jax.vmap(partial(by_entries, member) if features <= FEW_FEATURES else member, axes)
 
     def rewrite(self, name: str, types: list[Any], params: dict[str, Any]) -> Any:
-        if name != "dot_general":
+        if name != "dot_general" or not is_float(types[0]):
             return None
-        terms, rows, columns = fusing.product_sizes(*types, params["dimension_numbers"])
+        dimensions, dtype = params["dimension_numbers"], params["preferred_element_type"]
+        terms, rows, columns = fusing.product_sizes(*types, dimensions)
         if 0 < terms <= UNROLLED:
-            return fusing.fused_product(partial(fusing.unrolled, lax.add), params, types)
+            return partial(fusing.product_by, fusing.unrolled_sum, dimensions, dtype)
         if min(rows, columns) == 1:
-            return fusing.fused_product(lax.reduce_sum, params, types)
+            return partial(fusing.product_by, lax.reduce_sum, dimensions, dtype)
         return None

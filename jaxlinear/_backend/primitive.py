@@ -51,6 +51,17 @@ def bind_again(equation: Any, *arrays: Any) -> list[Any]:
     return found if equation.primitive.multiple_results else [found]
 
 
+def scan_layout(equation: Any) -> tuple[int, int]:
+    """How many of a scan's arguments are fixed, and how many are carried."""
+    body = equation.params["jaxpr"].jaxpr
+
+    def unsliced(outer: list[Any], inner: list[Any]) -> int:
+        return sum(a.aval.ndim == b.aval.ndim for a, b in zip(outer, inner, strict=True))
+
+    carried = unsliced(equation.outvars, body.outvars)
+    return unsliced(equation.invars, body.invars) - carried, carried
+
+
 def run(program: "Program", *arrays: Any) -> list[jax.Array]:
     return _call.bind(*arrays, program=program)
 

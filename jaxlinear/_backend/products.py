@@ -9,8 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from .._math.arithmetic import diagonal
 from .._math.rows import Rows
-from .batching import in_lanes
 from .slabs import BLOCK_ROWS, ONE_BLOCK
 from .sums import Extent, Multiply, Products, memberships
 
@@ -43,6 +43,20 @@ def by_matrices(
         weights = jnp.full(1, len(X), X.dtype) if counted else jnp.sum(members, 1)
         x, xy = sums[:n_classes], sums[n_classes:].T if few else across(left, y)
     return Products(weights, x, xx, jnp.sum(scaled, 0), xy, jnp.sum(scaled * y, 0))
+
+
+def by_one_product(rows: Rows, n_classes: int) -> Products:
+    """With a few targets and the classes' indicators as more columns, one product has it all."""
+    d, c = rows.X.shape[1], rows.X.shape[1] + rows.targets.shape[1]
+    indicators = memberships(
+        rows._replace(weights=None if rows.weighted else rows.weights), n_classes
+    )
+    table = jnp.hstack([rows.X, rows.targets, indicators.T])
+    found = by_panels(table * rows.row_weights()[:, None] if rows.weighted else table, table)
+    squares = diagonal(found)
+    return Products(
+        squares[c:], found[c:, :d], found[:d, :d], found[c, d:c], found[:d, d:c], squares[d:c]
+    )
 
 
 def _flat_times(flat: Array, X: Array) -> Array:
@@ -93,6 +107,13 @@ def count_terms(rows: Rows, n_classes: int, extent: Extent) -> int:
     return (d * (d + 1) // 2 if extent == "covariance" else d) + (d + 1) * (n_classes + t) + 2 * t
 
 
+def _in_short_blocks(m: int) -> tuple[int, ...]:
+    """A shape for m rows whose last axis is short. Where it can, it needs no padding."""
+    sizes = range(BLOCK_ROWS, BLOCK_ROWS // 4, -1)
+    size = next((size for size in sizes if m % size == 0), BLOCK_ROWS)
+    return (m,) if m <= ONE_BLOCK else (-(-m // size), size)
+
+
 def _add_all(left: list[Array], right: list[Array]) -> list[Array]:
     return list(map(lax.add, left, right))
 
@@ -100,10 +121,12 @@ def _add_all(left: list[Array], right: list[Array]) -> list[Array]:
 def by_reduction(rows: Rows, n_classes: int, extent: Extent) -> Products:
     """One many-operand reduction reads the rows once, and stores nothing on the way."""
     (m, d), t, dtype = rows.X.shape, rows.targets.shape[1], rows.X.dtype
-    length = (m // BLOCK_ROWS, BLOCK_ROWS) if m > ONE_BLOCK and m % BLOCK_ROWS == 0 else (m,)
+    length = _in_short_blocks(m)
 
     def columns(table: Array) -> list[Array]:
-        table = table.reshape(*length, table.size // m)
+        table = table.reshape(m, table.size // m)
+        if len(length) > 1:
+            table = jnp.pad(table, [(0, -m % length[1]), (0, 0)]).reshape(*length, table.shape[1])
         return [lax.index_in_dim(table, j, len(length), False) for j in range(table.shape[-1])]
 
     plain = columns(rows.X) + columns(rows.targets)
@@ -131,14 +154,20 @@ def by_reduction(rows: Rows, n_classes: int, extent: Extent) -> Products:
         square = first + np.arange(len(of_X))
     order = [*range(first), *square, *range(first + len(of_X), len(terms))]
 
-    def arranged(*sums: Array) -> Products:
-        every = jnp.stack([sums[i] for i in order])
-        every = jnp.sum(every, 1) if len(length) > 1 else every
-        lanes, xx = every.shape[1:], every[first : first + len(square)]
-        by_class = every[:first].reshape(n_classes, c + 1, *lanes)
-        xx = xx.reshape(d, d, *lanes) if extent == "covariance" else xx
-        targets = every[first + len(square) :].reshape(len(of_y) // (d + 1), d + 1, *lanes)
-        of_targets = by_class[0, d + 1 :], targets[:, :d].swapaxes(0, 1), targets[:, d]
-        return Products(by_class[:, 0], by_class[:, 1 : d + 1], xx, *of_targets)
-
-    return in_lanes(arranged)(*sums)
+    every = jnp.stack([sums[i] for i in order], -1)
+    every = jnp.sum(every, 0) if len(length) > 1 else every
+    by_class, xx, targets = (
+        every[start:stop]
+        for start, stop in [
+            (0, first),
+            (first, first + len(square)),
+            (first + len(square), len(order)),
+        ]
+    )
+    by_class, targets = (
+        by_class.reshape(n_classes, c + 1),
+        targets.reshape(len(of_y) // (d + 1), d + 1),
+    )
+    xx = xx.reshape(d, d) if extent == "covariance" else xx
+    of_targets = by_class[0, d + 1 :], targets[:, :d].T, targets[:, d]
+    return Products(by_class[:, 0], by_class[:, 1 : d + 1], xx, *of_targets)

@@ -49,10 +49,7 @@ class Program:
             return self.member(False, *arrays)[0]
 
         def hopefully(*arrays: Array) -> list[Array]:
-            member = partial(self.member, True)
-            if self.levels.sizes and arrays[0].ndim:
-                member = backend.for_batch(member, arrays[0].shape[-1])
-            outputs, doubt = member(*arrays)
+            outputs, doubt = self.member(True, *arrays)
             return retry(doubt, outputs, surely, *arrays)
 
         # Float64 data needs its retry too often for hope to pay.

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, ClassVar, TypeVar
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -29,8 +30,13 @@ class Reference:
     branches_freely: ClassVar[bool] = False  # whether a branch costs less than a small product
     most_rotated: ClassVar[int] = 0  # the largest matrix for `graded_eigh`, which needs float64
 
-    def sums(self, rows: Rows, n_classes: int, extent: Extent, may_round: bool) -> Sums:
-        """With `may_round`, well-conditioned float32 columns may be multiplied in float32."""
+    def sums(
+        self, rows: Rows, n_classes: int, extent: Extent, may_round: bool, more_targets: int = 0
+    ) -> Sums:
+        """With `may_round`, well-conditioned float32 columns may be multiplied in float32.
+
+        `more_targets` are to be multiplied with X later, in the same type.
+        """
         multiply = partial(products.in_blocks, products.by_matrices)
         return in_two_passes(rows, multiply, n_classes, extent)
 
@@ -54,6 +60,10 @@ class Reference:
         """Whether `graded_eigh` is as quick as `leading_eigh`."""
         return False
 
+    def shares_penalties(self, size: int) -> bool:
+        """Whether one `eigh` is quicker than a batch of Cholesky factorisations."""
+        return False
+
     def square_svd(self, matrix: Array) -> tuple[Array, Array, Array]:
         left, values, right = lax.linalg.svd(matrix)
         order = jnp.argsort(-values)
@@ -74,9 +84,13 @@ class Reference:
         """Enough steps to estimate a condition number."""
         return lax.fori_loop(0, 4, lambda _, state: step(state), state)
 
-    def for_batch(self, member: Callable[..., T], features: int) -> Callable[..., T]:
-        """`member`, in the form that is best mapped over a batch. That may have no derivative."""
-        return member
+    def vmap(self, member: Callable[..., T], axes: Any, features: int) -> Callable[..., T]:
+        """`jax.vmap` for a fit to so many features. The result may have no derivative."""
+        return jax.vmap(member, axes)
+
+    def hold(self, array: Array) -> Array:
+        """`array`, with its derivative, and computed once however often it is read."""
+        return array
 
     def library(self, function: Callable[..., T]) -> Callable[..., T]:
         """How a factorisation from the platform's library is to meet a batch."""

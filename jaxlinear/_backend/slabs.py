@@ -26,10 +26,7 @@ def _slab_rows(rows: Rows, least: int, extra_bytes: int, tile_bytes: int) -> int
     count = len(rows.X)
     row_bytes = size_in_bytes(rows) // count + extra_bytes
     size = piece_size(count, row_bytes, max(tile_bytes, least * row_bytes))
-    if size <= ONE_BLOCK or (size == count and tile_bytes > CACHE_BYTES):
-        return size
-    size = -(-size // 2) if size + -size % BLOCK_ROWS > count else size
-    return size + -size % BLOCK_ROWS
+    return size if size <= ONE_BLOCK else min(size + -size % BLOCK_ROWS, count)
 
 
 def _slab(term: Callable[..., T], size: int, step: Array, rows: Rows, shared: Any) -> T:

@@ -10,8 +10,8 @@ from .._math.arithmetic import as_diagonal, diagonal, epsilon, finite_or_zero, l
 from . import tridiagonal
 from .batching import in_lanes
 from .context import current
-from .elimination import LANE_FEATURES
 from .jacobi import jacobi_svd
+from .lanes import LANE_FEATURES
 from .qr import householder
 
 Pairs = tuple[Array, Array]

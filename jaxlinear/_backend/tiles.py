@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 import jax
@@ -9,6 +10,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.sharding import PartitionSpec
 
+from .._math.implicit import with_derivative
 from . import shards
 from .batching import is_symbolic, size_in_bytes
 from .context import current
@@ -99,21 +101,36 @@ def in_tiles(member: Callable[..., T], levels: Levels, arrays: Sequence[Array]) 
 def _in_cache(member: Callable[..., T], levels: Levels, arrays: Sequence[Array]) -> T:
     member, one = jax.jit(member), levels.of_one(arrays)
     own = [array for array, mapped in zip(one, levels.mapped, strict=True) if any(mapped)]
-    # Half, since a tile is measured by its data, of which a float64 copy is usual.
-    member_bytes = max(size_in_bytes(own), largest_value(member, *one) // 2)
+    # A tile is measured by its data, beside which a float64 copy is usual.
+    member_bytes = max(size_in_bytes(own), 2 * largest_value(member, *one) - 3 * size_in_bytes(own))
     size = piece_size(math.prod(levels.sizes), member_bytes, current().tile_bytes)
-    return _walk(member, levels, arrays, size)
+    features = one[0].shape[-1] if one[0].shape else 1
+    return _walk(member, levels, arrays, size, partial(current().vmap, features=features))
 
 
-def mapped_in_tiles(function: Callable[..., T], *args: Any, member_bytes: int) -> T:
-    """`jax.vmap(function)(*args)`, a tile at a time. A derivative repeats each tile's work."""
+def mapped_in_tiles(
+    function: Callable[..., T], *args: Any, member_bytes: int, features: int | None = None
+) -> T:
+    """`jax.vmap(function)(*args)`, a tile at a time, and tuned if given the number of `features`.
+
+    A derivative repeats each tile's work.
+    """
     leaves, structure = jax.tree.flatten(args)
-    member = jax.jit(
-        jax.checkpoint(lambda *arrays: function(*jax.tree.unflatten(structure, arrays)))
-    )
+    member = jax.jit(lambda *arrays: function(*jax.tree.unflatten(structure, arrays)))
+
+    def vmap(member: Callable[..., T], axes: Any) -> Callable[..., T]:
+        if features is None:
+            return jax.vmap(member)
+
+        def plainly(_: T, __: Any, moved: tuple[Array, ...]) -> T:
+            return jax.checkpoint(jax.vmap(member))(*moved)
+
+        tuned = current().vmap(member, axes, features)
+        return lambda *arrays: with_derivative(plainly, tuned(*lax.stop_gradient(arrays)), arrays)
+
     count = len(leaves[0])
     size = piece_size(count, member_bytes, current().tile_bytes)
-    return _walk(member, Levels((count,), ((True,),) * len(leaves)), leaves, size)
+    return _walk(member, Levels((count,), ((True,),) * len(leaves)), leaves, size, vmap)
 
 
 def each(function: Callable[..., T], *args: Any, mapped: Any = None) -> T:
@@ -135,12 +152,14 @@ def each(function: Callable[..., T], *args: Any, mapped: Any = None) -> T:
     return _walk(member, levels, leaves, piece_size(count, needed // count, room))
 
 
-def _walk(member: Any, levels: Levels, arrays: Sequence[Array], size: int) -> Any:
+def _walk(
+    member: Any, levels: Levels, arrays: Sequence[Array], size: int, vmap: Any = jax.vmap
+) -> Any:
     count = math.prod(levels.sizes)
     axes = [0 if any(mapped) else None for mapped in levels.mapped]
 
     def tile(start: Any) -> Any:
-        return jax.vmap(member, axes)(*levels.take(arrays, start, size))
+        return vmap(member, axes)(*levels.take(arrays, start, size))
 
     def write(step: Array, results: Any) -> Any:
         start = lax.min(step * size, count - size)  # the last tile overlaps

@@ -142,7 +142,7 @@ def check_gradient(
                 there = check(point)
                 defined = jnp.isfinite(loss(point, *args)) & jnp.all(jnp.isfinite(there.right))
                 elsewhere = here.ok & needed & defined & ~there.ok
-        found = choose(elsewhere, there, here)
+        found = here if there is here else choose(elsewhere, there, here)
         rows = next((len(leaf) for leaf in jax.tree.leaves(args) if np.ndim(leaf)), 0)
         shapes = tuple((jax.tree_util.keystr(path), leaf.shape) for path, leaf in paths)
         return GradientCheck(*found[:5], elsewhere, found.transposed, jnp.int32(rows), shapes)
@@ -201,15 +201,24 @@ def _telling_point(
         there = _flat(jax.tree.leaves(autodiff(_away(params, distance))), here.right.dtype)
         return jnp.abs(there - here.right) > TELLING * here.tolerance
 
-    distances = jnp.asarray(DISTANCES, here.right.dtype)
-    # Concrete values let a loss branch on them in Python.
-    moves = (
-        lax.map(moved, distances) if arrays.is_traced(here) else jnp.stack([*map(moved, distances)])
-    )
+    distances = DISTANCES.astype(here.right.dtype)
+    if arrays.is_traced(here):
+        moves = lax.map(moved, distances)
+    else:  # concrete values let a loss branch on them in Python
+        moves = moved(distances[0])[None]
+        if _choose_distance(here, jnp.vstack([moves, jnp.ones_like(moves)]))[1]:  # at the worst
+            moves = jnp.vstack([moves, *map(moved, distances[1:])])
+    nearest, needed = _choose_distance(here, moves)
+    return _away(params, jnp.asarray(distances)[nearest]), needed
+
+
+@jax.jit
+def _choose_distance(here: _Verdict, moves: Array) -> tuple[Array, Array]:
+    """From which entries move at each distance."""
     movable = jnp.any(moves, 0)
     nearest = jnp.argmax(2 * jnp.sum(moves, 1) >= jnp.sum(movable))
     drowned = jnp.any(movable & (jnp.abs(here.right) < 10 * here.tolerance))
-    return _away(params, distances[nearest]), (nearest > 0) | drowned
+    return nearest, (nearest > 0) | drowned
 
 
 @jax.jit

@@ -9,9 +9,13 @@ from .. import _backend
 from .._backend import Triangle, backend, retry
 from .._math.arithmetic import as_diagonal, cleared, epsilon, finite_or_zero, reciprocal, root
 from .._stats.summary import Summary
+from .factor import Solution
 from .inverse import Inverse, invert_sums
+from .penalties import by_eigenvalues
 from .spectrum import Spectrum, by_library, graded_axes, judged, sums_error
 from .square import SquareFactor
+
+CHEAP_ROTATIONS = 16  # features
 
 
 class Cholesky(SquareFactor[Summary]):
@@ -26,6 +30,14 @@ class Cholesky(SquareFactor[Summary]):
     def _roundings(self, first_order: Array) -> Array:
         return first_order * self.inverse.condition
 
+    def _solution(self) -> Solution:
+        found, d = super()._solution(), len(self.matrix)
+        if self.penalty is None or self.penalty.ndim or not backend().shares_penalties(d):
+            return found
+        return _backend.by_penalty(
+            found, _one_of_many, *lax.stop_gradient((self.summary, self.penalty))
+        )
+
     def triangle(self) -> Triangle:
         """What QR of the rows would give, but for rounding."""
         summary, whiten = self.summary, self.inverse.root.T
@@ -39,7 +51,14 @@ class Cholesky(SquareFactor[Summary]):
         surely = partial(_by_rotations if rotates else _by_svd, k=k)
         if backend().rotates_first(d, k):
             return surely(summary)
-        return retry(*by_library(summary, k), surely, summary)
+        return retry(*by_library(summary, k), surely, summary, cheap=d <= CHEAP_ROTATIONS)
+
+
+def _one_of_many(summary: Summary, penalty: Array) -> Solution:
+    def alone(summary: Summary, penalty: Array) -> Solution:
+        return SquareFactor._solution(Cholesky(summary, penalty))
+
+    return retry(*by_eigenvalues(summary, penalty), alone, summary, penalty)
 
 
 def _by_rotations(summary: Summary, k: int) -> Spectrum:

@@ -46,7 +46,10 @@ def summarise(
 
 def summarise_whole(rows: Rows, n_classes: int = 1, route: Route = "unrounded") -> Summary:
     """Whatever the shape of the rows."""
-    of_X, of_y = reusable(partial(by_target, partial(_parts, n_classes, route)), rows)
+    parts = partial(_parts, n_classes, route)
+    of_X, of_y = reusable(
+        partial(by_target, parts) if _needs_triangle(rows, route) else parts, rows
+    )
     upper, rest = of_X.pop("upper", None), of_y.pop("rest", None)
     if upper is None:
         return differentiable(Summary(**of_X, **of_y), rows)

@@ -2,19 +2,31 @@
 
 import dataclasses
 from abc import abstractmethod
+from collections.abc import Callable
 from functools import cached_property
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from .._backend import reusable
+from .._backend import backend, reusable
 from .._math.arithmetic import as_diagonal, cleared, ratio, root
+from .._stats.summary import Summary
 from .factor import Eigenpairs, Factor, S, Solution, Whitening
-from .inverse import with_solution
+from .inverse import Inverse, with_solution
 from .pairs import differentiable_pairs, oriented, principal_axes
 from .spectrum import Spectrum
 from .tolerances import DATA_ROUNDINGS, NEGLIGIBLE, separator_floor
+
+
+def solution_error(
+    coef: Array, summary: Summary, found: Inverse, roundings: Callable[[Array], Array]
+) -> Array:
+    """The first-order bound, with a constant that the sweep in the tests sets."""
+    size = lax.sqrt(jnp.sum(ratio(coef * found.scale[:, None], summary.y_spread) ** 2, 0))
+    count = roundings((found.strongest * size + 1) / found.weakest)
+    errors = 2 * found.rounding * count / jnp.maximum(size, NEGLIGIBLE)
+    return jnp.max(cleared(summary.y_spread != 0, errors), initial=0)
 
 
 class SquareFactor(Factor[S]):
@@ -43,18 +55,16 @@ class SquareFactor(Factor[S]):
         return eps if self.penalty is None else jnp.where(self._penalties > 0, 0, eps)
 
     def solve(self) -> Solution:
-        """The error is the first-order bound, with a constant that the sweep in the tests sets."""
-        found, coef = self.inverse, self._coefficients()
-        target = lax.stop_gradient(self.summary.y_spread)
-        size = lax.sqrt(jnp.sum(ratio(coef * found.scale[:, None], target) ** 2, 0))
-        roundings = self._roundings((found.strongest * size + 1) / found.weakest)
-        errors = 2 * found.rounding * roundings / jnp.maximum(size, NEGLIGIBLE)
-        return Solution(
-            with_solution(self.matrix, self.summary.xy, found, coef),
-            jnp.max(cleared(target != 0, errors), initial=0),
-            found.rank,
-            found.condition,
+        found = self._solution()
+        return found._replace(
+            coef=with_solution(self.matrix, self.summary.xy, self.inverse, found.coef)
         )
+
+    def _solution(self) -> Solution:
+        """With no derivative."""
+        found, coef = self.inverse, self._coefficients()
+        error = solution_error(coef, lax.stop_gradient(self.summary), found, self._roundings)
+        return Solution(coef, error, found.rank, found.condition)
 
     def row_space(self) -> Array:
         null = lax.stop_gradient(self.inverse.null)
@@ -71,8 +81,8 @@ class SquareFactor(Factor[S]):
         penalty = None if self.penalty is None else self.penalty * unit * unit
         scaled = dataclasses.replace(self, summary=self.summary.scaled(unit), penalty=penalty)
         found = scaled.inverse
-        matrix = found.root + scaled._separators(points * unit, found.null)
-        return Whitening(matrix * unit[:, None], found.deficient, found.error)
+        matrix = found.root + scaled._separators(backend().hold(points * unit), found.null)
+        return Whitening(backend().hold(matrix * unit[:, None]), found.deficient, found.error)
 
     def whitening_in_any_basis(self, points: Array) -> Whitening:
         """For columns that are one of many orthonormal bases: F Fᵀ does not depend on which."""

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from .._backend import backend
 from .._math.arithmetic import choose, cleared, diagonal, epsilon, in_range, ratio, root
 from .._math.compensated import Pair, rounded_once
 from .._math.rows import Rows
@@ -139,7 +140,7 @@ class Summary:
         origin = rounded_once(lax.stop_gradient(priors @ high))
         offsets = cleared(present, (high - origin) + low)
         drift = priors @ offsets
-        return origin + drift, cleared(present, offsets - drift)
+        return origin + drift, backend().hold(cleared(present, offsets - drift))
 
     def standing_in(self, rows: Rows) -> tuple[Array, Array]:
         """X and y, centred and scaled so that their cross products are the covariances."""
@@ -167,7 +168,7 @@ class Summary:
             """The lighter side moves the heavier one's mean."""
             apart = (b.high - a.high) + (b.low - a.low)
             moved = Pair(a.high, a.low + others * apart), Pair(b.high, b.low - own * apart)
-            return choose(own >= others, *moved), amplitude * apart
+            return choose(own >= others, *moved), backend().hold(amplitude * apart)
 
         (x_centre, X), (y_centre, y) = (
             join(self.x_centre, other.x_centre),

@@ -12,8 +12,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from .._backend import Triangle, mapped_in_tiles
-from .._math.arithmetic import choose, cleared, epsilon, promote
+from .._backend import Triangle, backend, mapped_in_tiles
+from .._math.arithmetic import choose, cleared, epsilon, is_float, promote
 from .._math.compensated import exact
 from .._math.rows import Rows
 from .summary import Summary
@@ -67,7 +67,7 @@ def over_windows(
             middles = _merge_each(_delayed(ends, whole + 1), middles)
     heads = None if expanding else blocks(window)
     block_bytes = 4 * size * (d + 3) * (d + rows.targets.shape[1] + 1)
-    found = mapped_in_tiles(of_block, tails, heads, middles, member_bytes=block_bytes)
+    found = mapped_in_tiles(of_block, tails, heads, middles, member_bytes=block_bytes, features=d)
     return jax.tree.map(lambda leaf: leaf.reshape(count * size, *leaf.shape[2:])[:m], found)
 
 
@@ -84,7 +84,9 @@ def _within_block(
     if head is None:
         return found
     later = lax.scan(lambda seen, row: (add_row(seen, row), seen), empty, head, reverse=True)[1]
-    return _merge_each(later, found)
+    return jax.tree.map(
+        lambda a: backend().hold(a) if is_float(a) else a, _merge_each(later, found)
+    )
 
 
 def _of_row(row: Rows, triangles: bool) -> Summary:
