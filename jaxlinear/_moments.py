@@ -236,7 +236,7 @@ def _of_groups(rows: Rows, *, n_groups: int) -> Stored:
 
 @fitting("window")
 def _of_windows(rows: Rows, *, window: int) -> Stored:
-    return summarise_windows(partial(store, dtype=rows.X.dtype), rows, window, "sums")
+    return summarise_windows(partial(store, dtype=rows.X.dtype), rows, window, route="sums")
 
 
 def moments(

@@ -7,6 +7,8 @@ from hypothesis import HealthCheck, Phase, settings
 
 import jaxlinear as jl
 
+jax.config.update("jax_num_cpu_devices", 2)  # for `shard_map`
+
 settings.register_profile(
     "seeded",
     derandomize=True,

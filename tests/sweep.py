@@ -11,11 +11,12 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from backends import running_as
 from exact import Exact, floats
 
 import jaxlinear as jl
 
-SHAPES = {"tall": (40, 4), "square": (7, 5), "wide": (5, 7), "broad": (260, 18)}
+SHAPES = {"tall": (40, 4), "square": (7, 5), "wide": (5, 7), "broad": (260, 18), "many": (300, 24)}
 HARDSHIPS = "condition", "offset", "units", "scale", "far row", "far cell", "tails", "weights"
 PENALTIES = np.array([2.0**-7, 1, 2.0**7])
 SHRINKAGE = 0.25
@@ -28,7 +29,7 @@ class Case(NamedTuple):
     alpha: np.ndarray  # a penalty that suits the scale of X and the weights
 
 
-def make_case(rng, m, d, dtype):
+def make_case(rng, m, d, dtype, weighted=True):
     """Each has a few hardships at once, as hard as its type can hold and beyond."""
     has = {name: rng.random() < 0.25 for name in HARDSHIPS}
     reach = 1 if dtype == "f4" else 2.2
@@ -37,7 +38,7 @@ def make_case(rng, m, d, dtype):
         return 10 ** (reach * rng.uniform(low, high, size))
 
     X = rng.standard_t(1, (m, d)) if has["tails"] else rng.normal(size=(m, d))
-    X += rng.normal(size=(3, d))[np.arange(m) % 3]
+    X += rng.normal(size=(3, d))[np.arange(m) % 3] * (0.1 if d > 20 else 1)  # for float32 sums
     if has["condition"]:
         turns = np.linalg.qr(rng.normal(size=(2, d, d)))[0]
         X = X @ turns[0] * np.geomspace(1, decades(-7.5, -1), d) @ turns[1]
@@ -54,13 +55,15 @@ def make_case(rng, m, d, dtype):
         10 ** rng.uniform([-10, -14, -14], [7, 14, 14]) if has["scale"] else (1, 1, 1)
     )
     parts = X * x_unit, y * y_unit, weights * w_unit, x_unit**2 * w_unit
+    if not weighted:
+        parts = *parts[:2], np.ones(m), x_unit**2
     return Case(*(np.asarray(part, dtype) for part in parts))
 
 
 @functools.cache
-def cases(shape, dtype, count, seed):
+def cases(shape, dtype, count, seed, weighted=True):
     rng = np.random.default_rng([seed, *SHAPES[shape]])
-    found = [make_case(rng, *SHAPES[shape], dtype) for _ in range(count)]
+    found = [make_case(rng, *SHAPES[shape], dtype, weighted) for _ in range(count)]
     return Case(*map(np.stack, zip(*found, strict=True))), [Exact(*case[:3]) for case in found]
 
 
@@ -215,14 +218,15 @@ def labels_of(c):
 def in_halves(summarise, c, y):
     half = jnp.arange(len(c.X)) < len(c.X) // 2
     first, second = (
-        summarise(c.X, y, weights=jnp.where(part, c.weights, 0)) for part in (half, ~half)
+        summarise(c.X, y, weights=part if c.weights is None else jnp.where(part, c.weights, 0))
+        for part in (half, ~half)
     )
     return first.merge(second)
 
 
 def in_a_group(c):
     """The rows, interleaved with a second group's."""
-    X, y, weights = (jnp.repeat(part, 2, 0) for part in c[:3])
+    X, y, weights = jax.tree.map(lambda part: jnp.repeat(part, 2, 0), c[:3])
     groups = jnp.arange(len(X), dtype="i4") % 2
     return jl.ols_by_group(
         X + groups[:, None].astype(X.dtype), y, groups, 2, weights=weights, alpha=c.alpha
@@ -231,7 +235,7 @@ def in_a_group(c):
 
 def in_a_window(c):
     """The rows, after some far ones that have left the window."""
-    X, y, weights = (jnp.concatenate([1e3 * part[:3], part]) for part in c[:3])
+    X, y, weights = jax.tree.map(lambda part: jnp.concatenate([1e3 * part[:3], part]), c[:3])
     return jl.rolling_ols(X, y, len(c.X), weights=weights, alpha=c.alpha, min_rows=1)[-1]
 
 
@@ -312,12 +316,13 @@ def functions(shape):
     return found
 
 
-def run(name, shape, dtype, count, seed=0):
+def run(name, shape, dtype, count, seed=0, weighted=True, backend="cpu"):
     """Counts of fits, and a line for each that breaks the promise."""
     fit, judge = functions(shape)[name]
-    batch, exacts = cases(shape, dtype, count, seed)
-    with jax.enable_x64(dtype == "f8"):
-        results = jax.device_get(jax.jit(jax.vmap(fit))(batch))
+    batch, exacts = cases(shape, dtype, count, seed, weighted)
+    with jax.enable_x64(dtype == "f8"), running_as(backend):
+        given = batch if weighted else batch._replace(weights=None)
+        results = jax.device_get(jax.jit(jax.vmap(fit))(given))
     counts, faults = Counter(), []
     for i, exact in enumerate(exacts):
         result, case = jax.tree.map(lambda leaf, i=i: leaf[i], (results, batch))
@@ -330,7 +335,7 @@ def run(name, shape, dtype, count, seed=0):
             ("silently wrong" if error > 1e-2 else "right")
             if ok
             else "flagged needlessly"
-            if posed
+            if posed and (backend != "tpu" or dtype == "f8")  # it has no wider type to be sure in
             else "flagged"
         )
         counts[verdict] += 1

@@ -1,10 +1,11 @@
-"""What release 0.1 stored still opens, and so does what this one stores."""
+"""What each release stored still opens, and so does what this one stores."""
 
 import pickle
 from pathlib import Path
 
 import jax
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.stats
 from oracles import axes, discriminants, error, theta
@@ -16,14 +17,38 @@ import jaxlinear as jl
 pytestmark = pytest.mark.usefixtures("quick_compilation")
 
 
-def stored(dtype):
-    return pickle.loads((Path(__file__).parent / f"released/{dtype}.pickle").read_bytes())
+def stored(release, dtype):
+    return pickle.loads((Path(__file__).parent / f"released/{release}/{dtype}.pickle").read_bytes())
+
+
+@pytest.fixture(params=["0.1", "0.2"])
+def release(request):
+    return request.param
 
 
 @pytest.fixture(params=["float32", "float64"])
-def old(request):
+def old(request, release):
     with jax.enable_x64(request.param == "float64"):
-        yield {name: pickle.loads(data) for name, data in stored(request.param).items()}
+        yield {name: pickle.loads(data) for name, data in stored(release, request.param).items()}
+
+
+@pytest.mark.medium
+@pytest.mark.parametrize("release", ["0.2"])
+def test_names_windows_and_searches_come_back(old):
+    (X, y, labels), names = old["data"], np.array(["x", "y", "z"])
+    frame, second = pd.DataFrame(X, columns=["a", "b", "c"]), theta(X[labels == 1], y[labels == 1])
+    assert error(old["named_groups"]["y"].theta, second) < 1e-6
+    assert error(old["group_inference"]["y"].theta, second) < 1e-6
+    rest = jl.moments(frame[20:][["c", "a", "b"]], y[20:], groups=names[labels[20:]])
+    assert (
+        error(jl.LinearFit.from_moments(old["named_moments"].merge(rest))["y"].theta, second) < 1e-6
+    )
+    right = LinearDiscriminantAnalysis().fit(X, names[labels]).predict(X)
+    np.testing.assert_array_equal(old["named_lda"].predict(frame[["b", "c", "a"]]), right)
+    for last in old["rolling"][-1], jl.LinearFit.from_moments(old["window_moments"][-1]):
+        assert error(last.theta, theta(X[-10:], y[-10:])) < 1e-6
+    assert error(old["lda_cv"].fit.eigenvalues, discriminants(X, labels, 0.25)[0]) < 1e-6
+    assert error(old["RidgeCV"].predict(X), np.c_[np.ones(40), X] @ theta(X, y, 0.1)) < 1e-5
 
 
 def test_results_print_predict_and_store_again(old):
@@ -36,6 +61,7 @@ def test_results_print_predict_and_store_again(old):
     assert error(np.cov(old["pca"].transform(X).T), np.eye(2)) < 1e-5
     right = LinearDiscriminantAnalysis().fit(X, labels).predict(X)
     np.testing.assert_array_equal(old["lda"].predict(X), right)
+    assert error(old["vif"], np.diag(np.linalg.inv(np.corrcoef(X.T)))) < 1e-5
     assert old["trace"].iterates.shape == (50, 4) and old["gradient_check"].ok
 
     result, design = old["inference"], np.c_[np.ones(40), X]
@@ -46,7 +72,7 @@ def test_results_print_predict_and_store_again(old):
 
 
 @pytest.mark.slow
-def test_moments_merge_with_new_ones(old):
+def test_moments_merge_with_new_ones(old, release):
     X, y, labels = old["data"]
     whole = old["moments"].merge(jl.moments(X[20:], y[20:]))
     assert error(jl.LinearFit.from_moments(whole).check().theta, theta(X, y)) < 1e-4
@@ -54,7 +80,9 @@ def test_moments_merge_with_new_ones(old):
     by_class = jl.class_moments(X[20:], labels[20:], 3).merge(old["class_moments"])
     assert error(jl.LDAFit.from_moments(by_class).eigenvalues, discriminants(X, labels)[0]) < 1e-4
     # Sums that were made in float32 have not gained digits since.
-    assert jl.LinearFit.from_moments(old["correlated_moments"]).ok == (X.dtype == np.float64)
+    assert jl.LinearFit.from_moments(old["correlated_moments"]).ok == (
+        X.dtype == np.float64 or release != "0.1"
+    )
 
 
 @pytest.mark.slow
@@ -71,7 +99,7 @@ def test_estimators_go_on_learning(old):
 
 def test_old_float64_moments_say_that_they_were_rounded():
     with pytest.warns(UserWarning, match="saved in float64.*x64"):
-        pickle.loads(stored("float64")["offset_moments"])
+        pickle.loads(stored("0.1", "float64")["offset_moments"])
 
 
 def test_new_float64_moments_keep_their_digits_with_x64_off(rng):

@@ -3,7 +3,7 @@
 `backend()` is the `Reference`, or a tuned subclass of it, for the platform being lowered for.
 """
 
-from .attempts import branch_unless_idle, retry, reusable, zero_unless
+from .attempts import retry, reusable, zero_unless
 from .batching import any_member, varying_like
 from .choice import backend_for
 from .context import current as backend
@@ -24,6 +24,7 @@ from .shards import fold, from_all_devices, on_any_mesh, over_row_shards
 from .sharing import by_penalty, by_target, centred_sums
 from .slabs import stack_over_slabs, sum_over_slabs
 from .spectral import eigh, graded_axes, graded_eigh, svd
+from .stepping import branch_unless_idle, steps_while
 from .tiles import each, mapped_in_tiles
 
 __all__ = [
@@ -60,6 +61,7 @@ __all__ = [
     "reusable",
     "short_sum",
     "stack_over_slabs",
+    "steps_while",
     "sum_over_slabs",
     "svd",
     "values_are_known",

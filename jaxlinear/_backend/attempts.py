@@ -13,7 +13,6 @@ from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 from jax.custom_batching import custom_vmap
 
@@ -101,11 +100,6 @@ def when(needed: Array, result: T, function: Callable[..., T], *args: Any) -> T:
     )
 
 
-def branch_unless_idle(busy: Array) -> Array:
-    """The predicate of a branch that only saves work. Where it would wait for the host, true."""
-    return lax.platform_dependent(any_member(busy), cpu=lambda busy: busy, default=jnp.ones_like)
-
-
 def zero_unless(needed: Array, term: Callable[[], T], like: T) -> T:
     """`term()`, which is known to be zero unless `needed`. It has derivatives."""
     if not current().branches_freely:
@@ -156,18 +150,20 @@ def _for_the_needy(
     member_bytes = sum(size_in_bytes(leaf) // (size if flag else 1) for leaf, flag in pairs)
     group = max(min(-(-size // GROUPS), current().tile_bytes // GROUPS // (member_bytes + 1)), 1)
 
+    places = lax.iota(jnp.int32, size)
+
     def redo(state: tuple[Array, T]) -> tuple[Array, T]:
         waiting, results = state
         if group == 1:
             index, function = jnp.argmax(waiting), member
         else:  # a short last group repeats its first member
-            queue = lax.sort(jnp.where(waiting, np.arange(size, dtype=np.int32), size))[:group]
+            queue = lax.sort(jnp.where(waiting, places, size))[:group]
             index = jnp.where(queue < size, queue, queue[0])
             function = jax.vmap(member, in_axes(batched), axis_size=group)
         taken = jax.tree.map(
             lambda leaf, flag: leaf.at[index].get(**IN_BOUNDS) if flag else leaf, args, batched
         )
-        return waiting & (np.arange(size) > jnp.max(index)), jax.tree.map(
+        return waiting & (places > jnp.max(index)), jax.tree.map(
             lambda old, new: old.at[index].set(new, **IN_BOUNDS), results, function(*taken)
         )
 

@@ -12,10 +12,10 @@ OVERRIDE = "JAXLINEAR_GPU_FLOAT64"
 SLOW_FLOAT64 = ("5.", "6.1", "6.2", "7.2", "7.5", "8.6", "8.7", "8.9", "10.3", "11.", "12.", "gfx10", "gfx11", "gfx12")  # fmt: skip
 
 
-def backend_for(platform: str, client: Any) -> Reference:
+def backend_for(platform: str, client: Any = None, exported: bool = False) -> Reference:
     """`client` holds the devices that the program is compiled for. An export has none."""
     if platform == "cpu":
-        return CPU()
+        return CPU(exported)
     if platform in ("cuda", "rocm", "gpu"):
         return GPU(fast_float64=_float64_is_fast(client))
     return Reference()  # a TPU, or a plug-in, which may lack float64 too

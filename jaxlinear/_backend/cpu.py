@@ -72,6 +72,8 @@ def _has_shortcut(size: int, k: int) -> bool:
 
 @dataclasses.dataclass(frozen=True)
 class CPU(Reference):
+    exported: bool = False
+
     has_float64 = True
     tile_bytes = CACHE_BYTES
     shared_bytes = 1 << 25
@@ -111,7 +113,8 @@ class CPU(Reference):
         return size > LANE_FEATURES
 
     def square_svd(self, matrix: Array) -> tuple[Array, Array, Array]:
-        algorithm = lax.linalg.SvdAlgorithm.QR if len(matrix) <= GRADED_SIZE else None
+        graded = len(matrix) <= GRADED_SIZE and not self.exported  # JAX will not export that call
+        algorithm = lax.linalg.SvdAlgorithm.QR if graded else None
         return self.library(partial(lax.linalg.svd, algorithm=algorithm))(matrix)
 
     def axes(self, matrix: Array, accuracy: Array | None) -> Pairs:

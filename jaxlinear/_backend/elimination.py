@@ -8,7 +8,7 @@ Functions that end in `lanes` take any batch along trailing axes.
 
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -26,16 +26,16 @@ PANEL = 32
 
 class Directions(NamedTuple):
     rows: Array  # (d, d), in the user's units: a live one has unit variance, a dead one unit length
-    live: Array  # (d,); live rows are at right angles to dead ones, and so are those to each other
+    live: Any  # (d,); live rows are at right angles to dead ones, and so are those to each other
     extremes: Array  # (2,): √ of C's largest eigenvalue, from below, and of its least live one
 
 
-def by_cholesky(
-    matrix: Array, noise: Array, unit: Array, inverse_root: Callable[[Array], Array]
-) -> Directions:
+def by_cholesky(matrix: Array, noise: Array, unit: Array) -> Directions:
     """`unit` is what the columns were multiplied by. A constant one is zero in `matrix`."""
     live = diagonal(matrix) > 0
-    rows = inverse_root(jnp.where(live, matrix, np.eye(len(matrix), dtype=matrix.dtype)))
+    rows = current().library(_inverse_cholesky)(
+        jnp.where(live, matrix, np.eye(len(matrix), dtype=matrix.dtype))
+    )
     clear = jnp.all(~live | (jnp.sum(rows * rows * noise, 1) < 1))
 
     def carefully(matrix: Array, noise: Array, unit: Array) -> tuple[Array, ...]:
@@ -43,6 +43,15 @@ def by_cholesky(
 
     rows, final, live = retry(~clear, (rows, rows * unit, live), carefully, matrix, noise, unit)
     return Directions(final, live, _extremes_lanes(matrix, rows, live, False))
+
+
+def by_entries(matrix: Array, noise: Array, unit: Array) -> Directions:
+    """Likewise, on single numbers. Hope covers constant columns too, which spares much algebra."""
+    if not is_hopeful():
+        return by_cholesky(matrix, noise, unit)
+    rows, live = _inverse_cholesky_by_entries(matrix), np.ones(len(matrix), bool)
+    doubt(~jnp.all(jnp.sum(rows * rows * noise, 1) < 1))
+    return Directions(rows * unit, live, _extremes_lanes(matrix, rows, live, False))
 
 
 def of_triangle(upper: Array, noise: Array, unit: Array) -> tuple[Directions, Array]:
@@ -74,11 +83,11 @@ def _lower_inverse(lower: Array) -> Array:
     return lax.linalg.triangular_solve(lower, identity, left_side=True, lower=True)
 
 
-def inverse_cholesky(matrix: Array) -> Array:
+def _inverse_cholesky(matrix: Array) -> Array:
     return _lower_inverse(lax.linalg.cholesky(matrix, symmetrize_input=False))
 
 
-def inverse_cholesky_by_entries(matrix: Array) -> Array:
+def _inverse_cholesky_by_entries(matrix: Array) -> Array:
     """Algebra on single numbers, which in a batch is elementwise and fuses."""
     d, zero = len(matrix), np.zeros((), matrix.dtype)
     rest = {(i, j): matrix[i, j] for i in range(d) for j in range(i + 1)}
@@ -192,7 +201,7 @@ def _times(matrix: Array, vector: Array, axis: int) -> Array:
     return jnp.sum(matrix * lax.expand_dims(vector, [1 - axis]), axis)
 
 
-def _extremes_lanes(matrix: Array, rows: Array, live: Array, is_triangle: bool) -> Array:
+def _extremes_lanes(matrix: Array, rows: Array, live: Any, is_triangle: bool) -> Array:
     """Of C, whose inverse the live `rows` are a root of."""
     rows = jnp.where(live[:, None], rows, 0)
 

@@ -4,7 +4,6 @@ Mapped over a batch, algebra on single numbers is all elementwise. A GPU then do
 registers of a few kernels, where small arrays would pass through memory at every step.
 """
 
-import math
 from collections.abc import Callable
 from functools import partial, reduce
 from typing import Any
@@ -13,9 +12,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.custom_batching import custom_vmap
 
-from .batching import all_batched, is_symbolic
+from .batching import is_symbolic
 from .fusing import lined_up
 from .primitive import bind_again
 from .walking import ELEMENTWISE, walk
@@ -55,18 +53,6 @@ MOVES: dict[str, Callable[..., Any]] = {
 }
 
 
-@custom_vmap
-def _entries_of(array: Array) -> list[Array]:
-    return list(array.ravel())
-
-
-@_entries_of.def_vmap
-def _entries_of_batch(size: int, _: Any, arrays: Array) -> tuple[list[Array], list[bool]]:
-    # Strided slices, since XLA keeps work on (batch, 1) apart from work on (batch,).
-    flat, count = arrays.ravel(), math.prod(arrays.shape[1:])
-    return all_batched([lax.slice(flat, [i], [flat.size], [count]) for i in range(count)])
-
-
 class _Numbers:
     """The single numbers of one program. A small array is an array of indices into them."""
 
@@ -87,7 +73,7 @@ class _Numbers:
         if isinstance(value, jax.core.Tracer):
             if id(value) not in self._taken:
                 first = len(self.values)
-                self.values += _entries_of(value) if value.ndim else [value]
+                self.values += list(value.ravel()) if value.ndim else [value]
                 self._taken[id(value)] = value, range(first, len(self.values))
             found = list(self._taken[id(value)][1])
         else:

@@ -33,7 +33,7 @@ from .sums import Extent, Products, Sums
 T = TypeVar("T")
 
 MOST_TERMS = 64  # a reduction with more operands reads the rows more than once
-FEW_FEATURES = 9  # up to here, algebra on single numbers beats the library
+FEW_FEATURES = 8  # up to here, algebra on single numbers beats the library
 UNROLLED = 10  # sums of up to this many terms are written out
 
 
@@ -53,11 +53,14 @@ def _raw_products(rows: Rows, n_classes: int) -> Products:
     """Of float32 rows about zero. The tensor cores widen them as they read, so nothing is copied."""
     X, y = rows.masked(rows.X), rows.masked(rows.targets)
     members = sums.memberships(rows, n_classes)
-    times_X = partial(jnp.matmul, b=X, preferred_element_type=float)
-    thin = times_X(jnp.concatenate([members, y.T, *[members] * (n_classes + y.shape[1] == 1)]))
-    x, xy = thin[:n_classes], thin[n_classes : n_classes + y.shape[1]].T
+    # Behind a barrier, or XLA would make one product of the two, from a copy of X.
+    thin = jnp.matmul(
+        jnp.vstack([members, y.T]), lax.optimization_barrier(X), preferred_element_type=float
+    )
+    xx = jnp.matmul(X.T, X, preferred_element_type=float)
+    x, xy = thin[:n_classes], thin[n_classes:].T
     weights, y = jnp.sum(members, 1, float), promote(y)
-    return Products(weights, x, times_X(X.T), jnp.sum(y, 0), xy, jnp.sum(y * y, 0))
+    return Products(weights, x, xx, jnp.sum(y, 0), xy, jnp.sum(y * y, 0))
 
 
 def _in_float64(rows: Rows, n_classes: int, extent: Extent) -> Sums:
@@ -124,7 +127,7 @@ class GPU(Reference):
     def invert(self, matrix: Array, noise: Array, unit: Array) -> Directions:
         if len(matrix) > FEW_FEATURES:
             return super().invert(matrix, noise, unit)
-        return elimination.by_cholesky(matrix, noise, unit, elimination.inverse_cholesky_by_entries)
+        return elimination.by_entries(matrix, noise, unit)
 
     def eigh(self, matrix: Array) -> Pairs:
         vectors, values = lax.linalg.eigh(matrix, symmetrize_input=False)

@@ -45,7 +45,7 @@ def launch(
     # Every back end gives results of the same types. The CPU's trace is the likeliest to be used.
     shapes = [jax.ShapeDtypeStruct(leaf.shape, leaf.dtype) for leaf in leaves]
     no_mesh = jax.sharding.use_abstract_mesh(jax.sharding.AbstractMesh((), ()))
-    with context.tracing_for(choice.backend_for("cpu", None), float64=True), no_mesh:
+    with context.tracing_for(choice.backend_for("cpu"), float64=True), no_mesh:
         result, _, kept = model.eval_shape(only_hope, shapes)
 
     def member(hopeful: bool, *arrays: Array) -> tuple[list[Array], Array]:

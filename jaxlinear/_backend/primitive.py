@@ -114,7 +114,8 @@ def _lower(platform: str, context: Any, *arrays: Any, program: "Program") -> Any
     # Fresh types forget `shard_map`'s varying axes, which every loop's carry would have to match.
     plain = [jax.core.ShapedArray(a.shape, a.dtype, sharding=a.sharding) for a in context.avals_in]
     outer_bits = _size_bits()
-    with program.tracing_for(platform, context.module_context.backend):
+    module = context.module_context
+    with program.tracing_for(platform, module.backend, module.lowering_parameters.for_export):
         if context.dim_var_values and _size_bits() != outer_bits:
             context = _with_sizes_converted(context)
         return mlir.lower_fun(program.body)(context.replace(avals_in=plain), *arrays)

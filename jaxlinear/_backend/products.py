@@ -135,8 +135,9 @@ def by_reduction(rows: Rows, n_classes: int, extent: Extent) -> Products:
     terms, c = [share, *weighted], d + t
     if rows.labels is not None:
         (label,), zero = columns(rows.labels), lax.full_like(share, 0)
-        masks = [lax.eq(label, np.int32(k)) for k in range(n_classes)]
-        terms = [lax.select(mask, term, zero) for mask in masks for term in terms]
+        # By arithmetic, since a GPU would store the results of comparisons.
+        masks = [lax.max(1 - lax.abs(label.astype(dtype) - k), zero) for k in range(n_classes)]
+        terms = [lax.mul(mask, term) for mask in masks for term in terms]
     first = len(terms)
     of_X = {
         "means": [],

@@ -38,8 +38,10 @@ class Program:
     def __repr__(self) -> str:
         return f"Program{self.levels.sizes}"
 
-    def tracing_for(self, platform: str, client: Any) -> AbstractContextManager[None]:
-        backend = choice.backend_for(platform, client)
+    def tracing_for(
+        self, platform: str, client: Any, exported: bool
+    ) -> AbstractContextManager[None]:
+        backend = choice.backend_for(platform, client, exported)
         return context.tracing_for(backend, backend.has_float64 or self.float64_data)
 
     def body(self, *arrays: Array) -> list[Array]:

@@ -42,8 +42,7 @@ class Reference:
 
     def invert(self, matrix: Array, noise: Array, unit: Array) -> Directions:
         """Of a covariance with a unit diagonal, whose columns were multiplied by `unit`."""
-        inverse_root = self.library(elimination.inverse_cholesky)
-        return elimination.by_cholesky(matrix, noise, unit, inverse_root)
+        return elimination.by_cholesky(matrix, noise, unit)
 
     def eigh(self, matrix: Array) -> Pairs:
         # Sorted here, since XLA's own solver does not always sort.

@@ -109,28 +109,34 @@ def _in_cache(member: Callable[..., T], levels: Levels, arrays: Sequence[Array])
 
 
 def mapped_in_tiles(
-    function: Callable[..., T], *args: Any, member_bytes: int, features: int | None = None
+    function: Callable[..., T],
+    batch: Any,
+    *shared: Any,
+    member_bytes: int,
+    features: int | None = None,
 ) -> T:
-    """`jax.vmap(function)(*args)`, a tile at a time, and tuned if given the number of `features`.
+    """`function(member, *shared)` for each member of `batch`, a tile at a time.
 
+    Given the number of `features` it is tuned, and must then take every array as an argument.
     A derivative repeats each tile's work.
     """
-    leaves, structure = jax.tree.flatten(args)
+    leaves, structure = jax.tree.flatten((batch, *shared))
     member = jax.jit(lambda *arrays: function(*jax.tree.unflatten(structure, arrays)))
+    flags = [(place < len(jax.tree.leaves(batch)),) for place in range(len(leaves))]
 
     def vmap(member: Callable[..., T], axes: Any) -> Callable[..., T]:
         if features is None:
-            return jax.vmap(member)
+            return jax.vmap(member, axes)
 
         def plainly(_: T, __: Any, moved: tuple[Array, ...]) -> T:
-            return jax.checkpoint(jax.vmap(member))(*moved)
+            return jax.checkpoint(jax.vmap(member, axes))(*moved)
 
         tuned = current().vmap(member, axes, features)
         return lambda *arrays: with_derivative(plainly, tuned(*lax.stop_gradient(arrays)), arrays)
 
     count = len(leaves[0])
     size = piece_size(count, member_bytes, current().tile_bytes)
-    return _walk(member, Levels((count,), ((True,),) * len(leaves)), leaves, size, vmap)
+    return _walk(member, Levels((count,), tuple(flags)), leaves, size, vmap)
 
 
 def each(function: Callable[..., T], *args: Any, mapped: Any = None) -> T:

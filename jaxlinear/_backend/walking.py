@@ -16,6 +16,7 @@ ELEMENTWISE = frozenset(
         *("convert_element_type", "copy", "stop_gradient"),
     )
 )
+CALLS = {"jit": "jaxpr", "remat2": "jaxpr", "custom_jvp_call": "call_jaxpr"}
 SHARING = "with_its_doubt"  # the name of what `attempts.inside` wraps
 
 
@@ -25,15 +26,15 @@ def _called(equation: Any) -> Any:
     if name == "custom_vmap_call":
         names = [inner.params.get("name") for inner in params["call"].eqns]
         return params["call"] if names == [SHARING] else None
-    return params.get({"jit": "jaxpr", "custom_jvp_call": "call_jaxpr"}.get(name))
+    return params.get(CALLS.get(name))
 
 
 def walk(
     step: Step, closed: Any, arguments: list[Any], wanted: list[bool] | None = None
 ) -> list[Any]:
     """The results of `closed`. Calls are written out, and work that is not `wanted` is left out."""
-    jaxpr = closed.jaxpr
-    known = dict(zip((*jaxpr.constvars, *jaxpr.invars), (*closed.consts, *arguments), strict=True))
+    jaxpr, consts = getattr(closed, "jaxpr", closed), getattr(closed, "consts", ())
+    known = dict(zip((*jaxpr.constvars, *jaxpr.invars), (*consts, *arguments), strict=True))
     needed = {id(v) for i, v in enumerate(jaxpr.outvars) if wanted is None or wanted[i]}
     equations = []
     for equation in reversed(jaxpr.eqns):

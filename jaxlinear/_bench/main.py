@@ -91,10 +91,7 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
     add("--against", type=_saved, metavar="FILE", help="compare with a run that --json recorded")
     options = parser.parse_args(argv)
     options.device = options.device or jax.local_devices()[0]
-    if (
-        "float64" in (options.dtype or ())
-        and not backend_for(options.device.platform, None).has_float64
-    ):
+    if "float64" in (options.dtype or ()) and not backend_for(options.device.platform).has_float64:
         parser.error(f"{options.device.device_kind} has no float64")
     return options
 
@@ -102,7 +99,7 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
 def _plan(options: argparse.Namespace) -> tuple[list[Cell], list[Cell]]:
     """The cells, and the sizes at which descent races the closed form."""
     device, quick = options.device, options.quick
-    dtypes = options.dtype or DTYPES[: 1 + backend_for(device.platform, None).has_float64]
+    dtypes = options.dtype or DTYPES[: 1 + backend_for(device.platform).has_float64]
     plan = [
         Cell(model, method, dtype, shape)
         for dtype, method, model in itertools.product(dtypes, options.method, options.model)

@@ -9,7 +9,7 @@ import optax
 from jax import Array, lax
 
 from .._api.result import Batchable, is_concrete, pytree, show
-from .._backend import any_member, branch_unless_idle, short_sum, varying_like
+from .._backend import any_member, branch_unless_idle, short_sum, steps_while, varying_like
 from .._math.arithmetic import choose, epsilon, nan_unless
 from .._math.rows import Rows
 from .defaults import accelerated, stochastic
@@ -127,7 +127,7 @@ def descend(
 
     def arrived(point: _Point) -> Array:
         small = exact & (point.gradient_norm <= tol) & (tol > 0)
-        if controls.tol is None or (near := objective.near) is None:
+        if controls.tol is None or not settings.stops_early or (near := objective.near) is None:
             return small
         return lax.cond(
             branch_unless_idle(small), lambda: small & near(point.params), lambda: small
@@ -167,16 +167,15 @@ def descend(
     def export(params: Array) -> Array | None:
         return params if settings.keep_iterates else None
 
-    def step(state: State, index: Array) -> tuple[State, Any]:
-        go_on = jax.checkpoint(advance, prevent_cse=False)
-        state = lax.cond(branch_unless_idle(state[3]), go_on, lambda state, _: state, state, index)
-        return state, record(state)
-
     def block(state: State, indices: Array) -> tuple[State, Any]:
+        def run(state: State) -> tuple[State, Any]:
+            go_on = jax.jit(jax.checkpoint(advance, prevent_cse=False))
+            return steps_while(lambda state: state[3], go_on, record, state, indices)
+
         def rest(state: State) -> tuple[State, Any]:
             return state, jax.vmap(lambda _: record(state))(indices)
 
-        found = lax.cond(any_member(state[3]), lambda s: lax.scan(step, s, indices), rest, state)
+        found = lax.cond(any_member(state[3]), run, rest, state)
         if settings.progress:
             bar.report(jnp.minimum(indices[-1] + 1, settings.steps))
         return found

@@ -88,6 +88,7 @@ class Settings:
     batch_size: int | None
     progress: bool
     keep_iterates: bool
+    stops_early: bool
 
 
 class Controls(NamedTuple):
@@ -137,6 +138,7 @@ def run(
         batch_size if batch_size is not None and batch_size < len(rows.X) else None,
         options.boolean(progress, "progress"),
         options.boolean(keep_iterates, "keep_iterates"),
+        not (isinstance(tol, int | float) and tol == 0),
     )
     controls = Controls(
         None if tol is None else arrays.shaped(tol, "tol", (), rows.X.dtype),

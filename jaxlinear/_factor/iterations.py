@@ -1,73 +1,87 @@
 """Solvers that need only products with a symmetric positive semi-definite matrix."""
 
 from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
 
 from .._backend import eigh, householder
-from .._math.arithmetic import length, reciprocal
+from .._math.arithmetic import cleared, epsilon, length, reciprocal, root
 
 Operator = Callable[[Array], Array]
 
-PASSES_PER_CYCLE = 4
+NEW_BLOCKS = 3  # in each cycle
+KEPT_BLOCKS = 2  # from the cycle before
+
+
+class _Krylov(NamedTuple):
+    basis: Array  # (d, blocks·p): after a cycle, the best vectors first
+    images: Array
+    following: Array  # (d, p): what the last image adds to the basis
+    values: Array
+    residuals: Array
+    passes: Array
 
 
 def lanczos(
-    times: Operator, start: Array, k: int, tolerance: Array | float, passes: int
+    times: Operator,
+    start: Array,
+    k: int,
+    tolerance: float,
+    passes: int,
+    gives_up: bool,
 ) -> tuple[Array, Array, Array, Array]:
-    """Leading eigenpairs by restarted block Lanczos, from the columns `start`, (d, p).
+    """Leading eigenpairs by block Lanczos with thick restarts, from the columns `start`, (d, p).
 
     It returns p values, p vectors as rows, and for the first k the residuals and the gaps that
-    they are judged against. It stops once each residual is under `tolerance` times its gap.
+    they are judged against. It stops once each residual is under `tolerance` times its gap,
+    or if it `gives_up`, once the gaps show that this will take more than `passes`.
     """
     d, p = start.shape
-    blocks = min(PASSES_PER_CYCLE + 1, d // p)
+    blocks = min(NEW_BLOCKS + KEPT_BLOCKS, d // p)
+    kept = max(blocks - NEW_BLOCKS, min(blocks - 1, 1))
 
-    def extend(i: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
-        basis, images = state
-        new = lax.dynamic_slice_in_dim(images, (i - 1) * p, p, 1)
+    def beyond(basis: Array, columns: Array) -> Array:
+        return columns - basis @ (basis.T @ columns)
+
+    def extend(i: Array, state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        basis, images, new = state
+        new += epsilon(new) * jnp.roll(start, i, 0)  # in case that nothing at all is new
         # Twice, since what is left of a converged image is rounding, at no right angle to anything.
-        new = lax.fori_loop(0, 2, lambda _, a: householder(a - basis @ (basis.T @ a))[0], new)
-        return tuple(
-            lax.dynamic_update_slice_in_dim(old, part, i * p, 1)
-            for old, part in [(basis, new), (images, times(new))]
-        )  # type: ignore[return-value]
+        earlier = cleared(jnp.arange(blocks * p) < i * p, basis)
+        new = lax.fori_loop(0, 2, lambda _, a: householder(beyond(earlier, a))[0], new)
+        image, put = times(new), partial(lax.dynamic_update_slice_in_dim, start_index=i * p, axis=1)
+        return put(basis, new), put(images, image), image
 
-    State = tuple[Array, Array, Array, Array, Array]
-
-    def cycle(state: State) -> State:
-        vectors, images, *_, done = state
-        if blocks > 1:
-            room = [(0, 0), (0, (blocks - 1) * p)]
-            basis, images = lax.fori_loop(
-                1, blocks, extend, (jnp.pad(vectors, room), jnp.pad(images, room))
-            )
-        else:
-            basis = householder(images)[0]
-            images = times(basis)
+    def cycle(state: _Krylov) -> _Krylov:
+        first = jnp.where(state.passes > 0, kept, 0)
+        basis, images, last = lax.fori_loop(first, blocks, extend, state[:3])
         small = basis.T @ images
-        values, turn = (part[:p] for part in eigh((small + small.T) / 2))
-        vectors, images = basis @ turn.T, images @ turn.T
-        return (
-            vectors,
-            images,
-            values,
-            length(images - vectors * values)[:k],
-            done + max(blocks - 1, 1),
+        values, turn = eigh((small + small.T) / 2)
+        best, images = basis @ turn.T, images @ turn.T
+        residuals = length(images[:, :k] - best[:, :k] * values[:k])
+        following = beyond(basis, last) if kept else images
+        return _Krylov(
+            best, images, following, values[:p], residuals, state.passes + blocks - first
         )
 
     def gaps(values: Array) -> Array:
         return values[:k] - (values[-1] if k < p < d else 0)
 
-    def short_of_it(state: State) -> Array:
-        *_, values, residuals, done = state
-        return jnp.any(residuals > tolerance * gaps(values)) & (done < passes)
+    def short_of_it(state: _Krylov) -> Array:
+        gap, values = gaps(state.values), state.values[:k]
+        excess = state.residuals * reciprocal(tolerance * gap)
+        # A Chebyshev polynomial gains a factor of about 1 + 2√(gap / value) with each pass.
+        gain = 2 * root(gap * reciprocal(values)) * (passes - state.passes)
+        hopeless = gives_up & jnp.any(jnp.log(jnp.maximum(excess, 1)) > gain)
+        return jnp.any(state.residuals > tolerance * gap) & (state.passes < passes) & ~hopeless
 
-    basis = householder(start)[0]
-    state = basis, times(basis), jnp.zeros(p, start.dtype), jnp.ones(k, start.dtype), jnp.int32(1)
-    vectors, _, values, residuals, _ = lax.while_loop(short_of_it, cycle, state)
-    return values, vectors.T, residuals, gaps(values)
+    empty, ones = jnp.zeros((d, blocks * p), start.dtype), jnp.ones(k, start.dtype)
+    state = _Krylov(empty, empty, start, jnp.zeros(p, start.dtype), ones, jnp.zeros((), int))
+    found = lax.while_loop(short_of_it, cycle, state)
+    return found.values, found.basis[:, :p].T, found.residuals, gaps(found.values)
 
 
 def conjugate_gradients(

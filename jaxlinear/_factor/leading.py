@@ -50,6 +50,7 @@ def by_iteration(summary: UnformedSummary, k: int, key: Array | None) -> tuple[S
         k,
         tolerance,
         passes,
+        gives_up=key is None,
     )
     singular = root(values) * size
     noise = resolution(rows.X) / 4 * singular[0]

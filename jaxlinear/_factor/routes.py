@@ -102,8 +102,8 @@ def summarise_groups(chunks: Chunks, route: Route = "unrounded") -> Summary:
 
 
 def summarise_windows(
-    model: Callable[[Summary], T], rows: Rows, window: int, route: Route = "unrounded"
+    model: Callable[..., T], rows: Rows, window: int, *shared: Any, route: Route = "unrounded"
 ) -> T:
-    """`model` of the summary of each window: a batch. The summaries are never all held at once."""
+    """`model(summary, *shared)` for each window. The summaries are never all held at once."""
     of_block = partial(summarise_whole, route=route)
-    return over_windows(model, rows, window, of_block, _needs_triangle(rows, route))
+    return over_windows(model, rows, window, of_block, _needs_triangle(rows, route), *shared)

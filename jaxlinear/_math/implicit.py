@@ -23,7 +23,8 @@ def with_derivative(correction: Callable[[T, Any, Any], T], value: T, inputs: An
         return value
 
     def rule(primals: tuple[T, Any], tangents: tuple[T, Any]) -> tuple[T, T]:
-        value, inputs = attach(*primals), primals[1]
+        # Reversing a loop would otherwise write `attach` out, and lose the second derivative.
+        value, inputs = jax.checkpoint(attach, prevent_cse=False)(*primals), primals[1]
         leaves, structure = jax.tree.flatten(inputs)
         changes = enumerate(jax.tree.leaves(tangents[1]))
         moving = {i: change for i, change in changes if not isinstance(change, SymbolicZero)}

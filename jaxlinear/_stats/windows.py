@@ -25,13 +25,14 @@ BLOCK = 16
 
 
 def over_windows(
-    model: Callable[[Summary], T],
+    model: Callable[..., T],
     rows: Rows,
     window: int,
     summarise: Callable[[Rows], Summary],
     triangles: bool,
+    *shared: Any,
 ) -> T:
-    """For each row, `model` of the summary of the `window` rows that end there.
+    """For each row, `model(summary, *shared)` of the `window` rows that end there.
 
     `summarise` is for whole blocks, and gives `triangles` or not.
     """
@@ -50,8 +51,8 @@ def over_windows(
 
         return jax.tree.map(of_one, rows)
 
-    def of_block(tail: Rows, head: Rows | None, middle: Summary | None) -> T:
-        found = jax.vmap(model)(_within_block(tail, head, middle, triangles))
+    def of_block(parts: tuple[Rows, Rows | None, Summary | None], *shared: Any) -> T:
+        found = jax.vmap(lambda summary: model(summary, *shared))(_within_block(*parts, triangles))
         return jax.tree.map(
             lambda leaf: leaf.astype(rows.X.dtype) if leaf.dtype.kind == "f" else leaf, found
         )
@@ -67,7 +68,9 @@ def over_windows(
             middles = _merge_each(_delayed(ends, whole + 1), middles)
     heads = None if expanding else blocks(window)
     block_bytes = 4 * size * (d + 3) * (d + rows.targets.shape[1] + 1)
-    found = mapped_in_tiles(of_block, tails, heads, middles, member_bytes=block_bytes, features=d)
+    found = mapped_in_tiles(
+        of_block, (tails, heads, middles), *shared, member_bytes=block_bytes, features=d
+    )
     return jax.tree.map(lambda leaf: leaf.reshape(count * size, *leaf.shape[2:])[:m], found)
 
 

@@ -1,4 +1,4 @@
-"""Writes the pickles beside it. Run it only with release 0.1.0 (commit 73a266a) installed."""
+"""Writes the installed release's pickles: 0.1 is commit 73a266a, and 0.2 is commit cbb3549."""
 
 import pickle
 import warnings
@@ -47,9 +47,30 @@ def results(X, y, labels):
     }
 
 
+def results_since_the_second_release(X, y, labels):
+    from jaxlinear.sklearn import RidgeCV
+
+    frame, names = pd.DataFrame(X, columns=["a", "b", "c"]), np.array(["x", "y", "z"])[labels]
+    by_name = jl.ols_by_group(frame, y, names)
+    return {
+        "named_groups": by_name,
+        "named_moments": jl.moments(frame[:20], y[:20], groups=names[:20]),
+        "named_lda": jl.lda(frame, names),
+        "group_inference": jl.inference(by_name, frame, y, groups=names, cov="HC1"),
+        "rolling": jl.rolling_ols(X, y, 10),
+        "window_moments": jl.moments(X, y, window=10),
+        "lda_cv": jl.lda_cv(X, labels, [0.25], folds=2),
+        "RidgeCV": RidgeCV([0.1, 100]).fit(X, y),
+    }
+
+
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
+    release = jl.__version__.rsplit(".", 1)[0]
     for dtype in ("float32", "float64"):
         with jax.enable_x64(dtype == "float64"):
-            stored = {name: pickle.dumps(value) for name, value in results(*data(dtype)).items()}
-        Path(__file__).with_name(f"{dtype}.pickle").write_bytes(pickle.dumps(stored))
+            found = results(*data(dtype))
+            if release != "0.1":
+                found |= results_since_the_second_release(*data(dtype))
+            stored = {name: pickle.dumps(value) for name, value in found.items()}
+        (Path(__file__).parent / release / f"{dtype}.pickle").write_bytes(pickle.dumps(stored))

@@ -68,10 +68,10 @@ def _run_in(fits: LinearFit, window: int) -> int:
 def _fit(
     rows: Rows, alpha: Array | None, *, window: int, intercept: bool, min_rows: int
 ) -> LinearFit:
-    def fit(summary: Summary) -> LinearFit:
+    def fit(summary: Summary, alpha: Array | None) -> LinearFit:
         summary = summary.replace(finite=summary.finite & (summary.count >= min_rows))
         return linear_fit(
             estimate(summary, alpha, intercept, rows.X.dtype), intercept, rows.target_shape
         )
 
-    return summarise_windows(fit, rows, window)
+    return summarise_windows(fit, rows, window, alpha)
