@@ -1,22 +1,21 @@
 """Reporting races as a table, JSON and a chart. The timing itself is the package's."""
 
 import json
-import os
-import platform
 from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
 
-from jaxlinear._bench.timing import Contender, race
+from jaxlinear._command.bench import record
+from jaxlinear._command.bench.timing import Contender, race
 
 PAUSE = 0.12  # until the last library's threads have stopped spinning
 
 
 def compare(job: str, contenders: list[Contender], budget: float = 1.5) -> list[dict[str, Any]]:
     """A row for each contender, of which the first is ours."""
-    race(contenders, budget, PAUSE)
+    race(contenders, budget, PAUSE, fewest=1)
     ours = contenders[0].median
     return [
         {
@@ -24,6 +23,7 @@ def compare(job: str, contenders: list[Contender], budget: float = 1.5) -> list[
             "contender": c.name,
             "ms": 1e3 * c.median,
             "spread ms": 1e3 * c.figures()["spread_seconds"],
+            "runs": len(c.seconds),
             "ours is x": c.median / ours,
             "error": c.error,
             "flagged": c.flagged,
@@ -35,8 +35,7 @@ def compare(job: str, contenders: list[Contender], budget: float = 1.5) -> list[
 
 
 def machine() -> str:
-    device = jax.devices()[0].device_kind
-    return f"{device}, {os.cpu_count()} {platform.machine()} cores, jax {jax.__version__}"
+    return record.title(record.new(jax.devices()[0]))
 
 
 def show(rows: list[dict[str, Any]]) -> None:
@@ -58,8 +57,8 @@ def save(rows: list[dict[str, Any]], path: Path) -> None:
     from matplotlib.figure import Figure
 
     path.parent.mkdir(parents=True, exist_ok=True)
-    record = {"machine": machine(), "results": rows}
-    path.with_suffix(".json").write_text(json.dumps(record, indent=1))
+    saved = {"machine": machine(), "results": rows}
+    path.with_suffix(".json").write_text(json.dumps(saved, indent=1))
     jobs = list(dict.fromkeys(row["job"] for row in rows))
     figure = Figure((10, 1.5 + 0.3 * len(jobs)), layout="constrained")
     ax = figure.subplots()

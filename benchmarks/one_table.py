@@ -16,8 +16,8 @@ from sklearn.model_selection import StratifiedKFold
 from statsmodels.regression.rolling import RollingOLS
 
 import jaxlinear as jl
-from jaxlinear._bench.jobs import make_data
-from jaxlinear._bench.timing import Contender, jitted, worst_error
+from jaxlinear._command.bench.timing import Contender, jitted, worst_error
+from jaxlinear._command.models import MODELS
 
 
 def _in_polars(X: np.ndarray, y: np.ndarray, **more: Any) -> tuple[pl.DataFrame, list[Any]]:
@@ -36,7 +36,7 @@ def _checked(members: Any, X: np.ndarray, y: np.ndarray, rows_of: Any) -> Any:
 
 
 def rolling(scale: int) -> Races:
-    X, y = make_data("ols", (200_000 * scale, 5))
+    X, y = MODELS["ols"].data((200_000 * scale, 5))
     table, columns = _in_polars(X, y)
 
     def by_differences(X: Any, y: Any, window: int) -> Any:
@@ -73,9 +73,9 @@ def rolling(scale: int) -> Races:
 
 
 def decoding(scale: int) -> Races:
-    X, labels = make_data("lda", (200 * scale, 400, 64))
+    X, labels = MODELS["lda"].data((200 * scale, 400, 64))
     labels, amounts = labels[0], np.linspace(0.05, 0.95, 10)
-    X = make_data("pca", X.shape)[0] + np.float32(0.15) * labels[:, None].astype("f4")
+    X = MODELS["pca"].data(X.shape)[0] + np.float32(0.15) * labels[:, None].astype("f4")
 
     def by_loop(X: np.ndarray) -> np.ndarray:
         folds = list(StratifiedKFold(5).split(labels, labels))
@@ -107,7 +107,7 @@ def groups(scale: int) -> Races:
     rng, count = np.random.default_rng(0), 10_000 * scale
     sizes = rng.lognormal(0, 1.2, count)
     ids = rng.choice(count, 100 * count, p=sizes / sizes.sum()).astype("i4")
-    X, y = make_data("ols", (len(ids), 8))
+    X, y = MODELS["ols"].data((len(ids), 8))
     table, columns = _in_polars(X, y, group=ids)
     error = _checked(np.flatnonzero(np.bincount(ids) >= 20)[:64], X, y, lambda g: ids == g)
     fit = pl.col("y").least_squares.ols(*columns, add_intercept=True, mode="coefficients")

@@ -8,7 +8,7 @@ from sklearn.decomposition import PCA
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.linear_model import LinearRegression
 
-from jaxlinear._bench.jobs import N_COMPONENTS, centred
+from jaxlinear._command.one_liners import N_COMPONENTS, centred
 
 
 def by_lineax(X: Any, y: Any) -> Any:

@@ -13,8 +13,10 @@ import numpy as np
 from sklearn.decomposition import PCA
 
 import jaxlinear as jl
-from jaxlinear._bench.jobs import centred, make_data, ols_one_liner
-from jaxlinear._bench.timing import Contender, jitted, worst_error
+from jaxlinear._command import one_liners
+from jaxlinear._command.bench.timing import Contender, jitted, worst_error
+from jaxlinear._command.models import MODELS
+from jaxlinear._command.one_liners import centred
 
 Races = Iterator[tuple[str, list[Contender]]]
 
@@ -38,7 +40,7 @@ def ridge_one_liner(xp: Any, X: Any, y: Any, alpha: Any) -> Any:
 
 
 def targets(scale: int) -> Races:
-    X, y = make_data("ols", (5000, 64))
+    X, y = MODELS["ols"].data((5000, 64))
     Y = y + np.random.default_rng(1).standard_normal((1000 * scale, len(X)), "f4")
     right = np.array([ridge_one_liner(np, X.astype(float), y, 0) for y in Y[:8].astype(float)])
     ours, peer = (jax.vmap(f, (None, 0)) for f in (jl.ols, partial(ridge_one_liner, jnp, alpha=0)))
@@ -46,7 +48,7 @@ def targets(scale: int) -> Races:
 
 
 def penalties(scale: int) -> Races:
-    (X, y), alphas = make_data("ols", (20_000, 128)), np.geomspace(1, 1e4, 64 * scale, dtype="f4")
+    (X, y), alphas = MODELS["ols"].data((20_000, 128)), np.geomspace(1, 1e4, 64 * scale, dtype="f4")
     right = np.array([ridge_one_liner(np, X.astype(float), y.astype(float), a) for a in alphas[:8]])
     ours, peer = (jax.vmap(f, (None, None, 0)) for f in (jl.ridge, partial(ridge_one_liner, jnp)))
     yield (
@@ -56,7 +58,7 @@ def penalties(scale: int) -> Races:
 
 
 def bootstrap(scale: int) -> Races:
-    X, y = make_data("ols", (20_000, 16))
+    X, y = MODELS["ols"].data((20_000, 16))
     counts = np.random.default_rng(1).poisson(1, (1000 * scale, len(X))).astype("f4")
 
     def by_one_product(xp: Any, X: Any, y: Any, counts: Any) -> Any:
@@ -84,9 +86,9 @@ def _gradients(ours: Any, name: str, peer: Any, X: np.ndarray, y: np.ndarray) ->
 
 
 def gradient(scale: int) -> Races:
-    X, y = make_data("ols", (8192 * scale, 128, 8))
+    X, y = MODELS["ols"].data((8192 * scale, 128, 8))
     X += np.random.default_rng(1).standard_normal((*X.shape[:2], 1), "f4")
-    fits = lambda X, y: jl.ols(X, y).coef, "one-liner", lambda X, y: ols_one_liner(jnp, X, y)[0]
+    fits = lambda X, y: jl.ols(X, y).coef, "one-liner", lambda X, y: one_liners.ols(jnp, X, y)[0]
     yield f"grad of {len(X)}x128x8", _gradients(*fits, X, y)
 
 

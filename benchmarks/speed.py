@@ -12,21 +12,21 @@ import numpy as np
 import peers
 from harness import compare, machine, save, show
 
-from jaxlinear._bench.jobs import JOBS, make_data
-from jaxlinear._bench.timing import Contender, jitted
+from jaxlinear._command.bench.timing import Contender, jitted
+from jaxlinear._command.models import MODELS, RACED
 
-CPU_SHAPES = ["16384x64x4", "8192x128x8", "2048x512x16", "256x2048x64", "1048576x32", "65536x512"]
+CPU_SHAPES = ["15000x60x4", "8000x120x7", "2000x500x15", "250x2000x60", "1000000x30", "65536x512"]
 GPU_SHAPES = ["1048576x64x8", "16384x1024x32", "4194304x128"]
 COLUMNS = ["independent", "correlated"]
 
 
 def contenders(model: str, data: tuple[np.ndarray, ...], slow_peers: bool) -> list[Contender]:
-    job, arrays = JOBS[model], jax.device_put(data)
+    job, arrays = MODELS[model], jax.device_put(data)
     batched, on_cpu, error = data[0].ndim == 3, jax.default_backend() == "cpu", job.error(data)
     mapped = jax.vmap if batched else lambda function: function
     in_jax = {"JAX one-liner": partial(job.one_liner, jnp)}
     if model == "ols" and slow_peers:
-        in_jax["jnp.linalg.lstsq"] = partial(job.one_liner, jnp, by_lstsq=True)
+        in_jax["jnp.linalg.lstsq"] = partial(job.one_liner, jnp, by_svd=True)
         in_jax["lineax QR"] = peers.by_lineax
 
     found = [jitted("jaxlinear", mapped(job.closed_form), *arrays, error=error)]
@@ -51,7 +51,7 @@ def contenders(model: str, data: tuple[np.ndarray, ...], slow_peers: bool) -> li
 def main() -> None:
     shapes = CPU_SHAPES if jax.default_backend() == "cpu" else GPU_SHAPES
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--models", nargs="+", choices=JOBS, default=list(JOBS))
+    parser.add_argument("--models", nargs="+", choices=RACED, default=RACED)
     parser.add_argument("--shapes", nargs="+", default=shapes, help="[BATCHx]ROWSxFEATURES")
     parser.add_argument("--columns", nargs="+", choices=COLUMNS, default=COLUMNS)
     parser.add_argument("--quick", action="store_true", help="leave out lstsq and lineax")
@@ -62,8 +62,8 @@ def main() -> None:
     results = []
     for text, model, columns in itertools.product(options.shapes, options.models, options.columns):
         jax.clear_caches()  # so that every first call traces
-        data = make_data(
-            model, tuple(map(int, text.split("x"))), correlated=columns == "correlated"
+        data = MODELS[model].data(
+            tuple(map(int, text.split("x"))), correlated=columns == "correlated"
         )
         rows = compare(f"{model} {text} {columns}", contenders(model, data, not options.quick), 0.6)
         show(rows)

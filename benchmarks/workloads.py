@@ -4,50 +4,35 @@ import argparse
 import warnings
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import one_table
 import optax
 import shared_work
+from adam_scan import adam_scan
 from harness import compare, machine, save, show
 from shared_work import Races
 
 import jaxlinear as jl
-from jaxlinear._bench.jobs import JOBS, make_data
-from jaxlinear._bench.timing import jitted
+from jaxlinear._command.bench.timing import jitted
+from jaxlinear._command.models import MODELS
 
 
 def descent(scale: int) -> Races:
-    data = make_data("ols", (1024 * scale, 512, 8))
-    arrays, error = jax.device_put(data), JOBS["ols"].error(data)
-    adam = optax.adam(0.05)
-
-    def over_the_rows(X: Any, y: Any) -> Any:
-        def step(state: Any, _: None) -> Any:
-            theta, memory = state
-            loss, gradient = jax.value_and_grad(lambda t: jnp.mean((X @ t[1:] + t[0] - y) ** 2))(
-                theta
-            )
-            updates, memory = adam.update(gradient, memory)
-            return (theta + updates, memory), loss
-
-        start = jnp.zeros(X.shape[1] + 1)
-        (theta, _), losses = jax.lax.scan(step, (start, adam.init(start)), length=500)
-        return theta[1:], losses
-
+    data = MODELS["ols"].data((1024 * scale, 512, 8))
+    arrays, error = jax.device_put(data), MODELS["ols"].error(data)
     fits = {
-        "jaxlinear": partial(jl.ols_gd, optimizer=adam, steps=500, tol=0),
-        "optax scan": over_the_rows,
+        "jaxlinear": partial(jl.ols_gd, optimizer=optax.adam(0.05), steps=500, tol=0),
+        "optax scan": adam_scan,
     }
     found = [jitted(name, jax.vmap(fit), *arrays, error=error) for name, fit in fits.items()]
     yield f"500 Adam steps, {len(data[0])}x512x8", found
 
 
 def singular_member(scale: int) -> Races:
-    X, y = data = make_data("ols", (8192 * scale, 128, 8))
-    X, y, error = jnp.asarray(X), jnp.asarray(y), JOBS["ols"].error(data)
+    X, y = data = MODELS["ols"].data((8192 * scale, 128, 8))
+    X, y, error = jnp.asarray(X), jnp.asarray(y), MODELS["ols"].error(data)
     tables = {"jaxlinear": X.at[-1, :, 1].set(X[-1, :, 0]), "none singular": X}
     found = [
         jitted(name, jax.vmap(jl.ols), table, y, error=error) for name, table in tables.items()

@@ -2,7 +2,7 @@
 
 import sys
 
-from ._bench.main import main as bench
+from ._command.bench.main import main as bench
 from ._command.main import main as check
 
 if __name__ == "__main__":

@@ -14,7 +14,7 @@ from ._api import frames, inputs, labels
 from ._api.arrays import Data
 from ._api.fitting import fitting
 from ._api.messages import warn
-from ._api.padding import padded, shortened
+from ._api.padding import by_windows, padded
 from ._api.result import OfColumns, named, names_of, pytree, show, static
 from ._backend import fold, from_all_devices
 from ._factor import summarise_groups, summarise_whole, summarise_windows
@@ -269,14 +269,14 @@ def moments(
     if groups is not None and window is not ...:
         raise ValueError("groups and window are both given; pass one, or map over groups with vmap")
     table = inputs.table(X, y, weights, **({} if groups is None else {"groups": groups}))
-    rows, span = padded(table.rows), None
+    rows, span = table.rows, None
     if groups is not None:
-        sums = _of_groups(rows, n_groups=table.count(n_groups, "n_groups"))
+        sums = _of_groups(padded(rows), n_groups=table.count(n_groups, "n_groups"))
     elif window is ...:
-        sums = _of_rows(rows, n_classes=1)
+        sums = _of_rows(padded(rows), n_classes=1)
     else:
         span = table.window(window)
-        sums = shortened(_of_windows(rows, window=table.window(window, rows)), table.n_rows)
+        sums = by_windows(lambda rows: _of_windows(rows, window=table.window(window, rows)), rows)
     found = Moments(sums, None if y is None else rows.target_shape)
     run_in = span and (rows.X.shape[1] if window is None else span - 1)
     return table.deliver(found, window=span, groups=table.keys, run_in=run_in)

@@ -1,14 +1,19 @@
 """What a GPU or TPU would be given. None is needed: programs are lowered for it, not compiled."""
 
 import re
+from types import SimpleNamespace
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from oracles import axes, classes, discriminants, error, theta
+from backends import running_as
+from jax.extend.core import jaxprs_in_params
+from oracles import axes, classes, discriminants, error, regression, theta
 
 import jaxlinear as jl
+from jaxlinear._backend import backend_for, context
+from jaxlinear._backend.gpu import GPU
 
 
 def summaries(X, y, labels):
@@ -109,63 +114,163 @@ def test_no_product_runs_at_default_precision(name):
         assert not re.search(r"lapack|callback", text)
 
 
+PLAIN = {
+    "ols": lambda X, y, _: jl.ols(X, y),
+    "pca": lambda X, *_: jl.pca(X, 2),
+    "lda": lambda X, _, labels: jl.lda(X, labels, 3),
+}
+
+
+def equations(function, backend, *shape):
+    """What runs unless a branch is taken, in the program that `backend` would get."""
+    data = [
+        jax.ShapeDtypeStruct(s, t)
+        for s, t in [(shape, "f4"), (shape[:-1], "f4"), (shape[:-1], "i4")]
+    ]
+
+    def flat(jaxpr):
+        for equation in jaxpr.eqns:
+            if equation.primitive.name == "jaxlinear":
+                with context.tracing_for(backend, True):
+                    types = (variable.aval for variable in equation.invars)
+                    yield from list(flat(jax.make_jaxpr(equation.params["program"].body)(*types)))
+            elif equation.primitive.name in ("jit", "custom_vmap_call", "custom_jvp_call"):
+                for inner in jaxprs_in_params(equation.params):
+                    yield from flat(inner)
+            else:
+                yield equation
+
+    return list(flat(jax.make_jaxpr(function)(*data)))
+
+
+@pytest.mark.parametrize("shape", [(2**20, 32), (2**15, 64, 4), (2**12, 512, 16)])
+@pytest.mark.parametrize("name", PLAIN)
+def test_a_gpu_waits_for_the_host_once_and_has_no_loop_or_float64_copy(name, shape):
+    found = equations(jax.vmap(PLAIN[name]) if len(shape) == 3 else PLAIN[name], GPU(), *shape)
+    names = [equation.primitive.name for equation in found]
+    assert names.count("cond") == 1 and not {"while", "scan"} & set(names)
+    products = [equation for equation in found if equation.primitive.name == "dot_general"]
+    assert all(
+        v.aval.dtype == "f4" for e in products for v in e.invars if v.aval.size >= np.prod(shape)
+    )
+
+
 @pytest.mark.parametrize(
-    ("name", "fit"),
+    ("capability", "override", "fast"),
     [
-        ("potrf|cholesky", lambda X, y, _: jl.ols(X, y)),
-        ("syevd", lambda X, *_: jl.pca(X, 2)),
-        ("potrf|cholesky", lambda X, _, y: jl.lda(X, y, 3)),
+        ("9.0", "", True),
+        ("8.0", "", True),
+        ("8.6", "", False),
+        ("12.0", "", False),
+        ("99.0", "", True),
+        ("8.6", "fast", True),
+        ("9.0", "slow", False),
     ],
 )
-def test_a_gpu_factors_large_tiles_in_one_call(name, fit):
-    (text,) = lowered(jax.vmap(fit), ["cuda"], 2**20, 64, 8)
-    sizes = re.findall(rf"(?:{name}).*tensor<(\d+)x8x8xf64>", text)
-    assert max(map(int, sizes)) > 40_000
+def test_slow_float64_is_told_from_the_card_compiled_for(capability, override, fast, monkeypatch):
+    monkeypatch.setenv("JAXLINEAR_GPU_FLOAT64", override)
+    client = SimpleNamespace(devices=lambda: [SimpleNamespace(compute_capability=capability)])
+    assert backend_for("cuda", client).fast_float64 == fast
 
 
-@pytest.mark.parametrize("shape", [(2**20, 32), (2**20, 64, 8)])
-@pytest.mark.parametrize("name", ["ols", "pca", "lda", "qr"])
-def test_a_gpu_waits_for_the_host_once_and_takes_large_steps(name, shape):
-    fit = {
-        "ols": lambda X, y, _: jl.ols(X, y),
-        "qr": lambda X, y, _: jl.ols(X, y, method="qr"),
-        "pca": lambda X, *_: jl.pca(X, 2),
-        "lda": lambda X, _, labels: jl.lda(X, labels, 3),
-    }[name]
-    (text,) = lowered(jax.vmap(fit) if len(shape) == 3 else fit, ["cuda"], *shape)
-    assert len(re.findall(r"stablehlo\.(?:case|if)\b", text)) == 1
-    bounds = re.findall(r"cond \{\s+%\w+ = stablehlo.constant dense<(\d+)>", text)
-    assert (
-        len(bounds) >= text.count("stablehlo.while") - 3 and max(map(int, bounds), default=0) <= 32
-    )
+def test_a_wrong_override_is_explained(monkeypatch):
+    monkeypatch.setenv("JAXLINEAR_GPU_FLOAT64", "1")
+    with pytest.raises(ValueError, match="'fast' or 'slow'"):
+        backend_for("cuda")
 
 
-@pytest.fixture(params=["GPU", "consumer GPU", "TPU"])
-def accelerator(request, monkeypatch):
-    """The CPU runs the routes that such a device would get."""
-    chosen = (
-        device.TPU
-        if request.param == "TPU"
-        else device.GPU._replace(fast_float64=request.param == "GPU")
-    )
-    monkeypatch.setattr(device, "of_platform", lambda _: chosen)
-    jax.clear_caches()
-    yield
-    jax.clear_caches()
+def as_on_a_tpu(function, *args):
+    """The TPU's own program, with XLA's own solvers, run on the CPU."""
+    unchecked = [jax.export.DisabledSafetyCheck.platform()]
+    exported = jax.export.export(jax.jit(function), platforms=["tpu"], disabled_checks=unchecked)
+    return exported(*args).call(*args)
+
+
+@pytest.mark.medium
+def test_a_tpu_sorts_its_components(rng):
+    X = (rng.normal(size=(200, 6)) @ rng.normal(size=(6, 6))).astype("f4")
+    fit = as_on_a_tpu(jl.pca, X)
+    assert fit.ok and error(fit.components, axes(X)[1]) < 1e-3
+    np.testing.assert_allclose(fit.explained_variance, axes(X)[0], rtol=1e-3)
+
+
+@pytest.mark.medium
+def test_a_tpu_does_not_cut_float64_data(rng, x64):
+    X = 1e9 + rng.normal(size=(50, 3))
+    y = (X - 1e9) @ [1, 2, 3] + rng.normal(size=50)
+    fit = as_on_a_tpu(jl.ols, X, y)
+    assert fit.ok and fit.coef.dtype == "f8" and error(fit.coef, theta(X - 1e9, y)[1:]) < 1e-12
+
+
+def test_the_default_device_changes_no_program(monkeypatch):
+    def programs():
+        jax.clear_caches()
+        return lowered(PLAIN["ols"], ["cpu", "tpu"], 40, 3)
+
+    right = programs()
+    monkeypatch.setattr(jax, "default_backend", lambda: "tpu")
+    assert programs() == right
 
 
 @pytest.mark.slow
-def test_the_numbers_of_an_accelerators_routes(accelerator, rng):
-    X, labels = classes(rng, 12, 50, 4, n_classes=5)  # small, or batched LAPACK could deadlock
+def test_a_tpu_loses_no_digits_in_a_long_stream(rng):
+    X, y = (part.reshape(20_000, 2, *part.shape[1:]) for part in regression(rng, 40_000, 2))
+
+    def stream(X, y):
+        start = jl.moments(X[0, :0], y[0, :0])
+        return jax.lax.scan(lambda m, chunk: (m.merge(jl.moments(*chunk)), None), start, (X, y))[0]
+
+    with running_as("tpu"):
+        scatter = np.asarray(jax.jit(stream)(X, y).scatter)
+    assert error(scatter, np.cov(X.reshape(-1, 2).T, dtype=float) * 39_999) < 2e-7
+
+
+@pytest.mark.slow
+def test_a_tpu_takes_more_rows_than_float32_can_count(rng):
+    labels = np.arange(2**25 + 3, dtype="i4") % 2
+    X = rng.standard_normal((len(labels), 1), "f4") + labels[:, None].astype("f4")
+    with running_as("tpu"):
+        fit = jax.device_get(jl.lda(X, labels))
+    sides = X[::2].astype(float), X[1::2].astype(float)
+    right = (sides[0].mean() - sides[1].mean()) ** 2 / 2 / (sides[0].var() + sides[1].var())
+    assert fit.ok and fit.eigenvalues[0] == pytest.approx(right, rel=1e-5)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("backend", ["gpu", "tpu"])
+def test_the_numbers_of_an_accelerators_routes(backend, rng):
+    X, labels = classes(rng, 12, 50, 4, n_classes=5)
     X[::2, :, 1] = X[::2, :, 0] + 3e-3 * X[::2, :, 1]
     X[1, :, 1] += 5 * X[1, :, 0]
     X[11, 0, 0] = np.inf
     y = X.sum(-1) + rng.normal(size=labels.shape).astype("f4")
-    fits = jax.jit(jax.vmap(lambda X, y, labels: (jl.ols(X, y), jl.pca(X), jl.lda(X, labels, 5))))(
-        X, y, labels
-    )
+    with running_as(backend):
+        every = jax.vmap(lambda X, y, labels: (jl.ols(X, y), jl.pca(X), jl.lda(X, labels, 5)))
+        fits = jax.device_get(jax.jit(every)(X, y, labels))
     assert all(np.flatnonzero(fit.status).tolist() == [11] for fit in fits)
     for i in range(11):
         assert error(fits[0].theta[i], theta(X[i], y[i])) < 1e-3
         np.testing.assert_allclose(fits[1].explained_variance[i], axes(X[i])[0], rtol=1e-3)
         assert error(fits[2].eigenvalues[i], discriminants(X[i], labels[i])[0]) < 1e-3
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("backend", "d"), [("gpu", 3), ("gpu", 12), ("tpu", 3)])
+def test_an_accelerators_gradient_also_for_members_that_retry(backend, d, rng):
+    X, y = regression(rng, 4, 50, d)
+    X[1] += 1e4
+    X[2, :, 0] = 1
+    with running_as(backend):
+        found = jax.jit(jax.grad(lambda y: jax.vmap(jl.ols)(X, y).coef[:, 1].sum()))(y)
+    for slopes, member in zip(np.asarray(found), X, strict=True):
+        right = np.linalg.pinv(member - member.mean(0, float))[1]
+        assert error(slopes, right) < (1e-6 if backend == "gpu" else 1e-5)
+
+
+@pytest.mark.medium
+def test_a_descent_in_blocks_has_the_same_trace(rng):
+    X, y = regression(rng, 50, 3)
+    (fit, trace), (other, right) = as_on_a_tpu(jl.ols_gd, X, y), jl.ols_gd(X, y)
+    assert fit.ok and error(fit.theta, theta(X, y)) < 1e-5 and abs(trace.steps - right.steps) <= 2
+    np.testing.assert_allclose(trace.loss, right.loss, rtol=1e-5)
+    assert other.ok and (trace.gradient_norm[trace.steps - 1 :] == trace.gradient_norm[-1]).all()

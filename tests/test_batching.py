@@ -169,7 +169,7 @@ def test_resamples_equal_their_own_fits_whatever_they_leave_out(rng, x64, dtype)
 
 
 def test_float32_sums_are_kept_only_where_they_are_accurate(rng):
-    X, y = regression(rng, 6, 400, 14)
+    X, y = regression(rng, 6, 400, 24)
     X[1, :, 9] = X[1, :, 2] + 1e-3 * X[1, :, 9]
     X[2] += 30 * rng.normal(size=(400, 1))
     X[3], y[4], X[5, 0] = X[3] * 1e-25, y[4] * 1e25, X[5, 0] * 1e4
@@ -178,3 +178,59 @@ def test_float32_sums_are_kept_only_where_they_are_accurate(rng):
     assert (
         max(error(fit.coef, theta(*data)[1:]) for fit, *data in zip(fits, X, y, strict=True)) < 1e-6
     )
+
+
+@pytest.mark.medium
+@pytest.mark.parametrize("weighted", [False, True])
+def test_many_targets_equal_their_own_fits(rng, weighted):
+    X, y = regression(rng, 60, 3)
+    X[:, 1] += 300 * X[:, 0]
+    Y, weights = y + rng.normal(size=(12, 60)).astype("f4"), rng.uniform(1, 2, 60).astype("f4")
+    Y[1] += 1e6
+    Y[2, 0], Y[3, 9], Y[4], weights[0] = np.nan, np.inf, 7, 0
+    weights = weights if weighted else None
+    fits = jax.device_get(jax.vmap(lambda y: jl.ols(X, y, weights=weights))(Y))
+    assert np.flatnonzero(fits.status).tolist() == [2, 3][weighted:] and not fits.coef[4].any()
+    for i in 0, 1, 11:
+        assert error(fits.theta[i], theta(X, Y[i], 0, weights)) < 1e-7
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("units", [1, 1e8])
+def test_many_penalties_share_one_decomposition_where_it_is_accurate(rng, units):
+    X, y = regression(rng, 100, 24)
+    X *= np.geomspace(1, units, 24, dtype="f4")
+    alphas = np.r_[0, -1, np.geomspace(1e-3, 1e5, 8)].astype("f4")
+    fits = jax.device_get(jax.vmap(jl.ridge, (None, None, 0))(X, y, alphas))
+    assert np.flatnonzero(fits.status).tolist() == [1]
+    for i in 0, 2, 5, 9:
+        np.testing.assert_allclose(fits.coef[i], theta(X, y, float(alphas[i]))[1:], rtol=1e-6)
+
+
+def stderr(X, y, weights):
+    return jl.inference(jl.ols(X, y, weights=weights), X, y, weights=weights).stderr
+
+
+def eigenvalue(X, labels):
+    return jl.lda(X, labels, 2000, n_components=1).eigenvalues[0]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("function", "shapes", "last", "megabytes"),
+    [
+        (jax.vmap(jl.ridge, (None, None, 0)), [(50, 20_000), (50,), (200,)], "f4", 600),
+        (jax.vmap(stderr, (None, None, 0)), [(20_000, 16), (20_000,), (1000, 20_000)], "f4", 600),
+        (
+            jax.vmap(lambda X, y: jl.lda(X, y, 3, shrinkage="auto"), (None, 0)),
+            [(20_000, 16), (1000, 20_000)],
+            "i4",
+            400,
+        ),
+        (jl.vif, [(50, 5000)], "f4", 200),
+        (jax.grad(eigenvalue), [(100_000, 16), (100_000,)], "i4", 400),
+    ],
+    ids=["wide penalties", "inference", "permuted labels", "wide vif", "many classes"],
+)
+def test_memory_grows_with_the_data_and_the_results_alone(function, shapes, last, megabytes):
+    assert working_memory(function, *shapes, last=last) < megabytes * 1e6

@@ -6,12 +6,12 @@ import sys
 
 import pytest
 
-from jaxlinear._bench import cells
-from jaxlinear._bench.main import main
+from jaxlinear._command.bench import cells
+from jaxlinear._command.bench.main import main
 
 pytestmark = pytest.mark.usefixtures("quick_compilation")
 
-SMALL = "--model ols --method closed --dtype float32 --shape 8x20x3"
+SMALL = "--model ols --method closed --dtype float32 --columns independent --shape 8x20x3"
 
 
 @pytest.mark.slow
@@ -30,11 +30,18 @@ def test_the_quick_run_covers_every_model_both_ways(tmp_path):
     ]
     done = subprocess.run(command, capture_output=True, text=True, timeout=280, check=True)
     record = json.loads(saved.read_text())
-    assert record["complete"] and record["format_version"] == 1 and picture.stat().st_size
+    assert record["complete"] and record["format_version"] == 2 and picture.stat().st_size
     assert len({(cell["model"], cell["method"]) for cell in record["cells"]}) == 6
+    assert record["date"] and record["device"]["processor"] and record["device"]["cores"] > 0
     assert set(record["limits"]) == {"float32", "float64"} and "descent is" in done.stdout
     for cell in record["cells"]:
-        assert cell["error"] < 1e-3 and all(peer["error"] < 1e-3 for peer in cell["peers"].values())
+        assert cell["runs"] >= 5 and cell["spread_seconds"] > 0
+        assert list(cell["peers"]) == ["one_liner", "svd" if cell["model"] == "pca" else "lstsq"]
+        assert ("steps" in cell and "optimizer" in cell) == (cell["method"] == "descent")
+        if cell["columns"] == "independent":
+            assert all(found["error"] < 1e-3 for found in (cell, *cell["peers"].values()))
+        elif cell["method"] == "closed":
+            assert cell["error"] < 1e-6
         assert cell["fits_per_second"] == pytest.approx(cell["shape"][0] / cell["median_seconds"])
 
 
@@ -42,9 +49,25 @@ def test_the_quick_run_covers_every_model_both_ways(tmp_path):
 def test_a_cell_too_large_is_skipped_and_a_saved_run_is_compared(tmp_path, capsys):
     saved = str(tmp_path / "run.json")
     assert main([*SMALL.split(), "99999999999x64x4", "--json", saved]) == 0
-    assert "skipped ols closed float32 99999999999x64x4: does not fit" in capsys.readouterr().out
+    assert (
+        "skipped ols closed float32 99999999999x64x4 independent: does not fit"
+        in capsys.readouterr().out
+    )
     assert main([*SMALL.split(), "--against", saved]) == 0
     assert "x saved" in capsys.readouterr().out
+
+
+def test_a_run_of_the_first_format_is_still_compared(tmp_path, capsys):
+    cell = {"model": "ols", "method": "closed", "dtype": "float32", "shape": [8, 20, 3]}
+    saved = {
+        "format_version": 1,
+        "device": {"platform": "cpu", "kind": "cpu", "machine": "x86_64"},
+        "versions": {"jax": "0.10.2"},
+        "cells": [cell | {"fits_per_second": 1e12}],
+    }
+    (tmp_path / "run.json").write_text(json.dumps(saved))
+    assert main([*SMALL.split(), "--against", str(tmp_path / "run.json")]) == 0
+    assert " 0.00\n" in capsys.readouterr().out
 
 
 def test_an_interrupted_run_keeps_what_it_measured(tmp_path, monkeypatch, capsys):
@@ -70,13 +93,13 @@ def test_an_interrupted_run_keeps_what_it_measured(tmp_path, monkeypatch, capsys
         ("--plot run.txt", "must end in"),
         ("--against absent.json", "cannot read"),
         ("--against list.json", "not a file that"),
-        ("--against future.json", "format version 2"),
+        ("--against future.json", "format version 3"),
     ],
 )
 def test_a_wrong_flag_or_file_is_explained(arguments, message, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "list.json").write_text("[1]")
-    (tmp_path / "future.json").write_text('{"format_version": 2}')
+    (tmp_path / "future.json").write_text('{"format_version": 3}')
     with pytest.raises(SystemExit, match="2"):
         main(arguments.split())
     assert message in capsys.readouterr().err

@@ -228,3 +228,16 @@ def test_rounding_and_a_singular_sandwich_give_no_tests(rng):
         and np.isfinite(singular.stderr).all()
         and "singular" in singular.causes[0]
     )
+
+
+@pytest.mark.medium
+def test_wide_data_with_repeated_rows_has_errors_for_what_it_determines(rng, x64):
+    X = np.repeat(rng.normal(size=(3, 20)), 4, 0)
+    X[:, 0] = rng.normal(size=12)
+    y = X[:, 0] + rng.normal(size=12)
+    dummies = np.c_[X[:, 0], np.repeat(np.eye(3), 4, 0)]
+    right = sm.OLS(y, dummies).fit()
+    found, factors = jl.inference(jl.ols(X, y), X, y), np.asarray(jl.vif(X))
+    np.testing.assert_allclose([found.stderr[1], found.r2], [right.bse[0], right.rsquared], 1e-9)
+    assert found.df_resid == 8 and np.isnan(found.stderr[2:]).all() and np.isinf(factors[1:]).all()
+    assert factors[0] == pytest.approx(1 / (1 - sm.OLS(X[:, 0], dummies[:, 1:]).fit().rsquared))

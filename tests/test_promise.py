@@ -9,17 +9,26 @@ from exact import Exact
 import jaxlinear as jl
 
 PARTS = [("tall", "f4"), ("wide", "f4"), ("square", "f8")]
-QUICK = [("tall", "f4", name) for name in ("ols", "pca", "lda")]
-CASES = [(*part, name) for part in PARTS for name in sweep.functions(part[0])]
+PLAIN = "ols", "pca, 2", "lda"
+QUICK = [("cpu", "tall", "f4", True, name) for name in ("ols", "pca", "lda")]
+CASES = [
+    *(("cpu", *part, True, name) for part in PARTS for name in sweep.functions(part[0])),
+    *((backend, "many", "f4", False, name) for backend in ("cpu", "gpu") for name in PLAIN),
+    *((backend, "tall", "f4", False, name) for backend in ("cpu", "gpu") for name in PLAIN),
+    *(("tpu", "tall", "f4", True, name) for name in ("ridge", "pca", "lda", "moments")),
+    ("slow gpu", "many", "f4", False, "ols"),
+    ("gpu", "tall", "f4", True, "ridge"),
+]
 
 
 @pytest.mark.parametrize(
-    ("shape", "dtype", "name"),
+    ("backend", "shape", "dtype", "weighted", "name"),
     [case if case in QUICK else pytest.param(*case, marks=pytest.mark.slow) for case in CASES],
 )
-def test_ok_is_right_and_well_posed_is_ok(shape, dtype, name):
-    counts, faults = sweep.run(name, shape, dtype, 100)
-    assert not faults and counts["right"] >= 10
+def test_ok_is_right_and_well_posed_is_ok(backend, shape, dtype, weighted, name):
+    count = 16 if shape == "many" else 100
+    counts, faults = sweep.run(name, shape, dtype, count, weighted=weighted, backend=backend)
+    assert not faults and counts["right"] >= count / 10
 
 
 @pytest.mark.slow

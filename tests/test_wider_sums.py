@@ -54,6 +54,13 @@ def test_what_rests_on_no_guarantee_is_in_one_file():
     ] == ["primitive.py"]
 
 
+def test_models_know_no_back_end():
+    for path in Path(jl.__file__).parent.glob("_models/**/*.py"):
+        assert not re.search(r"_backend|custom_vmap|platform|default_backend", path.read_text()), (
+            path
+        )
+
+
 def from_moments(kind, summarise, *data):
     return kind.from_moments(summarise(*data))
 

@@ -67,6 +67,13 @@ def padded(rows: Rows) -> Rows:
     return Rows(*[lengthened(part, length) for part in (rows.X, rows.y, weights, rows.labels)])
 
 
+def by_windows(function: Callable[[Rows], T], rows: Rows) -> T:
+    """`function(rows)`, whose result has a member for each row. Those of added rows are invalid."""
+    longer = padded(rows)
+    with jax.debug_nans(jax.config.jax_debug_nans and len(longer.X) == len(rows.X)):  # type: ignore[attr-defined]
+        return shortened(function(longer), len(rows.X))
+
+
 def row_by_row(function: Callable[..., T], fit: Any, X: Any, *more: Any) -> T:
     """`function(fit, X, *more)`, whose results have a row for each row of X and of `more`."""
     if X.ndim != 2 or not outside_transformations() or not _can_pad(X, *more):

@@ -228,7 +228,7 @@ class Result(OfColumns):
 
 
 def guarded(function: Callable[..., Array]) -> Callable[..., Array]:
-    """Compile a function of (fit, X) for each row. An invalid fit gives NaN, but no NaN in any gradient."""
+    """Compile a function of (fit, X) for each row. An invalid fit gives NaN, but no gradient."""
 
     def run(fit: Result, *data: Any) -> Array:
         valid = ~has(fit.status, Status.INVALID_INPUT)

@@ -9,7 +9,8 @@ from .reference import Reference
 
 OVERRIDE = "JAXLINEAR_GPU_FLOAT64"
 # NVIDIA's data-centre chips run float64 at half the float32 rate, and these at 1/32 or less.
-SLOW_FLOAT64 = ("5.", "6.1", "6.2", "7.2", "7.5", "8.6", "8.7", "8.9", "10.3", "11.", "12.", "gfx10", "gfx11", "gfx12")  # fmt: skip
+SLOW_NVIDIA = "5.", "6.1", "6.2", "7.2", "7.5", "8.6", "8.7", "8.9", "10.3", "11.", "12."
+SLOW_AMD = "gfx10", "gfx11", "gfx12"
 
 
 def backend_for(platform: str, client: Any = None, exported: bool = False) -> Reference:
@@ -28,4 +29,4 @@ def _float64_is_fast(client: Any) -> bool:
             raise ValueError(f"{OVERRIDE} is {setting!r}; set it to 'fast' or 'slow', or unset it")
         return setting == "fast"
     card = client.devices()[0] if client is not None else None
-    return not getattr(card, "compute_capability", "").startswith(SLOW_FLOAT64)
+    return not getattr(card, "compute_capability", "").startswith(SLOW_NVIDIA + SLOW_AMD)

@@ -147,7 +147,7 @@ class CPU(Reference):
             )
         if name != "dot_general" or not is_float(types[0]):
             return None
-        terms, rows, columns = fusing.product_sizes(*types, params["dimension_numbers"])
+        terms, rows, columns = fusing.product_sizes(types[0], types[1], params["dimension_numbers"])
         batched = bool(params["dimension_numbers"][1][0])
         most = FUSED_PRODUCT if batched else fusing.TINY_PRODUCT
         dimensions, dtype = params["dimension_numbers"], params["preferred_element_type"]

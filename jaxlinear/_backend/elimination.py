@@ -38,7 +38,7 @@ def by_cholesky(matrix: Array, noise: Array, unit: Array) -> Directions:
     )
     clear = jnp.all(~live | (jnp.sum(rows * rows * noise, 1) < 1))
 
-    def carefully(matrix: Array, noise: Array, unit: Array) -> tuple[Array, ...]:
+    def carefully(matrix: Array, noise: Array, unit: Array) -> Any:
         return _carefully(matrix, noise, unit, False)[:3]
 
     rows, final, live = retry(~clear, (rows, rows * unit, live), carefully, matrix, noise, unit)
@@ -59,7 +59,7 @@ def of_triangle(upper: Array, noise: Array, unit: Array) -> tuple[Directions, Ar
     rows = current().library(_lower_inverse)(upper.T)
     clear = jnp.all(jnp.sum(rows * rows * noise, 1) < 1)
     quick = rows, rows * unit, jnp.ones(len(upper), bool), jnp.eye(len(upper), dtype=upper.dtype)
-    carefully = partial(_carefully, is_triangle=True)
+    carefully: Any = partial(_carefully, is_triangle=True)
     rows, final, live, basis = retry(~clear, quick, carefully, upper, noise, unit)
     return Directions(final, live, _extremes_lanes(upper, rows, live, True)), basis
 
@@ -91,7 +91,7 @@ def _inverse_cholesky_by_entries(matrix: Array) -> Array:
     """Algebra on single numbers, which in a batch is elementwise and fuses."""
     d, zero = len(matrix), np.zeros((), matrix.dtype)
     rest = {(i, j): matrix[i, j] for i in range(d) for j in range(i + 1)}
-    inverse: dict[tuple[int, int], Array] = {}
+    inverse: dict[tuple[int, int], Any] = {}
     for k in range(d):
         inverse[k, k] = gain = lax.rsqrt(rest[k, k])
         inverse |= {(k, j): inverse[k, j] * gain for j in range(k)}
@@ -224,7 +224,7 @@ def extremes(
     # Uneven entries, so that no symmetry of the data hides an eigenvector from the start.
     uneven = np.cos(2.4 * np.arange(len(like))).astype(like.dtype)
 
-    def step(vectors: tuple[Array, ...]) -> tuple[Array, ...]:
+    def step(vectors: tuple[Array, Array, Array, Array]) -> tuple[Array, Array, Array, Array]:
         strong, weak = vectors[2:]
         return strong, weak, times(strong), solved(weak) / bound
 

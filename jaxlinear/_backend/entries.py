@@ -35,7 +35,8 @@ def _broadcast(x: np.ndarray, shape: Any, broadcast_dimensions: Any, **_: Any) -
 
 
 def _slice(x: np.ndarray, start_indices: Any, limit_indices: Any, strides: Any) -> np.ndarray:
-    return x[*map(slice, start_indices, limit_indices, strides or [1] * x.ndim), ...]
+    index: Any = *map(slice, start_indices, limit_indices, strides or [1] * x.ndim), ...
+    return x[index]
 
 
 MOVES: dict[str, Callable[..., Any]] = {
@@ -77,7 +78,10 @@ class _Numbers:
                 self._taken[id(value)] = value, range(first, len(self.values))
             found = list(self._taken[id(value)][1])
         else:
-            found = [self._once((x.dtype, x.tobytes()), lambda x=x: x) for x in np.ravel(value)]
+            found = [
+                self._once((x.dtype, x.tobytes()), partial(x.dtype.type, x))
+                for x in np.ravel(value)
+            ]
         return np.array(found, int).reshape(np.shape(value))
 
     def whole(self, value: Any, kind: Any) -> Any:
@@ -142,7 +146,8 @@ def _of_entries(numbers: _Numbers, equation: Any, values: list[Any]) -> Any:
         return numbers.total(COMBINED_BY[name], numbers.apart(values[0]), params["axes"])
     if name == "dot_general" and result.aval.size:
         times = np.vectorize(partial(numbers.apply, lax.mul_p, {"out_dtype": None}), [int])
-        terms, axes = lined_up(params["dimension_numbers"], *map(numbers.apart, values))
+        left, right = map(numbers.apart, values)
+        terms, axes = lined_up(params["dimension_numbers"], left, right)
         return numbers.total(lax.add_p, times(*terms), axes)
     return None
 

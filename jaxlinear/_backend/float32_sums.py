@@ -1,6 +1,7 @@
 """Where float64 products are slow, float32 ones serve columns that are nearly uncorrelated."""
 
 from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -61,7 +62,7 @@ def tried(promising: Array, products: "partial[Products]", m: int) -> tuple[Prod
     return lax.cond(any_member(promising), attempt, lambda: blank)
 
 
-def rounding(kept: Array) -> Array:
+def rounding(kept: Array) -> Any:
     return choose(kept, *(np.float64(np.finfo(kind).eps) for kind in (np.float32, np.float64)))
 
 

@@ -43,7 +43,8 @@ def held(x: Array) -> Array:
     """x, computed once.
 
     On a CPU, XLA copies cheap arithmetic into each kernel that reads its result, which slows both
-    compiling and running, and jax 0.10 drops barriers too early to stop it. A division is never copied.
+    compiling and running, and jax 0.10 drops barriers too early to stop it. A division is never
+    copied.
     """
     return lax.div(x, lax.select(lax.eq(x, x), lax.full_like(x, 1), lax.full_like(x, 2)))
 

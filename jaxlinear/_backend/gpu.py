@@ -50,7 +50,7 @@ def _heaviest_row(rows: Rows) -> sums.Origins:
 
 
 def _raw_products(rows: Rows, n_classes: int) -> Products:
-    """Of float32 rows about zero. The tensor cores widen them as they read, so nothing is copied."""
+    """Of float32 rows about zero. Tensor cores widen them as they read, so nothing is copied."""
     X, y = rows.masked(rows.X), rows.masked(rows.targets)
     members = sums.memberships(rows, n_classes)
     # Behind a barrier, or XLA would make one product of the two, from a copy of X.
@@ -155,7 +155,7 @@ class GPU(Reference):
         if name != "dot_general" or not is_float(types[0]):
             return None
         dimensions, dtype = params["dimension_numbers"], params["preferred_element_type"]
-        terms, rows, columns = fusing.product_sizes(*types, dimensions)
+        terms, rows, columns = fusing.product_sizes(types[0], types[1], dimensions)
         if 0 < terms <= UNROLLED:
             return partial(fusing.product_by, fusing.unrolled_sum, dimensions, dtype)
         if min(rows, columns) == 1:

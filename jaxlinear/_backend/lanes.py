@@ -1,4 +1,4 @@
-"""`jax.vmap` with the batch as the last axis of every small array, where SIMD lanes run along it."""
+"""`jax.vmap` with the batch as the last axis of every small array, along the SIMD lanes."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -74,7 +74,7 @@ def _along_lanes(equation: Any, values: list[Any], size: int) -> Array | None:
         return lax.transpose(x, (*params["permutation"], len(shape)))
     if name == "dot_general":
         dtype = equation.outvars[0].aval.dtype
-        sides, axes = lined_up(params["dimension_numbers"], x, *others, lanes=1)
+        sides, axes = lined_up(params["dimension_numbers"], x, others[0], lanes=1)
         return lax.reduce_sum(lax.mul(*(side.astype(dtype) for side in sides)), axes)
     return bind_again(equation, x, *others)[0]
 

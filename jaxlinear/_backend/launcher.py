@@ -33,7 +33,8 @@ def launch(
     dtype = next(leaf.dtype for leaf in leaves if is_float(leaf))
 
     def rounded(leaf: Array) -> Array:
-        return leaf.astype({"f": dtype, "i": np.int32}.get(leaf.dtype.kind, leaf.dtype))
+        narrow = {"f": dtype, "i": np.dtype(np.int32)}
+        return leaf.astype(narrow.get(leaf.dtype.kind, leaf.dtype))
 
     @partial(jax.jit, static_argnums=0)  # traced once, however it is batched and differentiated
     def model(hopeful: bool, arrays: Any, known: Any = None) -> tuple[T, Array, list[Array]]:

@@ -2,7 +2,6 @@
 
 import itertools
 from collections.abc import Callable
-from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -85,7 +84,10 @@ def in_blocks(multiply: Multiply, rows: Rows, n_classes: int, extent: Extent) ->
         return multiply(rows, n_classes, extent)
     whole = m - m % size
     blocks = jax.tree.map(lambda a: a[:whole].reshape(m // size, size, *a.shape[1:]), rows)
-    of_rows = partial(multiply, n_classes=n_classes, extent=extent)  # type: ignore[call-arg]
+
+    def of_rows(rows: Rows) -> Products:
+        return multiply(rows, n_classes, extent)
+
     found = jax.tree.map(_total, jax.vmap(of_rows)(blocks))
     if whole == m:
         return found

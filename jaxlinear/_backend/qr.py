@@ -17,7 +17,8 @@ SMALL = 400  # entries; a library call for each such matrix costs more than its 
 
 def householder(matrix: Array) -> tuple[Array, Array]:
     """The thin QR factorisation."""
-    return current().library(lambda matrix: tuple(jnp.linalg.qr(matrix)))(matrix)
+    q, r = current().library(jnp.linalg.qr)(matrix)
+    return q, r
 
 
 def _upper(matrix: Array) -> Array:

@@ -1,4 +1,4 @@
-"""The plain back end. It serves TPUs and unknown devices, and the tuned ones are tested against it."""
+"""The plain back end. It serves TPUs and unknown devices, and checks the tuned ones."""
 
 import dataclasses
 from collections.abc import Callable

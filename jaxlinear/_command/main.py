@@ -9,13 +9,12 @@ import jax
 import numpy as np
 
 from .._api.status import Status
-from .._bench.record import as_json
-from .._bench.timing import jitted, race
 from .._diagnostics.compare import compare
 from .._diagnostics.gradient_check import check_gradient
-from .models import MODELS, N_CLASSES, Arrays, Model
-
-CHECKED_MEMBERS = 32
+from .bench.record import as_json
+from .bench.timing import jitted, race
+from .models import MODELS, Arrays, Model
+from .one_liners import N_CLASSES
 
 
 def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
@@ -45,15 +44,6 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
     return options
 
 
-def _error(model: Model, answers: Any, data: Arrays) -> float:
-    """The worst relative error, against float64, of the first members' answers."""
-    errors = []
-    for found, *member in zip(answers[:CHECKED_MEMBERS], *data, strict=False):
-        right = model.reference(*(part.astype(float) for part in member))
-        errors.append(np.linalg.norm(found - right) / np.linalg.norm(right))
-    return float(np.max(errors))
-
-
 def _time_batch(model: Model, data: Arrays) -> tuple[Any, dict[str, Any]]:
     batch = jitted("batch", jax.vmap(model.closed_form), *jax.device_put(data))
     race([batch], 1.0)
@@ -62,7 +52,7 @@ def _time_batch(model: Model, data: Arrays) -> tuple[Any, dict[str, Any]]:
         "compile_seconds": batch.compile_seconds,
         "run_seconds": min(batch.seconds),
         "fits_per_second": len(data[0]) / min(batch.seconds),
-        "error_against_float64": _error(model, model.answer(fits), data),
+        "error_against_float64": model.error(data)(fits),
         "flagged": int(np.count_nonzero(fits.status)),
     }
 
@@ -76,7 +66,7 @@ def _descend(model: Model, first: Arrays, known: Any) -> dict[str, Any]:
     """Descent beside the closed form, which may be `known` from a batch."""
 
     def run(first: Arrays, known: Any) -> Any:
-        fit, trace = model.iterative(*first)
+        fit, trace = model.descent(*first)
         closed_form = model.closed_form(*first) if known is None else known
         return compare(closed_form, fit).error, trace.steps, fit.status
 
@@ -98,10 +88,10 @@ def _check_gradient(model: Model, first: Arrays) -> dict[str, Any]:
 def _measure(options: argparse.Namespace) -> dict[str, dict[str, Any]]:
     results: dict[str, dict[str, Any]] = {}
     for name in options.model or ["ols", "pca", "lda"]:
-        model, rng = MODELS[name], np.random.default_rng(0)
+        model = MODELS[name]
         timed = bool(options.model) or name == "ols"
         shape = options.batch if timed else 1, options.rows, options.features
-        data = model.data(rng, rng.standard_normal(shape, options.dtype))
+        data = model.data(shape, options.dtype)
         known, results[name] = _time_batch(model, data) if timed else (None, {})
         first = tuple(part[0] for part in data)
         results[name] |= _descend(model, first, known) | _check_gradient(model, first)

@@ -30,7 +30,7 @@ class Ending(NamedTuple):
         converged = jnp.where(
             comparable, (gap <= TRUSTED_ERROR / 10) | (near & self.at_rounding), self.at_rounding
         )
-        if self.met_tol is not None:
+        if self.met_tol is not None and self.uses_tol is not None:
             converged = jnp.where(
                 self.uses_tol, self.met_tol & jnp.where(comparable, near, True), converged
             )

@@ -26,7 +26,7 @@ def oriented(vectors: Array, eps: Any) -> Array:
 
 
 def singular_axes(matrix: Array, accuracy: Array | None = None) -> tuple[Array, Array]:
-    """Singular values and right vectors of a small matrix, with no derivative. A null one is zero."""
+    """Singular values and right vectors of a small matrix, with no derivative. Null ones are 0."""
     matrix = lax.stop_gradient(matrix)
     if len(matrix) <= matrix.shape[1]:
         return backend().axes(matrix, accuracy)

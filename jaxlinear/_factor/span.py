@@ -115,7 +115,7 @@ class Span(Factor[UnformedSummary]):
         basis, real = (a[..., : len(inside)] for a in _basis_of(spanning, summary.count - 1, blur))
         basis *= unit[:, None]
 
-        # In this basis the penalty is the identity. An unused direction gets it too, to be harmless.
+        # In this basis the penalty is the identity. Unused directions get it too, to be harmless.
         reduced = summarise_whole(rows._replace(X=inside @ basis), len(offsets))
         reduced = reduced.replace(x_centre=exact(offsets @ basis), data_epsilon=eps)
         reduced = reduced if summary.share is None else reduced.times(summary.share)

@@ -49,6 +49,9 @@ def judged(
         (values > 4 * (blur**2 + (eps * level) ** 2)) & (error > 16 * TRUSTED_ERROR * values),
         (natural > 0) & (error > (TRUSTED_ERROR * natural) ** 2),
     )
+    if summary is not None and values.dtype == jnp.float32:
+        # Float32 cannot tell a zero from a variance that float64 would find, unless rows are short.
+        vague |= (values == 0) & (natural > 0) & (jnp.arange(len(values)) < summary.count - 1)
     status = flag(jnp.any(vague[:k], 0), Status.ILL_CONDITIONED)
     if k < len(values):
         tied = values[k - 1] - values[k] <= 2 * (uncertainty[k - 1] + uncertainty[k])

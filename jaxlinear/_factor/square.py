@@ -4,6 +4,7 @@ import dataclasses
 from abc import abstractmethod
 from collections.abc import Callable
 from functools import cached_property
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -79,7 +80,8 @@ class SquareFactor(Factor[S]):
         spread = spread if self.penalty is None else root(spread**2 + self.penalty)
         unit = 1 / jnp.where(spread > 0, spread, 1)
         penalty = None if self.penalty is None else self.penalty * unit * unit
-        scaled = dataclasses.replace(self, summary=self.summary.scaled(unit), penalty=penalty)
+        summary: Any = self.summary.scaled(unit)
+        scaled = dataclasses.replace(self, summary=summary, penalty=penalty)
         found = scaled.inverse
         matrix = found.root + scaled._separators(backend().hold(points * unit), found.null)
         return Whitening(backend().hold(matrix * unit[:, None]), found.deficient, found.error)

@@ -87,7 +87,7 @@ class Summary:
 
     @property
     def out_of_range(self) -> Array:
-        """Whether squares have left the range of floats, and pass for those of a constant column."""
+        """Whether squares have left the range of floats, and pass for a constant column's."""
         return jnp.any(~in_range(self.variances) & ~in_range(self.level**2) & (self.level > 0))
 
     def products(self, left: Array, right: Array) -> Array:

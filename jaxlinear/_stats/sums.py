@@ -17,8 +17,9 @@ def sums_of(rows: Rows, n_classes: int, whole: bool = True, may_round: bool = Fa
     """With no derivative. Unless `whole`, of the covariance only its diagonal."""
 
     def local(rows: Rows) -> Summary:
-        extent = "covariance" if whole else "variances"
-        of_X, of_y = _backend.centred_sums(rows, n_classes, extent, may_round)
+        of_X, of_y = _backend.centred_sums(
+            rows, n_classes, "covariance" if whole else "variances", may_round
+        )
         return Summary(*of_X, jnp.asarray(epsilon(rows.X), float), *of_y)
 
     return _backend.over_row_shards(local, Summary.merge, rows)

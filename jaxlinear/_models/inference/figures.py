@@ -24,6 +24,8 @@ from .distributions import f_tail
 from .model import Model, RowSums, has_constant, is_foreign, residual_noise, terms
 from .result import Inference, fitted_variance
 
+LEAST_P_VALUE = 1e-30  # nobody reads the digits of a smaller one
+
 
 class _Spread(NamedTuple):
     covariance: Array  # (t, 1 + d, 1 + d)
@@ -119,6 +121,10 @@ def figures(
     exact = jnp.any(estimable & perfect & varies)
     lost = jnp.any(each & ~perfect & unrepresentable(stderr, dtype))
     lost |= jnp.any(estimable & ~perfect & unrepresentable(sigma, dtype))
+    # A p-value errs by about |t| times the error of t, which is one rounding of the estimate.
+    blur = epsilon(variance) * jnp.hypot(1, length(model.slopes)) * length(contrasts, 1)[:, None]
+    blurred = jnp.abs(t_values) * blur > TRUSTED_ERROR * root(variance)
+    lost |= jnp.any(each & ~perfect & blurred & (tails[:-1] > LEAST_P_VALUE))
     causes = jnp.stack(
         [
             ~valid,

@@ -15,10 +15,7 @@ from ..._api.messages import warn
 from ..._api.padding import lengthened, padded
 from ..._api.result import is_concrete, named, names_of
 from ..._api.status import FitWarning, Status, explain
-from ..._factor import (
-    summarise,
-    summarise_groups,
-)
+from ..._factor import summarise, summarise_groups
 from ..._math.rows import Rows
 from ..._stats.groups import as_one_chunk, into_chunks
 from ..regression.fit import LinearFit, group_ids

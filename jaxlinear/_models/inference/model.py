@@ -61,7 +61,7 @@ class RowSums(NamedTuple):
     unexplained: Array  # (t,): the mean squared residual
     explained: Array  # (2, 1 + d, t): the whitened fit to y about the model's centre, and its mean
     ones_missed: Array  # the mean squared residual of a column of ones
-    squared_leverage: Array
+    squared_leverage: Array  # summed, and inflated as the residuals are
     pinned: Array  # how many rows have a leverage of 1
 
 
@@ -79,6 +79,7 @@ def of_rows(rows: Rows, model: Model, intercept: bool, cov: str) -> tuple[RowSum
     slack = 1 - shares * jnp.sum(columns**2, 1, keepdims=True)
     least = jnp.maximum(model.inverse.error, SUM_ROUNDINGS * epsilon(slack))
     pinned = (slack * TRUSTED_ERROR <= least) & (shares > 0) & (cov in ("HC2", "HC3"))
+    inflation = {"HC2": root(reciprocal(slack)), "HC3": reciprocal(slack)}.get(cov, 1)
 
     def whitened_fit(y: Array) -> Array:
         return jnp.pad(model.inverse.root.T @ (X.T @ (shares * y)), [(1, 0), (0, 0)])
@@ -87,10 +88,9 @@ def of_rows(rows: Rows, model: Model, intercept: bool, cov: str) -> tuple[RowSum
         jnp.sum(shares * residuals**2, 0),
         jnp.stack([whitened_fit(y), whitened_fit(y if intercept else about_mean)]),
         jnp.zeros(()) if intercept else shares[:, 0] @ (1 - columns @ model.constant) ** 2,
-        jnp.sum((1 - slack) ** 2),
+        jnp.sum(((1 - slack) * inflation) ** 2),
         jnp.sum(pinned, dtype=X.dtype),
     )
-    inflation = {"HC2": root(reciprocal(slack)), "HC3": reciprocal(slack)}.get(cov, 1)
     return sums, columns, shares * residuals * inflation
 
 

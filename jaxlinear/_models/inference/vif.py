@@ -14,9 +14,7 @@ from ..._api.messages import listing, warn
 from ..._api.padding import padded
 from ..._api.result import is_concrete
 from ..._api.status import FitWarning, Status, explain, flag, unless_invalid
-from ..._factor import (
-    summarise,
-)
+from ..._factor import summarise
 from ..._factor.tolerances import TRUSTED_ERROR
 from ..._inference.vif import _Named
 from ..._math.arithmetic import nan_unless

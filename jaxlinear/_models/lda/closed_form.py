@@ -8,9 +8,7 @@ from ..._api import inputs
 from ..._api.arrays import Data
 from ..._api.fitting import fitting
 from ..._api.padding import padded
-from ..._factor import (
-    summarise,
-)
+from ..._factor import summarise
 from ..._math.rows import Rows
 from .classes import weigh_classes
 from .fit import LDAFit, check_options, class_count, component_count, lda_fit

@@ -12,9 +12,7 @@ from ..._api.fitting import each, fitting, sum_over_slabs
 from ..._api.padding import lengthened, padded
 from ..._api.result import Result, named, names_of, pytree
 from ..._api.status import Status, flag, unless_invalid
-from ..._factor import (
-    summarise,
-)
+from ..._factor import summarise
 from ..._factor.tolerances import TRUSTED_ERROR
 from ..._math.arithmetic import epsilon, promote, reciprocal
 from ..._math.rows import Rows

@@ -6,9 +6,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from ..._factor import (
-    summarise,
-)
+from ..._factor import summarise
 from ..._factor.tolerances import varies
 from ..._math.arithmetic import cleared, epsilon, promote, reciprocal, root
 from ..._math.rows import Rows

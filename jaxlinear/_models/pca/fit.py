@@ -11,10 +11,7 @@ from ..._api.fitting import fitting
 from ..._api.padding import row_by_row
 from ..._api.result import Result, guarded, named, names_of, pytree
 from ..._api.status import Status, flag, unless_invalid
-from ..._factor import (
-    factorise,
-    tolerances,
-)
+from ..._factor import factorise, tolerances
 from ..._factor.factor import Eigenpairs
 from ..._factor.tolerances import unrepresentable
 from ..._math.arithmetic import cleared, reciprocal, root

@@ -15,9 +15,7 @@ from ..._descent.loop import Trace, descend, exported
 from ..._descent.settings import DEFAULT_STEPS, Controls, Settings, run, summarise_for_steps
 from ..._descent.subspace import Covariance, covariance_of, orthonormal, ratio_objective
 from ..._descent.verdict import Ending
-from ..._factor import (
-    factorise,
-)
+from ..._factor import factorise
 from ..._factor.factor import Eigenpairs
 from ..._factor.pairs import oriented
 from ..._math.arithmetic import cleared, diagonal, epsilon, length, reciprocal
@@ -114,7 +112,7 @@ def _judged(rows: Rows, ending: Ending, valid: Array, *, standardize: bool, whit
     times, eps, k = covariance.operator(rows), summary.data_epsilon, ending.params.shape[1]
 
     # Rayleigh-Ritz, twice: among axes that are nearly right, small variances keep their digits.
-    def best_axes(_: int, state: tuple[Array, Array]) -> tuple[Array, Array]:
+    def best_axes(_step: int, state: tuple[Array, Array]) -> tuple[Array, Array]:
         basis = state[1].T
         small = basis.T @ times(basis)
         rounding = epsilon(small) * (summary.spread * unit * reciprocal(size)) ** 2 @ basis**2

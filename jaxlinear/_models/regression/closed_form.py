@@ -8,11 +8,7 @@ from ..._api import arrays, inputs, options
 from ..._api.arrays import Data
 from ..._api.fitting import fitting
 from ..._api.padding import padded
-from ..._factor import (
-    Route,
-    factorise,
-    summarise,
-)
+from ..._factor import Route, factorise, summarise
 from ..._math.rows import Rows
 from .fit import LinearFit, linear_fit
 from .precise import refined

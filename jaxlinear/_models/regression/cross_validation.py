@@ -13,9 +13,7 @@ from ..._api.fitting import fitting
 from ..._api.padding import padded
 from ..._api.result import Result, named, names_of, pytree
 from ..._api.status import Status, flag, unless_invalid
-from ..._factor import (
-    summarise,
-)
+from ..._factor import summarise
 from ..._factor.tolerances import TRUSTED_ERROR, unrepresentable
 from ..._math.arithmetic import choose, length, promote, reciprocal, root
 from ..._math.rows import Rows

@@ -12,9 +12,7 @@ from ..._api.arrays import Data
 from ..._api.fitting import fitting
 from ..._api.padding import padded
 from ..._api.result import Batchable, is_concrete, pytree, show
-from ..._factor import (
-    summarise,
-)
+from ..._factor import summarise
 from ..._factor.spectrum import graded_svd
 from ..._factor.tolerances import DATA_ROUNDINGS
 from ..._math.arithmetic import length, nan_unless

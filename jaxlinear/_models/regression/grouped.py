@@ -9,9 +9,7 @@ from ..._api import arrays, inputs, options
 from ..._api.arrays import Data
 from ..._api.fitting import fitting
 from ..._api.padding import padded
-from ..._factor import (
-    summarise_groups,
-)
+from ..._factor import summarise_groups
 from ..._math.rows import Rows
 from ..._stats.groups import into_chunks
 from ..._stats.summary import Summary

@@ -131,10 +131,8 @@ def _by_folds_by_fits(n_folds: int, rows: Rows, alphas: Array, intercept: bool) 
     plain = rows._replace(labels=None)
 
     def of_fold(fold: Array) -> tuple[Array, Array]:
-        train, test = (
-            summarise(plain.only(rows.labels != fold), route="unrounded"),
-            plain.only(rows.labels == fold),
-        )
+        held_out = jnp.asarray(rows.labels) == fold
+        train, test = summarise(plain.only(~held_out), route="unrounded"), plain.only(held_out)
         total = jnp.sum(promote(test.row_weights()))
         X, y = pose(train, None, intercept).summary.replace(weights=total[None]).standing_in(test)
 

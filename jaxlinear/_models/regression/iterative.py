@@ -13,10 +13,7 @@ from ..._api.status import Status, flag, unless_invalid
 from ..._descent.loop import Trace, descend, exported
 from ..._descent.settings import DEFAULT_STEPS, Controls, Settings, run, summarise_for_steps
 from ..._descent.verdict import Ending, solve_with_bound
-from ..._factor import (
-    factorise,
-    summarise,
-)
+from ..._factor import factorise, summarise
 from ..._math.arithmetic import cleared, length, promote, reciprocal
 from ..._math.rows import Rows
 from ..._stats.unformed import centring, covariance_times, relative_weights
@@ -172,6 +169,7 @@ def _prepare(
 
 @fitting("target_shape")
 def _judged_on_moments(setup: Setup, ending: Ending, *, target_shape: tuple[int, ...]) -> LinearFit:
+    assert setup.moments is not None
     frame, moments = promote((setup.frame, setup.moments))
     exact, gap = moments.exact, moments.gap(frame, ending.params)
     coef, offset = moments.to_coef(frame, ending.params)

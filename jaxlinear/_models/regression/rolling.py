@@ -9,11 +9,9 @@ from jax import Array
 from ..._api import arrays, inputs, options
 from ..._api.arrays import Data
 from ..._api.fitting import fitting
-from ..._api.padding import padded, shortened
+from ..._api.padding import by_windows
 from ..._api.result import is_concrete
-from ..._factor import (
-    summarise_windows,
-)
+from ..._factor import summarise_windows
 from ..._math.rows import Rows
 from ..._stats.summary import Summary
 from .fit import LinearFit, linear_fit
@@ -50,9 +48,12 @@ def rolling_ols(
             f"window is {window}, but each fit needs {least} rows; widen it, or lower min_rows"
         )
     alpha = arrays.optional_amount(alpha, "alpha", table.dtype)
-    rows = padded(table.rows)
-    fits = _fit(rows, alpha, window=table.window(window, rows), intercept=intercept, min_rows=least)
-    fits = shortened(fits, table.n_rows)
+
+    def fit(rows: Rows) -> LinearFit:
+        size = table.window(window, rows)
+        return _fit(rows, alpha, window=size, intercept=intercept, min_rows=least)
+
+    fits = by_windows(fit, table.rows)
     return table.deliver(fits, window=span, run_in=_run_in(fits, span))
 
 

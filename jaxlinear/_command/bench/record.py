@@ -1,17 +1,21 @@
 """A run as JSON: writing it, and reading one back to compare with."""
 
+import datetime
 import json
 import math
+import os
 import platform
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+import cpuinfo
 import jax
 
-from .. import __version__
+from ... import __version__
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+READABLE = 1, 2
 
 Record = dict[str, Any]
 
@@ -20,10 +24,14 @@ def new(device: Any) -> Record:
     versions = {name: version(name) for name in ("jax", "jaxlib", "numpy", "optax")}
     return {
         "format_version": FORMAT_VERSION,
+        "date": datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
         "device": {
             "platform": device.platform,
             "kind": device.device_kind,
             "machine": platform.machine(),
+            "processor": cpuinfo.get_cpu_info().get("brand_raw", "unknown processor"),
+            "cores": os.cpu_count(),
+            "runtime": device.client.platform_version,
         },
         "versions": {"jaxlinear": __version__, "python": platform.python_version(), **versions},
         "complete": False,
@@ -34,12 +42,24 @@ def new(device: Any) -> Record:
 
 
 def title(record: Record) -> str:
-    return f"{record['device']['kind']}, jax {record['versions']['jax']}"
+    device, date = (
+        record["device"],
+        record.get("date", "")[:10],
+    )  # format 1 has no date or processor
+    host = [f"{device['processor']}, {device['cores']} cores"] if "processor" in device else []
+    card = [] if host and device["platform"] == "cpu" else [device["kind"]]
+    return ", ".join(filter(None, [*card, *host, f"jax {record['versions']['jax']}", date]))
 
 
 def key(cell: Record) -> tuple[Any, ...]:
     """Batches are sized to the device, so cells are matched without them and compared by rate."""
-    return cell["model"], cell["method"], cell["dtype"], *cell["shape"][1:]
+    return (
+        cell["model"],
+        cell["method"],
+        cell["dtype"],
+        cell.get("columns", "independent"),
+        *cell["shape"][1:],
+    )
 
 
 def rates(record: Record) -> dict[tuple[Any, ...], float]:
@@ -60,14 +80,14 @@ def read(path: Path) -> Record:
     try:
         record = json.loads(path.read_bytes())
         found = record["format_version"]
-        if found == FORMAT_VERSION:
+        if found in READABLE:
             title(record), rates(record)
     except OSError as error:
         raise ValueError(f"cannot read {path}: {error.strerror}") from error
     except (ValueError, KeyError, TypeError) as error:
         raise ValueError(f"{path} is not a file that `bench --json` wrote") from error
-    if found != FORMAT_VERSION:
+    if found not in READABLE:
         raise ValueError(
-            f"{path} has format version {found}, and this jaxlinear reads {FORMAT_VERSION}"
+            f"{path} has format version {found}, and this jaxlinear reads up to {FORMAT_VERSION}"
         )
     return record

@@ -1,5 +1,7 @@
 """What is measured: a ladder of shapes, and where descent overtakes the closed form."""
 
+import dataclasses
+import functools
 import math
 import os
 from functools import partial
@@ -7,14 +9,17 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
-from .jobs import JOBS, make_data
-from .timing import Contender, jitted, race
+from ..._descent.settings import DEFAULT_STEPS
+from ..models import MODELS
+from .timing import Contender, compiled, jitted, race
 
 Shape = tuple[int, int, int]
 
 MEMBER_SHAPES = (64, 4), (512, 16), (2048, 64)
 COPIES = 6  # of the data, that a peer may hold at once
+OPTIMIZER = "the default: Nesterov's method with restarts"
 EQUAL_ERROR = {"float32": 1e-5, "float64": 1e-10}
 
 
@@ -23,6 +28,7 @@ class Cell(NamedTuple):
     method: str
     dtype: str
     shape: Shape
+    columns: str = "independent"
 
 
 def memory_of(device: Any) -> int:
@@ -41,8 +47,8 @@ def ladder(device: Any, method: str, dtype: str, quick: bool) -> list[Shape]:
 
 def crossover_shapes(device: Any, quick: bool) -> list[tuple[int, int]]:
     if device.platform == "cpu":
-        return [(4096, 512)] if quick else [(8192, d) for d in (128, 512, 2048)]
-    return [(65536, d) for d in ((4096,) if quick else (256, 1024, 4096))]
+        return [(4096, 512)] if quick else [(8192, d) for d in (64, 128, 256, 512, 1024, 2048)]
+    return [(65536, d) for d in ((4096,) if quick else (128, 256, 512, 1024, 2048, 4096, 8192))]
 
 
 def require_memory(device: Any, shape: tuple[int, ...], dtype: str) -> None:
@@ -55,17 +61,14 @@ def require_memory(device: Any, shape: tuple[int, ...], dtype: str) -> None:
 
 def measure(cell: Cell, device: Any, limits: dict[str, float], budget: float) -> dict[str, Any]:
     require_memory(device, cell.shape, cell.dtype)
-    job, data = JOBS[cell.model], make_data(cell.model, cell.shape, cell.dtype)
-    error, arrays = job.error(data), jax.device_put(data, device)
-    ours = job.descent if cell.method == "descent" else job.closed_form
-    contenders = [jitted("jaxlinear", jax.vmap(ours), *arrays, error=error)]
-    with jax.default_matmul_precision("highest"):
-        for name, by_lstsq in [("one_liner", False), ("lstsq", True)]:
-            peer = partial(job.one_liner, jnp, by_lstsq=by_lstsq)
-            # Independent batched LAPACK calls can deadlock jax 0.10, and LDA makes two.
-            in_turn = by_lstsq and cell.model == "lda" and device.platform == "cpu"
-            mapped = partial(_in_turn, peer) if in_turn else jax.vmap(peer)
-            contenders.append(jitted(name, mapped, *arrays, error=error))
+    model = MODELS[cell.model]
+    data = model.data(cell.shape, cell.dtype, cell.columns == "correlated")
+    error, arrays = model.error(data), jax.device_put(data, device)
+    programs = _programs(cell._replace(columns=""), device)
+    contenders = [
+        dataclasses.replace(c, run=partial(c.run, *arrays), error_of=error, seconds=[])
+        for c in programs
+    ]
     race(contenders, budget)
 
     (fit, *peers), (batch, m, d) = contenders, cell.shape
@@ -75,10 +78,34 @@ def measure(cell: Cell, device: Any, limits: dict[str, float], budget: float) ->
     return fit.figures() | {
         "fits_per_second": batch / fit.median,
         "share_of_limit": floor / fit.median,
-        "peers": {
-            peer.name: peer.figures() | {"ratio": peer.median / fit.median} for peer in peers
-        },
+        "peers": {peer.name: peer.figures() | peer.ratio_to(fit) for peer in peers},
+        **(_steps(fit) if cell.method == "descent" else {}),
     }
+
+
+@functools.lru_cache(1)  # both kinds of column share them
+def _programs(cell: Cell, device: Any) -> list[Contender]:
+    model, where = MODELS[cell.model], jax.sharding.SingleDeviceSharding(device)
+    assert model.one_liner and model.careful_peer
+    one = model.data(cell.shape[1:], cell.dtype)
+    shapes = [jax.ShapeDtypeStruct((cell.shape[0], *a.shape), a.dtype, sharding=where) for a in one]
+    ours = model.descent if cell.method == "descent" else model.closed_form
+    found = [compiled("jaxlinear", jax.vmap(ours), *shapes)]
+    with jax.default_matmul_precision("highest"):
+        for name, by_svd in [("one_liner", False), (model.careful_peer, True)]:
+            peer = partial(model.one_liner, jnp, by_svd=by_svd)
+            # Independent batched LAPACK calls can deadlock jax 0.10, and LDA makes two.
+            in_turn = by_svd and cell.model == "lda" and device.platform == "cpu"
+            found.append(
+                compiled(name, partial(_in_turn, peer) if in_turn else jax.vmap(peer), *shapes)
+            )
+    return found
+
+
+def _steps(descent: Contender) -> dict[str, Any]:
+    taken = np.asarray(descent.run()[1].steps)
+    steps = {"median": float(np.median(taken)), "most": int(taken.max()), "limit": DEFAULT_STEPS}
+    return {"optimizer": OPTIMIZER, "steps": steps}
 
 
 def _in_turn(function: Any, *arrays: Any) -> Any:
@@ -88,18 +115,21 @@ def _in_turn(function: Any, *arrays: Any) -> Any:
 def crossover(shape: tuple[int, int], dtype: str, device: Any, budget: float) -> dict[str, Any]:
     """One fit both ways. Descent gets the loosest `tol` that reaches `EQUAL_ERROR`."""
     require_memory(device, shape, dtype)
-    job, data, wanted = JOBS["ols"], make_data("ols", shape, dtype), EQUAL_ERROR[dtype]
-    error, arrays = job.error(data), jax.device_put(data, device)
-    run = jax.jit(lambda X, y, tol: job.descent(X, y, tol=tol))
+    model, wanted = MODELS["ols"], EQUAL_ERROR[dtype]
+    data = model.data(shape, dtype)
+    error, arrays = model.error(data), jax.device_put(data, device)
+    run = jax.jit(lambda X, y, tol: model.descent(X, y, tol=tol))
     for tol in (wanted, wanted / 3, wanted / 10, wanted / 30):
         if error(run(*arrays, tol)) <= wanted:
             break
     contenders = [
-        jitted("closed_form", job.closed_form, *arrays, error=error),
+        jitted("closed_form", model.closed_form, *arrays, error=error),
         Contender("descent", lambda: jax.block_until_ready(run(*arrays, tol)), error),
     ]
     race(contenders, budget)
-    return {"target_error": wanted} | {
-        contender.name: {"median_seconds": contender.median, "error": contender.error}
-        for contender in contenders
+    closed_form, descent = contenders
+    return {
+        "target_error": wanted,
+        "closed_form": closed_form.figures(),
+        "descent": descent.figures() | _steps(descent),
     }

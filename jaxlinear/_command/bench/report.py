@@ -2,12 +2,13 @@
 
 from typing import Any
 
-from .._api.tables import table
+from ..._api.tables import table
 from .record import Record, key, rates, title
 
 
 def label(cell: Record) -> str:
-    return f"{cell['model']} {cell['method']} {cell['dtype']} {'x'.join(map(str, cell['shape']))}"
+    shape = "x".join(map(str, cell["shape"]))
+    return f"{cell['model']} {cell['method']} {cell['dtype']} {shape} {cell['columns']}"
 
 
 def _figure(value: Any, form: str) -> str:
@@ -19,14 +20,20 @@ def _row(cell: Record, saved: Record | None) -> dict[str, str]:
         "first s": f"{cell['first_call_seconds']:.1f}",
         "ms": f"{1e3 * cell['median_seconds']:.3g}",
         "spread": f"{cell['spread_seconds'] / cell['median_seconds']:.0%}",
+        "runs": str(cell["runs"]),
+        "steps": f"{cell['steps']['median']:.0f}" if "steps" in cell else "-",
         "fits/s": f"{cell['fits_per_second']:,.0f}",
         "error": _figure(cell["error"], ".0e"),
         "flagged": str(cell["flagged"]),
         "of limit": f"{cell['share_of_limit']:.1%}",
     }
-    for name, peer in cell["peers"].items():
-        row[f"x {name.replace('_', '-')} (error)"] = (
-            f"{peer['ratio']:.3g} ({_figure(peer['error'], '.0e')})"
+    for heading, (name, peer) in zip(
+        ("x one-liner", "x by SVD"), cell["peers"].items(), strict=True
+    ):
+        low, high = peer["ratio_quartiles"]
+        named = "" if name == "one_liner" else f"{name} "
+        row[f"{heading} (error)"] = (
+            f"{named}{peer['ratio']:.3g} ±{(high - low) / 2:.1g} ({_figure(peer['error'], '.0e')})"
         )
     if saved is not None:
         rate = rates(saved).get(key(cell))
@@ -45,6 +52,7 @@ def _crossover(points: list[Record]) -> list[str]:
             ("error", "error", 1, "{:.0e}"),
         ]
     }
+    columns["steps"] = [str(point["descent"]["steps"]["most"]) for point in points]
     ahead = [
         point["shape"][1]
         for point in points
@@ -64,6 +72,7 @@ def _crossover(points: list[Record]) -> list[str]:
 
 def text(record: Record, saved: Record | None) -> str:
     lines = [title(record) + ("" if saved is None else f"; the saved run is of {title(saved)}")]
+    lines.append(", ".join(f"{name} {found}" for name, found in record["versions"].items()))
     for dtype, found in record["limits"].items():
         lines.append(
             f"measured limits in {dtype}: {found['bytes_per_second'] / 1e9:.3g} GB/s, "
@@ -80,6 +89,9 @@ def text(record: Record, saved: Record | None) -> str:
         lines.append(
             "Shapes are batch x rows x features. A ratio above 1 means that jaxlinear is faster."
         )
+    if descents := [found for found in cells + [p["descent"] for p in points] if "steps" in found]:
+        optimizer, limit = descents[0]["optimizer"], descents[0]["steps"]["limit"]
+        lines.append(f"Descent's optimizer is {optimizer}, for at most {limit} steps.")
     lines += _crossover(points) if points else []
     lines += [
         f"skipped {label(c)}: {c['skipped']}"

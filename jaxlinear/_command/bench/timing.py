@@ -3,14 +3,15 @@
 import statistics
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-ROUNDS = 9
+FEWEST_RUNS, MOST_RUNS = 5, 15
 
 
 @dataclass
@@ -18,7 +19,7 @@ class Contender:
     """`run` does the job. `error_of` measures what it returned against float64."""
 
     name: str
-    run: Callable[[], Any]
+    run: Callable[..., Any]
     error_of: Callable[[Any], float] | None = None
     compile_seconds: float = 0.0
     memory_bytes: int | None = None
@@ -31,28 +32,45 @@ class Contender:
     def median(self) -> float:
         return statistics.median(self.seconds)
 
+    def ratio_to(self, other: "Contender") -> dict[str, Any]:
+        """How many times as fast `other` is, with the quartiles over all pairs of runs."""
+        pairs = np.divide.outer(self.seconds, other.seconds)
+        return {
+            "ratio": self.median / other.median,
+            "ratio_quartiles": np.percentile(pairs, [25, 75]).tolist(),
+        }
+
     def figures(self) -> dict[str, Any]:
         low, high = np.percentile(self.seconds, [25, 75])
         return {
             "first_call_seconds": self.first_seconds,
             "median_seconds": self.median,
             "spread_seconds": float(high - low),
+            "quartile_seconds": [float(low), float(high)],
+            "runs": len(self.seconds),
             "error": self.error,
             "flagged": self.flagged,
             "memory_bytes": self.memory_bytes,
         }
 
 
+def compiled(name: str, function: Callable[..., Any], *args: Any) -> Contender:
+    """Its `run` still needs arguments. Memory is what XLA reserves beside inputs and outputs."""
+    start = time.perf_counter()
+    program = jax.jit(function).lower(*args).compile()
+    seconds, memory = time.perf_counter() - start, program.memory_analysis()
+    reserved = None if memory is None else memory.temp_size_in_bytes
+    return Contender(
+        name, lambda *args: jax.block_until_ready(program(*args)), None, seconds, reserved
+    )
+
+
 def jitted(
     name: str, function: Callable[..., Any], *args: Any, error: Callable[[Any], float] | None = None
 ) -> Contender:
-    """The first call includes tracing. Memory is what XLA reserves beside inputs and outputs."""
-    jax.block_until_ready(args)
-    start = time.perf_counter()
-    compiled = jax.jit(function).lower(*args).compile()
-    seconds, memory = time.perf_counter() - start, compiled.memory_analysis()
-    reserved = None if memory is None else memory.temp_size_in_bytes
-    return Contender(name, lambda: jax.block_until_ready(compiled(*args)), error, seconds, reserved)
+    """The first call includes tracing."""
+    found = compiled(name, function, *jax.block_until_ready(args))
+    return replace(found, run=partial(found.run, *args), error_of=error)
 
 
 def _timed(contender: Contender) -> tuple[Any, float]:
@@ -60,11 +78,13 @@ def _timed(contender: Contender) -> tuple[Any, float]:
     return contender.run(), time.perf_counter() - start
 
 
-def race(contenders: Sequence[Contender], budget: float, pause: float = 0.0) -> None:
+def race(
+    contenders: Sequence[Contender], budget: float, pause: float = 0.0, fewest: int = FEWEST_RUNS
+) -> None:
     """Fill in the times. They take turns, so that a noisy machine slows all alike.
 
-    Each runs `ROUNDS` times, or as often as fits in `budget` seconds. A `pause` before each turn
-    lets another library's threads stop spinning.
+    Each runs as often as fits in `budget` seconds, within limits that leave it a spread. A `pause`
+    before each turn lets another library's threads stop spinning.
     """
     for contender in contenders:
         result, seconds = _timed(contender)
@@ -72,11 +92,9 @@ def race(contenders: Sequence[Contender], budget: float, pause: float = 0.0) -> 
         contender.error = contender.error_of(result) if contender.error_of else None
         status = getattr(result[0] if isinstance(result, tuple) else result, "status", None)
         contender.flagged = None if status is None else int(np.count_nonzero(status))
-        if seconds > budget + 1:
-            contender.seconds.append(seconds)
-    for _ in range(ROUNDS):
+    for runs in range(MOST_RUNS):
         for contender in contenders:
-            if sum(contender.seconds) < budget:
+            if runs < fewest or sum(contender.seconds) < budget:
                 time.sleep(pause)
                 if pause and contender.first_seconds - contender.compile_seconds < 0.2:
                     contender.run()  # to wake its own threads

@@ -1,4 +1,4 @@
-"""Time ols, pca and lda beside the one-liner, lstsq and the device's own limits."""
+"""Time ols, pca and lda beside the one-liner, lstsq or svd, and the device's own limits."""
 
 import argparse
 import contextlib
@@ -13,14 +13,16 @@ from typing import Any
 import jax
 from tqdm.auto import tqdm
 
-from .._backend import backend_for
+from ..._backend import backend_for
+from ..models import RACED
+from ..one_liners import N_CLASSES
 from . import cells, record, report
 from .cells import Cell, Shape
-from .jobs import JOBS, N_CLASSES
 from .record import Record
 from .timing import limits
 
 METHODS = "closed", "descent"
+COLUMNS = "independent", "correlated"
 DTYPES = "float32", "float64"
 PICTURES = ".png", ".svg", ".pdf"
 
@@ -75,8 +77,9 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser("python -m jaxlinear bench", description=__doc__)
     add = parser.add_argument
     add("--quick", action="store_true", help="one shape, and float64 only for ols in closed form")
-    add("--model", nargs="+", choices=JOBS, default=list(JOBS))
+    add("--model", nargs="+", choices=RACED, default=RACED)
     add("--method", nargs="+", choices=METHODS, default=list(METHODS))
+    add("--columns", nargs="+", choices=COLUMNS, default=list(COLUMNS))
     add("--dtype", nargs="+", choices=DTYPES, help="by default, both where the device has them")
     add(
         "--shape",
@@ -101,10 +104,11 @@ def _plan(options: argparse.Namespace) -> tuple[list[Cell], list[Cell]]:
     device, quick = options.device, options.quick
     dtypes = options.dtype or DTYPES[: 1 + backend_for(device.platform).has_float64]
     plan = [
-        Cell(model, method, dtype, shape)
+        Cell(model, method, dtype, shape, columns)
         for dtype, method, model in itertools.product(dtypes, options.method, options.model)
         if not quick or options.dtype or dtype == "float32" or (model, method) == ("ols", "closed")
         for shape in options.shape or cells.ladder(device, method, dtype, quick)
+        for columns in options.columns
     ]
     races = "ols" in options.model and set(options.method) == set(METHODS) and not options.shape
     shapes: Any = cells.crossover_shapes(device, quick) if races else []
