@@ -15,7 +15,7 @@ PAUSE = 0.12  # until the last library's threads have stopped spinning
 
 def compare(job: str, contenders: list[Contender], budget: float = 1.5) -> list[dict[str, Any]]:
     """A row for each contender, of which the first is ours."""
-    race(contenders, budget, PAUSE, fewest=1)
+    race(contenders, budget, PAUSE, fewest=1, most=7)
     ours = contenders[0].median
     return [
         {

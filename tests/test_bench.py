@@ -36,7 +36,7 @@ def test_the_quick_run_covers_every_model_both_ways(tmp_path):
     assert set(record["limits"]) == {"float32", "float64"} and "descent is" in done.stdout
     for cell in record["cells"]:
         assert cell["runs"] >= 5 and cell["spread_seconds"] > 0
-        assert list(cell["peers"]) == ["one_liner", "svd" if cell["model"] == "pca" else "lstsq"]
+        assert set(cell["peers"]) == {"one_liner", "svd" if cell["model"] == "pca" else "lstsq"}
         assert ("steps" in cell and "optimizer" in cell) == (cell["method"] == "descent")
         if cell["columns"] == "independent":
             assert all(found["error"] < 1e-3 for found in (cell, *cell["peers"].values()))

@@ -98,11 +98,12 @@ def test_another_length_compiles_nothing_and_gives_the_unpadded_result(name, rng
 def test_the_route_for_hard_data_is_compiled_when_some_data_needs_it(rng):
     X, y = regression(rng, 30, 5)
     with compilations() as found:
-        assert jl.ols(X, y).ok and len(found) == 1
+        easy = jl.ols(X, y)
+        assert len(found) == 1
         X[:, 4] = X[:, 3]
         for _ in range(2):
             fit = jl.ols(X, y)
-    assert len(found) == 2 and fit.rank == 4
+    assert len(found) == 2 and easy.ok and fit.rank == 4
     assert error(fit.coef, np.linalg.pinv(X - X.mean(0, float), 1e-9) @ y) < 1e-6
 
 

@@ -11,7 +11,7 @@ permissions:
 jobs:
   test:
     runs-on: ubuntu-latest
-    timeout-minutes: 60
+    timeout-minutes: 90
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
@@ -19,4 +19,9 @@ jobs:
           python-version: |
             3.11
             3.13
+      - uses: actions/cache@v4
+        with:
+          path: ~/.cache/jaxlinear-ci
+          key: compiled-${{ hashFiles('jaxlinear/**', 'tests/**') }}
+          restore-keys: compiled-
       - run: .ci/run

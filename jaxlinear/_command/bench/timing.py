@@ -79,7 +79,11 @@ def _timed(contender: Contender) -> tuple[Any, float]:
 
 
 def race(
-    contenders: Sequence[Contender], budget: float, pause: float = 0.0, fewest: int = FEWEST_RUNS
+    contenders: Sequence[Contender],
+    budget: float,
+    pause: float = 0.0,
+    fewest: int = FEWEST_RUNS,
+    most: int = MOST_RUNS,
 ) -> None:
     """Fill in the times. They take turns, so that a noisy machine slows all alike.
 
@@ -92,7 +96,7 @@ def race(
         contender.error = contender.error_of(result) if contender.error_of else None
         status = getattr(result[0] if isinstance(result, tuple) else result, "status", None)
         contender.flagged = None if status is None else int(np.count_nonzero(status))
-    for runs in range(MOST_RUNS):
+    for runs in range(most):
         for contender in contenders:
             if runs < fewest or sum(contender.seconds) < budget:
                 time.sleep(pause)
