@@ -110,6 +110,8 @@ class Module:
         taken = [
             n for n in names if not any(NOT_TAKEN.search(i.text) for i in self.computations[n])
         ]
+        if not taken:  # XLA has copied a retry's name into the branch that skips it
+            return min(map(self.count, names), key=lambda counts: counts.bytes)
         return max(map(self.count, taken), key=lambda counts: counts.bytes)
 
     def _traffic(self, kernel: Instruction) -> float:

@@ -106,7 +106,7 @@ def test_no_product_runs_at_default_precision(name):
             if leaf.dtype == np.float32
         )
 
-    on_gpu, on_tpu = lowered(jax.value_and_grad(total, (0, 1)), ["cuda", "tpu"], 40, 8)
+    on_gpu, on_tpu = lowered(jax.value_and_grad(total, (0, 1)), ["cuda", "tpu"], 40, 12)
     assert "f64" not in on_tpu and ("f64" in on_gpu or name == "losses")
     for text in on_gpu, on_tpu:
         products = re.findall(r"stablehlo\.(?:dot|convolution).*", text)

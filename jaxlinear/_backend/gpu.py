@@ -45,7 +45,8 @@ def _multiply(rows: Rows, n_classes: int, extent: Extent) -> Products:
 def _heaviest_row(rows: Rows) -> sums.Origins:
     """An origin that is present, and so no further from the mean than √m deviations."""
     assert rows.weights is not None
-    row = rows.at(jnp.argmax(rows.weights)[None])
+    # Behind a barrier, or the compiler would search constant weights itself, very slowly.
+    row = rows.at(jnp.argmax(lax.optimization_barrier(rows.weights))[None])
     return promote((finite_or_zero(row.X), finite_or_zero(row.targets)))
 
 

@@ -139,6 +139,11 @@ def mapped_in_tiles(
     return _walk(member, Levels((count,), tuple(flags)), leaves, size, vmap)
 
 
+def _room(arrays: Sequence[Array]) -> int:
+    """The bytes that a temporary may take beside these: enough for each of them in float64."""
+    return max([current().shared_bytes, *(2 * size_in_bytes(array) for array in arrays)])
+
+
 def each(function: Callable[..., T], *args: Any, mapped: Any = None) -> T:
     """`jax.vmap(function)(*args)`, a part at a time if that would hold too much at once.
 
@@ -150,10 +155,10 @@ def each(function: Callable[..., T], *args: Any, mapped: Any = None) -> T:
     count = next(leaf.shape[0] for leaf, flag in zip(leaves, flags, strict=True) if flag)
     member = jax.jit(lambda *arrays: function(*jax.tree.unflatten(structure, arrays)))
     whole = jax.vmap(member, [0 if flag else None for flag in flags])
-    room = max(current().shared_bytes, 2 * max(map(size_in_bytes, leaves)))
     needed = largest_value(whole, *leaves)
-    if needed <= room or is_symbolic(count):
+    if needed <= _room(leaves) or is_symbolic(count):
         return whole(*leaves)
+    room = _room([leaf for leaf, flag in zip(leaves, flags, strict=True) if not flag])
     levels = Levels((count,), tuple((flag,) for flag in flags))
     return _walk(member, levels, leaves, piece_size(count, needed // count, room))
 
