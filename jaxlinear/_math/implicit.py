@@ -20,7 +20,8 @@ def with_derivative(correction: Callable[[T, Any, Any], T], value: T, inputs: An
 
     @jax.custom_jvp
     def attach(value: T, inputs: Any) -> T:
-        return value
+        # As in the rule: under `vmap` both must leave the batch on the same axis.
+        return jax.checkpoint(lambda value: value, prevent_cse=False)(value)
 
     def rule(primals: tuple[T, Any], tangents: tuple[T, Any]) -> tuple[T, T]:
         # Reversing a loop would otherwise write `attach` out, and lose the second derivative.
