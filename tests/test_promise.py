@@ -15,7 +15,10 @@ CASES = [
     *(("cpu", *part, True, name) for part in PARTS for name in sweep.functions(part[0])),
     *((backend, "many", "f4", False, name) for backend in ("cpu", "gpu") for name in PLAIN),
     *((backend, "tall", "f4", False, name) for backend in ("cpu", "gpu") for name in PLAIN),
-    *(("tpu", "tall", "f4", True, name) for name in ("ridge", "pca", "lda", "moments", "HC3")),
+    *(
+        ("tpu", "tall", "f4", True, name)
+        for name in ("ridge", "pca", "lda", "moments", "inference", "HC3")
+    ),
     ("slow gpu", "many", "f4", False, "ols"),
     ("gpu", "tall", "f4", True, "ridge"),
 ]

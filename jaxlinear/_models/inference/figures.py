@@ -121,9 +121,10 @@ def figures(
     exact = jnp.any(estimable & perfect & varies)
     lost = jnp.any(each & ~perfect & unrepresentable(stderr, dtype))
     lost |= jnp.any(estimable & ~perfect & unrepresentable(sigma, dtype))
-    # A p-value errs by about |t| times the error of t, which is one rounding of the estimate.
+    # The roundings of y and of its fit move t, and the tail beyond t shrinks at this relative rate.
+    rate = (df_tests + 1) * jnp.abs(t_values) * reciprocal(df_tests + t_values**2)
     blur = epsilon(variance) * jnp.hypot(1, length(model.slopes)) * length(contrasts, 1)[:, None]
-    blurred = jnp.abs(t_values) * blur > TRUSTED_ERROR * root(variance)
+    blurred = 2 * rate * blur > TRUSTED_ERROR * root(variance)
     lost |= jnp.any(each & ~perfect & blurred & (tails[:-1] > LEAST_P_VALUE))
     causes = jnp.stack(
         [
