@@ -106,12 +106,14 @@ def test_no_product_runs_at_default_precision(name):
             if leaf.dtype == np.float32
         )
 
-    on_gpu, on_tpu = lowered(jax.value_and_grad(total, (0, 1)), ["cuda", "tpu"], 40, 12)
+    # With 8 features the GPU's back end writes all products of groups out as sums.
+    d = 12 if name == "groups" else 8
+    on_gpu, on_tpu = lowered(jax.value_and_grad(total, (0, 1)), ["cuda", "tpu"], 40, d)
     assert "f64" not in on_tpu and ("f64" in on_gpu or name == "losses")
-    # A GPU's program alone may hold no product, where all are written out as sums.
-    products = re.findall(r"stablehlo\.(?:dot|convolution).*", on_gpu + on_tpu)
-    assert products and all("[HIGHEST, HIGHEST]" in product for product in products)
-    assert not re.search(r"lapack|callback", on_gpu + on_tpu)
+    for text in on_gpu, on_tpu:
+        products = re.findall(r"stablehlo\.(?:dot|convolution).*", text)
+        assert products and all("[HIGHEST, HIGHEST]" in product for product in products)
+        assert not re.search(r"lapack|callback", text)
 
 
 PLAIN = {
