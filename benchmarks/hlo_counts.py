@@ -111,7 +111,7 @@ class Module:
             n for n in names if not any(NOT_TAKEN.search(i.text) for i in self.computations[n])
         ]
         if not taken:  # XLA has copied a retry's name into the branch that skips it
-            return min(map(self.count, names), key=lambda counts: counts.bytes)
+            return self.count(names[0])
         return max(map(self.count, taken), key=lambda counts: counts.bytes)
 
     def _traffic(self, kernel: Instruction) -> float:

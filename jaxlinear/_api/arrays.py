@@ -166,6 +166,18 @@ def shaped(value: Data, name: str, shape: tuple[int, ...], dtype: Any) -> Array:
     return on_device(cast(array, dtype))
 
 
+def penalties(value: Data, target_shape: tuple[int, ...], dtype: Any) -> Array:
+    """Ridge's `alpha`: one number, or one for each target."""
+    array = numeric(value, "alpha")
+    if array.shape not in ((), target_shape):
+        each = f" or one for each target, {target_shape}," * bool(target_shape)
+        raise ValueError(
+            f"alpha has shape {array.shape}; pass a single number,{each} or map over several with "
+            "jax.vmap"
+        )
+    return on_device(cast(array, dtype))
+
+
 def optional_amount(value: Data, name: str, dtype: Any) -> Array | None:
     """A penalty or shrinkage; None for a plain 0, so that a program can leave its work out."""
     return None if isinstance(value, int | float) and value == 0 else shaped(value, name, (), dtype)

@@ -6,11 +6,19 @@ from typing import Any, TypeVar
 import jax
 import numpy as np
 
-from .._backend import each, launch, on_any_mesh, outside_transformations, sum_over_slabs
+from .._backend import (
+    each,
+    launch,
+    on_any_mesh,
+    one_by_one,
+    outside_transformations,
+    retry,
+    sum_over_slabs,
+)
 from .._math.rows import Rows
 from .result import nan_if_invalid, on_host
 
-__all__ = ["each", "fitting", "sum_over_slabs"]
+__all__ = ["each", "fitting", "one_by_one", "retry", "sum_over_slabs"]
 
 T = TypeVar("T")
 

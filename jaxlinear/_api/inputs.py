@@ -52,7 +52,19 @@ class Table:
             raise ValueError("X has no rows, so it has no windows; pass at least one")
         return m if given is None else min(options.integer(given, "window"), m)
 
-    def deliver(self, result: T, *, window: int | None = None, **names: Any) -> T:
+    def alpha(self, given: Data) -> Array:
+        return arrays.penalties(given, self.rows.target_shape, self.dtype)
+
+    def penalty_weights(self, given: Data) -> Array | None:
+        return (
+            None
+            if given is None
+            else arrays.shaped(given, "penalty_weights", self.rows.X.shape[1:], self.dtype)
+        )
+
+    def deliver(
+        self, result: T, *, window: int | None = None, amounts: Any = None, **names: Any
+    ) -> T:
         """Name `result`, and outside any transformation warn of what is wrong with it."""
         named(result, feature_names=self.feature_names, **names)
         self.check_rounding(result, window)

@@ -3,7 +3,7 @@
 `backend()` is the `Reference`, or a tuned subclass of it, for the platform being lowered for.
 """
 
-from .attempts import retry, reusable, zero_unless
+from .attempts import fall_back, one_by_one, retry, reusable, zero_unless
 from .batching import any_member, varying_like
 from .choice import backend_for
 from .context import current as backend
@@ -44,6 +44,7 @@ __all__ = [
     "each",
     "eigh",
     "extremes",
+    "fall_back",
     "fold",
     "from_all_devices",
     "graded_axes",
@@ -55,6 +56,7 @@ __all__ = [
     "merge_triangles",
     "of_triangle",
     "on_any_mesh",
+    "one_by_one",
     "outside_transformations",
     "over_row_shards",
     "retry",

@@ -77,6 +77,19 @@ def inside(wrapper: Callable[..., Any], function: Callable[..., T], *args: Any) 
     return result
 
 
+def one_by_one(function: Callable[[Array], T], items: Array) -> T:
+    """`lax.map`, whose retries a hopeful trace leaves out too."""
+
+    def mapped(function: Callable[[Array], tuple[T, Array]]) -> Callable[[Array], tuple[T, Array]]:
+        def call(items: Array) -> tuple[T, Array]:
+            results, doubts = lax.map(function, items)
+            return results, jnp.any(doubts)
+
+        return call
+
+    return inside(mapped, function, items)
+
+
 def reusable(function: Callable[..., T], *args: Any) -> T:
     """`function(*args)` with no derivative. The fit's derivative takes it from the fit if small."""
     attempt, args = _this_attempt(), lax.stop_gradient(args)
@@ -98,6 +111,14 @@ def when(needed: Array, result: T, function: Callable[..., T], *args: Any) -> T:
     return lax.cond(
         any_member(needed), lambda: choose(needed, function(*args), result), lambda: result
     )
+
+
+def fall_back(needed: Array, result: T, function: Callable[[], T]) -> T:
+    """Like `when`, but a hopeful trace leaves it out. Unlike `retry`, it has derivatives."""
+    if is_hopeful():
+        doubt(needed)
+        return result
+    return when(needed, result, jax.named_scope("retry")(function))
 
 
 def zero_unless(needed: Array, term: Callable[[], T], like: T) -> T:

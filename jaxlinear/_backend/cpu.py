@@ -39,8 +39,8 @@ FUSED_PRODUCT = 2048  # multiplications for each member of a batch
 def _multiply(rows: Rows, n_classes: int, extent: Extent) -> Products:
     if products.count_terms(rows, n_classes, extent) <= MOST_TERMS and is_working_type(rows.X):
         return products.by_reduction(rows, n_classes, extent)
-    if extent == "covariance" and n_classes + rows.targets.shape[1] <= products.FEW_TARGETS:
-        return products.by_one_product(rows, n_classes)
+    if products.fits_one_product(rows, n_classes, extent):
+        return products.by_one_product(rows, n_classes, products.by_panels)
     return products.by_matrices(rows, n_classes, extent, products.by_panels)
 
 

@@ -38,8 +38,11 @@ UNROLLED = 10  # sums of up to this many terms are written out
 
 
 def _multiply(rows: Rows, n_classes: int, extent: Extent) -> Products:
-    few = products.count_terms(rows, n_classes, extent) <= MOST_TERMS
-    return (products.by_reduction if few else products.by_matrices)(rows, n_classes, extent)
+    if products.count_terms(rows, n_classes, extent) <= MOST_TERMS:
+        return products.by_reduction(rows, n_classes, extent)
+    if products.fits_one_product(rows, n_classes, extent):
+        return products.by_one_product(rows, n_classes)
+    return products.by_matrices(rows, n_classes, extent)
 
 
 def _heaviest_row(rows: Rows) -> sums.Origins:

@@ -44,14 +44,22 @@ def by_matrices(
     return Products(weights, x, xx, jnp.sum(scaled, 0), xy, jnp.sum(scaled * y, 0))
 
 
-def by_one_product(rows: Rows, n_classes: int) -> Products:
+def fits_one_product(rows: Rows, n_classes: int, extent: Extent) -> bool:
+    return extent == "covariance" and n_classes + rows.targets.shape[1] <= FEW_TARGETS
+
+
+def by_one_product(
+    rows: Rows, n_classes: int, square: Callable[[Array, Array], Array] = across
+) -> Products:
     """With a few targets and the classes' indicators as more columns, one product has it all."""
     d, c = rows.X.shape[1], rows.X.shape[1] + rows.targets.shape[1]
     indicators = memberships(
         rows._replace(weights=None if rows.weighted else rows.weights), n_classes
     )
     table = jnp.hstack([rows.X, rows.targets, indicators.T])
-    found = by_panels(table * rows.row_weights()[:, None] if rows.weighted else table, table)
+    if rows.weighted:  # on both sides, so that there is one table to store
+        table *= lax.sqrt(rows.row_weights())[:, None]
+    found = square(table, table)
     squares = diagonal(found)
     return Products(
         squares[c:], found[c:, :d], found[:d, :d], found[c, d:c], found[:d, d:c], squares[d:c]

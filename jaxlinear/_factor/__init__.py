@@ -1,11 +1,14 @@
 """From rows or moments to a factored covariance, with its rank and its error."""
 
+import jax.numpy as jnp
 from jax import Array
 
 from .._stats.summary import Summary
 from .._stats.unformed import UnformedSummary
-from .factor import Factor, Route
+from .factor import Factor, Route, Solution
+from .pencil import solve_by_target
 from .qr import square_factor
+from .reduced import reduced_summary
 from .routes import summarise, summarise_groups, summarise_whole, summarise_windows
 from .span import Span
 
@@ -13,6 +16,7 @@ __all__ = [
     "Factor",
     "Route",
     "factorise",
+    "solution",
     "summarise",
     "summarise_groups",
     "summarise_whole",
@@ -25,3 +29,20 @@ def factorise(summary: Summary, penalty: Array | None = None, route: Route = "au
     if isinstance(summary, UnformedSummary):
         return Span(summary, penalty, route)
     return square_factor(summary, penalty, route)
+
+
+def solution(
+    summary: Summary, penalty: Array | None, weights: Array | None = None, route: Route = "auto"
+) -> Solution:
+    """(C + penalty·diag(weights))⁺ cov(X, y). `penalty` is a number, or one for each target."""
+    if penalty is None or (weights is None and not penalty.ndim):
+        return factorise(summary, penalty, route).solve()
+    if isinstance(summary, UnformedSummary):
+        reduced, (basis, weights, undetermined) = reduced_summary(summary, weights)
+        found = solution(reduced, penalty, weights, route)
+        rank = jnp.where(jnp.all(penalty > 0), len(basis) - undetermined, found.rank)
+        return found._replace(coef=basis @ found.coef, rank=rank)
+    weights = jnp.ones_like(summary.rounding) if weights is None else weights
+    if penalty.ndim:
+        return solve_by_target(summary, penalty, weights, route)
+    return factorise(summary, penalty * weights, route).solve()

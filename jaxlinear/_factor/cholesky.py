@@ -23,9 +23,9 @@ class Cholesky(SquareFactor[Summary]):
     def inverse(self) -> Inverse:
         return invert_sums(self.matrix, self.summary.rounding, self._blur, self.summary.level)
 
-    def _coefficients(self) -> Array:
-        inverse_root, xy = lax.stop_gradient((self.inverse.root, self.summary.xy))
-        return inverse_root @ (inverse_root.T @ xy)
+    @property
+    def whitened_targets(self) -> Array:
+        return lax.stop_gradient(self.inverse.root).T @ lax.stop_gradient(self.summary.xy)
 
     def _roundings(self, first_order: Array) -> Array:
         return first_order * self.inverse.condition

@@ -30,9 +30,12 @@ class QR(SquareFactor[TriangularSummary]):
     def inverse(self) -> Inverse:
         return self._inverted[0]
 
+    @property
+    def whitened_targets(self) -> Array:
+        return self._inverted[1].top
+
     def _coefficients(self) -> Array:
-        found, triangle = self._inverted
-        coef = lax.stop_gradient(found.root) @ triangle.top
+        (found, triangle), coef = self._inverted, super()._coefficients()
         if self.route != "svd":
             return coef
         unit = reciprocal(found.scale)

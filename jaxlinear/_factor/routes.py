@@ -16,7 +16,7 @@ from .._backend import Triangle, by_target, retry, reusable
 from .._math.arithmetic import in_range, is_working_type
 from .._math.rows import Rows
 from .._stats.groups import Chunks
-from .._stats.summary import Summary
+from .._stats.summary import OF_TARGETS, Summary
 from .._stats.sums import differentiable, sums_of
 from .._stats.triangular import TriangularSummary, triangle_of
 from .._stats.unformed import UnformedSummary
@@ -27,8 +27,6 @@ from .factor import Route
 from .tolerances import QUICK_CONDITION
 
 T = TypeVar("T")
-
-_OF_TARGETS = "y_centre", "xy", "yy", "y_finite"
 
 
 def summarise(
@@ -62,7 +60,7 @@ def _parts(n_classes: int, route: Route, rows: Rows) -> tuple[dict[str, Any], di
     rounds = route == "auto" and not is_working_type(rows.X)
     summary = sums_of(rows, n_classes, whole=route != "rows", may_round=rounds)
     of_X = summary.sums()
-    of_y = {name: of_X.pop(name) for name in _OF_TARGETS}
+    of_y = {name: of_X.pop(name) for name in OF_TARGETS}
     if not _needs_triangle(rows, route):
         return of_X, of_y
     if route in ("qr", "svd") or (route == "triangle" and is_working_type(rows.X)):

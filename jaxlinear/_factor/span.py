@@ -16,13 +16,11 @@ from .._math.arithmetic import (
     diagonal,
     epsilon,
     length,
-    promote,
     reciprocal,
     root,
 )
 from .._math.compensated import exact
 from .._math.implicit import with_derivative, with_derivative_of
-from .._math.rows import Rows
 from .._stats.unformed import UnformedSummary
 from . import leading, tolerances
 from .factor import Eigenpairs, Factor, Solution, Whitening
@@ -112,7 +110,7 @@ class Span(Factor[UnformedSummary]):
         sizes = (jnp.where(penalised, length(lax.stop_gradient(a).ravel()), 1) for a in parts)
         spanning = jnp.vstack([a * reciprocal(size) for a, size in zip(parts, sizes, strict=True)])
         blur = cleared(~penalised, DATA_ROUNDINGS * eps)
-        basis, real = (a[..., : len(inside)] for a in _basis_of(spanning, summary.count - 1, blur))
+        basis, real = (a[..., : len(inside)] for a in basis_of(spanning, summary.count - 1, blur))
         basis *= unit[:, None]
 
         # In this basis the penalty is the identity. Unused directions get it too, to be harmless.
@@ -183,17 +181,7 @@ def _by_svd(Z: Array, y: Array, penalty: Array, *limits: Array) -> Dual:
     return found, left * inverse, cleared(inverse == 0, left)
 
 
-def in_their_span(rows: Rows, intercept: bool) -> Rows:
-    """Wide rows in an orthonormal basis of their span, which changes no ridge prediction."""
-    if not rows.wide:
-        return rows
-    plain = rows._replace(labels=None)
-    summary = summarise_whole(plain, route="rows")
-    X = plain.centred(rows.X, (summary if intercept else summary.about_zero()).x_centre)
-    return rows._replace(X=X @ _basis_of(X, summary.count - intercept)[0], y=promote(rows.y))
-
-
-def _basis_of(rows: Array, most: Array, blur: Array | float = 0.0) -> tuple[Array, Array]:
+def basis_of(rows: Array, most: Array, blur: Array | float = 0.0) -> tuple[Array, Array]:
     """An orthonormal basis, (d, m), that follows the span of wide rows; and which columns it uses.
 
     It has at most `most` directions, and none under `blur` times the largest.

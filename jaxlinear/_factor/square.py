@@ -31,9 +31,14 @@ def solution_error(
 
 
 class SquareFactor(Factor[S]):
+    @property
     @abstractmethod
+    def whitened_targets(self) -> Array:
+        """Fᵀ cov(X, y), with no derivative."""
+
     def _coefficients(self) -> Array:
-        """C⁺ cov(X, y), with no derivative."""
+        """C⁺ cov(X, y), likewise."""
+        return lax.stop_gradient(self.inverse.root) @ self.whitened_targets
 
     @abstractmethod
     def _roundings(self, first_order: Array) -> Array:

@@ -1,8 +1,29 @@
 """Splitting rows into folds as scikit-learn does without shuffling. Absent rows do not count."""
 
+from typing import NamedTuple
+
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
+
+from .._math.rows import Rows
+
+
+class Folds(NamedTuple):
+    """What is static about them."""
+
+    count: int  # type: ignore[assignment]
+    longest: int  # none has more rows
+
+    def gathered(self, rows: Rows, own: Array) -> Rows:
+        """A copy of one fold's `own` rows, without the absent ones."""
+        own &= rows.present
+        if self.longest >= len(own):
+            return rows.only(own)
+        counts, index = jnp.cumsum(own, dtype=jnp.int32), lax.iota(jnp.int32, len(own))
+        goals = jnp.where(own, counts - 1, self.longest)
+        places = jnp.zeros(self.longest, jnp.int32).at[goals].set(index, mode="drop")
+        return rows.at(places).only(index[: self.longest] < counts[-1])
 
 
 def consecutive(present: Array, n_folds: int) -> Array:

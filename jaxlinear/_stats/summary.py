@@ -12,6 +12,8 @@ from .._math.arithmetic import choose, cleared, diagonal, epsilon, in_range, rat
 from .._math.compensated import Pair, rounded_once
 from .._math.rows import Rows
 
+OF_TARGETS = "y_centre", "xy", "yy", "y_finite"  # the fields whose last axis is the targets'
+
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
@@ -101,6 +103,11 @@ class Summary:
     def without_targets(self) -> "Summary":
         none = jax.tree.map(lambda a: a[..., :0], (self.y_centre, self.xy, self.yy, self.y_finite))
         return Summary(*list(self.sums().values())[: -len(none)], *none)
+
+    def of_target(self, index: Array) -> Self:
+        """With that target alone."""
+        of_y = {name: getattr(self, name) for name in OF_TARGETS}
+        return self.replace(**jax.tree.map(lambda leaf: leaf[..., index[None]], of_y))
 
     def about(self, x_centre: Pair, y_centre: Pair) -> Self:
         """About other points than the means, whose distance then joins the covariances."""

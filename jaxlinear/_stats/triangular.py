@@ -38,6 +38,11 @@ class TriangularSummary(Summary):
     def unsquared(self) -> tuple[Array, Array, Array]:
         return self.triangle
 
+    def of_target(self, index: Array) -> Self:
+        upper, top, rest = self.triangle
+        triangle = Triangle(upper, top[:, index[None]], rest[index[None]])
+        return super().of_target(index).replace(triangle=triangle)
+
     def with_rows(self, X: Array, y: Array) -> Self:
         triangle = _backend.add_rows(self.triangle, *lax.stop_gradient((X, y)))
         return super().with_rows(X, y).replace(triangle=triangle)

@@ -1,7 +1,5 @@
 """Least squares and ridge as estimators."""
 
-import dataclasses
-from collections.abc import Callable
 from functools import partial
 from typing import Any, Self
 
@@ -68,7 +66,7 @@ class _Regression(_Linear):
             ridge, X, y, weights=weights, intercept=self.fit_intercept, method=self.method
         )
         with jax.enable_x64(True):
-            self._store(self._for_each_target(solve, y))
+            self._store(solve(self._alpha_for(y)))
             if self._worth_summarising(X):
                 self._accumulate(moments(X, y, weights=weights))
         return self
@@ -79,29 +77,15 @@ class _Regression(_Linear):
         with jax.enable_x64(True):
             seen = self._accumulate(moments(X, y, weights=weights))
             solve = partial(LinearFit.from_moments, seen, intercept=self.fit_intercept)
-            return self._store(self._for_each_target(solve, y))
+            return self._store(solve(self._alpha_for(y)))
 
-    def _for_each_target(self, solve: Callable[[float], LinearFit], y: np.ndarray) -> LinearFit:
+    def _alpha_for(self, y: np.ndarray) -> Any:
         alphas, count = self._alphas(), int(np.prod(y.shape[1:]))
         if len(alphas) not in (1, count):
             raise ValueError(
                 f"alpha has {len(alphas)} entries but y has {count} targets; pass one, or one each"
             )
-        found = None
-        for alpha in np.unique(alphas):
-            fit = jax.device_get(solve(float(alpha)))
-            found = (
-                fit
-                if found is None
-                else dataclasses.replace(
-                    fit,
-                    coef=np.where(alphas == alpha, fit.coef, found.coef),
-                    intercept=np.where(alphas == alpha, fit.intercept, found.intercept),
-                    rank=min(fit.rank, found.rank),
-                    status=fit.status | found.status,
-                )
-            )
-        return found  # type: ignore[return-value]
+        return alphas if np.ptp(alphas) else alphas[0]
 
 
 class LinearRegression(_Regression):

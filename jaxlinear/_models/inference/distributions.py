@@ -19,8 +19,11 @@ def f_tail(f: Array, top: Array, bottom: Array) -> Array:
     many = _many(bottom) & (top * 20 < bottom)
     few_b = jnp.where(many, 1, b)
     # Each form gets the argument that is near zero, since 1 − x would be rounded.
-    upper = special.betainc(few_b, a, 1 / (1 + odds))
-    lower = special.betainc(a, few_b, odds / (1 + odds))
+    # Stacked, because every call of a special function is a loop of its own.
+    shapes = jnp.stack([few_b, a])
+    upper, lower = special.betainc(
+        shapes, shapes[::-1], jnp.stack([1 / (1 + odds), odds / (1 + odds)])
+    )
     exact = jnp.where(lower < 0.5, 1 - lower, upper)
 
     # In u = −log x the beta density is a gamma density times (sinh(u/2) / (u/2))^(a − 1), which
@@ -29,11 +32,8 @@ def f_tail(f: Array, top: Array, bottom: Array) -> Array:
     x = rate * jnp.log1p(odds)
     second = (a - 1) * a * (a + 1) / (24 * rate**2)
     fourth = second * (5 * a - 7) * (a + 2) * (a + 3) / (240 * rate**2)
-    terms = (
-        special.gammaincc(a, x)
-        + second * special.gammaincc(a + 2, x)
-        + fourth * special.gammaincc(a + 4, x)
-    )
+    tails = special.gammaincc(jnp.stack([a, a + 2, a + 4]), x[None])
+    terms = tails[0] + second * tails[1] + fourth * tails[2]
     return jnp.where(many, terms / (1 + second + fourth), exact)
 
 

@@ -3,13 +3,13 @@
 import dataclasses
 
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 
-from ..._api import arrays, frames, inputs, labels, options
+from ..._api import arrays, inputs
 from ..._api.arrays import Data
-from ..._api.fitting import each, fitting, sum_over_slabs
-from ..._api.padding import lengthened, padded
+from ..._api.fitting import each, fitting, one_by_one, sum_over_slabs
+from ..._api.folds import folds_of
+from ..._api.padding import padded
 from ..._api.result import Result, named, names_of, pytree
 from ..._api.status import Status, flag, unless_invalid
 from ..._factor import summarise
@@ -17,6 +17,7 @@ from ..._factor.tolerances import TRUSTED_ERROR
 from ..._math.arithmetic import epsilon, promote, reciprocal
 from ..._math.rows import Rows
 from ..._stats import folds as folding
+from ..._stats.folds import Folds
 from .classes import weigh_classes
 from .closed_form import from_rows
 from .fit import LDAFit, check_options, class_count, component_count
@@ -72,21 +73,15 @@ def lda_cv(
     0.5
     """
     table = inputs.classified(X, y, weights)
-    rows, n_classes, ids = table.rows, class_count(table, n_classes), None
-    if np.ndim(folds) == 0:
-        n_folds = options.integer(folds, "folds", 2, len(rows.X), ", the number of rows")
-    else:
-        frames.check_order(X=X, folds=folds)
-        ids, keys = labels.encode(folds, "folds", len(rows.X))
-        n_folds = labels.count(n_folds, "n_folds", ids, keys, rows.weights)
-    rows = padded(rows)
+    rows, n_classes = padded(table.rows), class_count(table, n_classes)
+    layout, ids = folds_of(folds, n_folds, X, table, rows)
     result = _search(
         rows,
-        lengthened(ids, len(rows.X)),
+        ids,
         arrays.grid(shrinkages, "shrinkages", table.dtype),
         check_options(n_classes, priors, 0, table.dtype)[0],
         n_classes=n_classes,
-        n_folds=n_folds,
+        folds=layout,
         k=component_count(n_components, n_classes, min(table.rows.X.shape)),
     )
     table.deliver(result, classes=table.keys)
@@ -94,28 +89,28 @@ def lda_cv(
     return result
 
 
-@fitting("n_classes", "n_folds", "k")
+@fitting("n_classes", "folds", "k")
 def _search(
     rows: Rows,
-    folds: Array | None,
+    ids: Array | None,
     shrinkages: Array,
     priors: Array | None,
     *,
     n_classes: int,
-    n_folds: int,
+    folds: Folds,
     k: int,
 ) -> LDACV:
-    if folds is None:
-        folds = folding.stratified(rows.present, jnp.asarray(rows.labels), n_classes, n_folds)
+    if ids is None:
+        ids = folding.stratified(rows.present, jnp.asarray(rows.labels), n_classes, folds.count)
     frozen = lax.stop_gradient((rows, shrinkages, priors))  # a count of errors has no derivative
-    rates, doubtful, used = lax.map(
-        lambda fold: _error_rates(*frozen, folds == fold, n_classes), jnp.arange(n_folds)
+    rates, doubtful, used = one_by_one(
+        lambda fold: _error_rates(*frozen, ids == fold, folds, n_classes), jnp.arange(folds.count)
     )
     scores = jnp.sum(rates, 0) / jnp.maximum(jnp.sum(used), 1)
     best = jnp.argmax(jnp.where(scores <= jnp.min(scores) + 64 * epsilon(scores), shrinkages, -1))
 
     fit = from_rows(rows, priors, shrinkages[best], auto=False, n_classes=n_classes, k=k)
-    valid = folding.usable(folds, rows.present, n_folds) & jnp.all(
+    valid = folding.usable(ids, rows.present, folds.count) & jnp.all(
         (shrinkages >= 0) & (shrinkages <= 1)
     )
     valid &= fit.status != Status.INVALID_INPUT.value
@@ -124,10 +119,15 @@ def _search(
 
 
 def _error_rates(
-    rows: Rows, shrinkages: Array, priors: Array | None, held_out: Array, n_classes: int
+    rows: Rows,
+    shrinkages: Array,
+    priors: Array | None,
+    held_out: Array,
+    folds: Folds,
+    n_classes: int,
 ) -> tuple[Array, Array, Array]:
     """One fold's rate for each shrinkage; whether any is in doubt; and whether it has rows."""
-    train, test = rows.only(~held_out), rows.only(held_out)
+    train, test = rows.only(~held_out), folds.gathered(rows, held_out)
     summary = summarise(train, n_classes, "unrounded")
     classes = weigh_classes(summary, by_amount(summary, None), priors)
 

@@ -4,15 +4,15 @@ from typing import Any
 
 from jax import Array
 
-from ..._api import arrays, inputs, options
+from ..._api import inputs, options
 from ..._api.arrays import Data
 from ..._api.fitting import fitting
 from ..._api.padding import padded
-from ..._factor import Route, factorise, summarise
+from ..._factor import Route, summarise
 from ..._math.rows import Rows
 from .fit import LinearFit, linear_fit
-from .precise import refined
-from .solve import pose, solve
+from .precise import exactly
+from .solve import estimate
 
 ROUTES: dict[str, Route] = {
     "auto": "auto",
@@ -33,7 +33,7 @@ def normal_equation(X: Data, y: Data) -> Array:
     >>> jl.normal_equation([[1, 0], [1, 1], [1, 2]], [1, 3, 5]).round(4).tolist()
     [1.0, 2.0]
     """
-    return _fit(inputs.supervised(X, y), None, False, "auto").coef
+    return _fit(inputs.supervised(X, y), None, None, False, "auto").coef
 
 
 def ols(
@@ -53,7 +53,7 @@ def ols(
     >>> jl.ols([[0], [1], [2]], [1, 3, 5]).theta.round(4).tolist()
     [1.0, 2.0]
     """
-    return _fit(inputs.supervised(X, y, weights), None, intercept, method)
+    return _fit(inputs.supervised(X, y, weights), None, None, intercept, method)
 
 
 def ridge(
@@ -62,36 +62,44 @@ def ridge(
     alpha: Any,
     *,
     weights: Data = None,
+    penalty_weights: Data = None,
     intercept: bool = True,
     method: str = "auto",
 ) -> LinearFit:
-    """Ridge regression: minimise Σ w (y − Xβ − b)² + α‖β‖². The rest is as for `ols`.
+    """Ridge regression: minimise Σ w (y − Xβ − b)² + α Σ vⱼβⱼ². The rest is as for `ols`.
 
-    `alpha` is a number of at least 0, and may be traced.
+    Args:
+        alpha: a number of at least 0, or (targets,) of them. It may be traced.
+        penalty_weights: v, (d,), each at least 0 and by default 1. A zero leaves a column free.
 
     >>> import jaxlinear as jl
     >>> jl.ridge([[0], [1], [2]], [1, 3, 5], 2.0).theta.round(4).tolist()
     [2.0, 1.0]
     """
     table = inputs.supervised(X, y, weights)
-    return _fit(table, arrays.shaped(alpha, "alpha", (), table.dtype), intercept, method)
-
-
-def _fit(table: inputs.Table, alpha: Array | None, intercept: bool, method: str) -> LinearFit:
-    intercept = options.boolean(intercept, "intercept")
-    method = options.choice(method, "method", tuple(ROUTES))
-    return table.deliver(
-        least_squares(padded(table.rows), alpha, intercept=intercept, method=method)
+    return _fit(
+        table, table.alpha(alpha), table.penalty_weights(penalty_weights), intercept, method
     )
 
 
+def _fit(
+    table: inputs.Table, alpha: Array | None, costs: Array | None, intercept: bool, method: str
+) -> LinearFit:
+    intercept = options.boolean(intercept, "intercept")
+    method = options.choice(method, "method", tuple(ROUTES))
+    fit = least_squares(padded(table.rows), alpha, costs, intercept=intercept, method=method)
+    return table.deliver(fit, amounts={"alpha": alpha, "penalty_weights": costs})
+
+
 @fitting("intercept", "method", linear_in_y=True)
-def least_squares(rows: Rows, alpha: Array | None, *, intercept: bool, method: str) -> LinearFit:
+def least_squares(
+    rows: Rows, alpha: Array | None, penalty_weights: Array | None, *, intercept: bool, method: str
+) -> LinearFit:
     # Without an intercept the means count too, and float32 sums cannot be vouched for.
     route = "unrounded" if method == "auto" and not intercept else ROUTES[method]
-    summary, penalty, valid = pose(summarise(rows, route=route), alpha, intercept)
-    factor = factorise(summary, penalty, route)
-    found = solve(factor, valid, rows.X.dtype)
     if method == "precise":
-        found = refined(found, rows, factor, alpha, intercept)
+        found = exactly(rows, alpha, penalty_weights, intercept)
+    else:
+        summary = summarise(rows, route=route)
+        found = estimate(summary, alpha, intercept, rows.X.dtype, penalty_weights, route)
     return linear_fit(found, intercept, rows.target_shape)

@@ -1,6 +1,6 @@
 """Ridge regression with the penalty chosen by cross-validation."""
 
-from collections.abc import Callable
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -10,17 +10,24 @@ from jax import Array, lax
 from ..._api import arrays, inputs, options
 from ..._api.arrays import Data
 from ..._api.fitting import fitting
+from ..._api.folds import folds_of
 from ..._api.padding import padded
 from ..._api.result import Result, named, names_of, pytree
 from ..._api.status import Status, flag, unless_invalid
 from ..._factor import summarise
+from ..._factor.reduced import reduced_rows
 from ..._factor.tolerances import TRUSTED_ERROR, unrepresentable
-from ..._math.arithmetic import choose, length, promote, reciprocal, root
+from ..._math.arithmetic import length, promote, reciprocal, root
+from ..._math.compensated import power_of_two
+from ..._math.implicit import with_derivative
 from ..._math.rows import Rows
 from ..._stats import folds as folding
-from . import held_out
+from ..._stats.folds import Folds
+from ..._stats.summary import Summary
+from . import k_fold, leave_one_out
 from .fit import LinearFit, linear_fit
-from .solve import Estimate, estimate
+from .search import Candidates
+from .solve import amounts, estimate, pose
 
 
 @pytree
@@ -56,6 +63,7 @@ def ridge_cv(
     n_folds: int | None = None,
     per_target: bool = False,
     weights: Data = None,
+    penalty_weights: Data = None,
     intercept: bool = True,
 ) -> RidgeCV:
     """`ridge` at the one of `alphas` with the least held-out squared error.
@@ -66,55 +74,72 @@ def ridge_cv(
             (m,) keys, or ids from 0.
         n_folds: how many fold ids there are; inferred if they are concrete.
         per_target: choose a penalty for each target.
+        penalty_weights: (d,), as for `ridge`.
 
     >>> import jaxlinear as jl
     >>> float(jl.ridge_cv([[0], [1], [2], [3]], [1, 3, 5, 7], [0.125, 8]).alpha)
     0.125
     """
-    by_id = folds is not None and np.ndim(folds) > 0
-    table = inputs.supervised(X, y, weights, **({"folds": folds} if by_id else {}))
-    rows = table.rows
-    if by_id:
-        n_folds = table.count(n_folds, "n_folds")
-    elif folds is not None:
-        n_folds = options.integer(folds, "folds", 2, len(rows.X), ", the number of rows")
+    table = inputs.supervised(X, y, weights)
+    rows, layout, ids = padded(table.rows), None, None
+    if folds is not None:
+        layout, ids = folds_of(folds, n_folds, X, table, rows)
+    candidates = Candidates(
+        arrays.grid(alphas, "alphas", table.dtype), table.penalty_weights(penalty_weights)
+    )
     result = _search(
-        padded(rows),
-        arrays.grid(alphas, "alphas", table.dtype),
-        n_folds=None if folds is None else n_folds,
+        rows._replace(labels=ids),
+        candidates,
+        folds=layout,
         per_target=options.boolean(per_target, "per_target") and len(rows.target_shape) == 1,
         intercept=options.boolean(intercept, "intercept"),
     )
-    table.deliver(result)
+    table.deliver(result, amounts=dict(zip(("alphas", "penalty_weights"), candidates, strict=True)))
     named(result.fit, **names_of(result))
     return result
 
 
-@fitting("n_folds", "per_target", "intercept")
+@fitting("folds", "per_target", "intercept")
 def _search(
-    rows: Rows, alphas: Array, *, n_folds: int | None, per_target: bool, intercept: bool
+    rows: Rows, candidates: Candidates, *, folds: Folds | None, per_target: bool, intercept: bool
 ) -> RidgeCV:
-    plain = rows._replace(labels=None)
-    summary = summarise(plain, route="auto" if intercept else "unrounded")
-    valid = summary.valid & (summary.count > 1) & jnp.all((alphas >= 0) & jnp.isfinite(alphas))
-    if n_folds is not None:
-        folds = folding.consecutive(rows.present, n_folds) if rows.labels is None else rows.labels
-        valid &= folding.usable(folds, rows.present, n_folds)
-        rows = rows._replace(labels=folds)
-    alphas = jnp.where(valid, alphas, 1)
+    summary = summarise(rows._replace(labels=None), route="auto" if intercept else "unrounded")
+    valid = summary.valid & (summary.count > 1)
+    valid &= amounts(jnp.concatenate(jax.tree.leaves(candidates)))[1]
+    if folds is not None:
+        ids = folding.consecutive(rows.present, folds.count) if rows.labels is None else rows.labels
+        valid &= folding.usable(ids, rows.present, folds.count)
+        rows = rows._replace(labels=ids)
+    alphas, weights = candidates = jax.tree.map(lambda part: jnp.where(valid, part, 1), candidates)
 
-    errors, doubt = held_out.scores(rows.cleared(valid), summary, alphas, n_folds, intercept)
+    errors, doubt = _held_out(rows.cleared(valid), summary, candidates, folds, intercept)
     errors = errors if per_target else length(errors, 1) / errors.shape[1] ** 0.5
-    best, scores = jnp.argmin(errors, 0), errors**2
-
-    def fit_at(alpha: Array) -> Estimate:
-        return estimate(summary, alpha, intercept, rows.X.dtype)
-
-    found = _fit_each(fit_at, alphas, best) if per_target else fit_at(alphas[best])
+    best, scores = alphas[jnp.argmin(errors, 0)], errors**2
+    found = estimate(summary, best, intercept, rows.X.dtype, weights)
     lost = jnp.any(unrepresentable(scores, rows.X.dtype) | (errors > 0) & (scores == 0))
     status = found.status | flag(lost | ~(doubt <= TRUSTED_ERROR), Status.ILL_CONDITIONED)
     found = found._replace(status=unless_invalid(valid, status))
-    return RidgeCV(linear_fit(found, intercept, rows.target_shape), alphas[best], scores)
+    return RidgeCV(linear_fit(found, intercept, rows.target_shape), best, scores)
+
+
+def _held_out(
+    rows: Rows, summary: Summary, candidates: Candidates, folds: Folds | None, intercept: bool
+) -> tuple[Array, Array]:
+    """Root mean squared errors, (alphas, targets), and their likely relative error."""
+    # In units of the target's spread, so that squares stay in range.
+    spread = power_of_two(pose(summary, None, intercept).summary.y_spread)
+    rows = rows._replace(y=(promote(rows.targets) / spread).astype(rows.X.dtype))
+    by_path = leave_one_out.errors if folds is None else partial(k_fold.errors, folds)
+    by_fits = leave_one_out.by_fits if folds is None else partial(k_fold.by_fits, folds)
+    found = by_path(*lax.stop_gradient((rows, candidates)), intercept)
+
+    # A decomposition has no derivative at tied values, so it is that of one fit for each penalty.
+    def correction(_: Array, __: object, moved: tuple[Rows, Candidates]) -> Array:
+        rows, weights = reduced_rows(moved[0], intercept, moved[1].weights)
+        return by_fits(rows, Candidates(moved[1].alphas, weights), intercept)
+
+    squares = with_derivative(correction, found.squares, (rows, candidates))
+    return root(squares) * spread, found.doubt
 
 
 def held_out_residuals(
@@ -130,24 +155,5 @@ def held_out_residuals(
 
 @fitting("intercept")
 def _residuals(rows: Rows, alphas: Array, *, intercept: bool) -> Array:
-    weighted, _ = held_out.leave_one_out(rows, alphas, intercept, by_row=True)
+    weighted, _ = leave_one_out.by_svd(rows, Candidates(alphas, None), intercept, by_row=True)
     return weighted * reciprocal(root(rows.shares(jnp.sum(promote(rows.row_weights())))))[:, None]
-
-
-def _fit_each(fit_at: Callable[[Array], Estimate], alphas: Array, best: Array) -> Estimate:
-    """One fit for each penalty that a target chose, with the worst rank, condition and status."""
-
-    def include(sofar: Estimate, index: Array) -> tuple[Estimate, None]:
-        mine, new = best == index, fit_at(alphas[index])
-        merged = Estimate(
-            jnp.where(mine, new.coef, sofar.coef),
-            jnp.where(mine, new.intercept, sofar.intercept),
-            jnp.minimum(new.rank, sofar.rank),
-            jnp.maximum(new.condition, sofar.condition),
-            new.status | sofar.status,
-        )
-        return choose(jnp.any(mine), merged, sofar), None
-
-    blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(fit_at, alphas[0]))
-    blank = blank._replace(rank=jnp.int32(len(blank.coef)))
-    return lax.scan(include, blank, jnp.arange(len(alphas), dtype=best.dtype))[0]

@@ -97,7 +97,7 @@ class LinearFit(Result):
             intercept=options.boolean(intercept, "intercept"),
             target_shape=m._target_shape,
         )
-        alpha = arrays.shaped(alpha, "alpha", (), sums["size"][0].dtype)
+        alpha = arrays.penalties(alpha, m._target_shape, sums["size"][0].dtype)
         fit = named(for_members(lambda sums: model(sums, alpha), sums), **names_of(m))
         inputs.report(fit)
         return fit

@@ -5,17 +5,17 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from ..._api.fitting import sum_over_slabs
+from ..._api.fitting import each, sum_over_slabs
 from ..._api.status import Status, flag, has, unless_invalid
-from ..._factor import Factor
+from ..._factor import factorise, summarise, summarise_whole
 from ..._factor.tolerances import TRUSTED_ERROR
 from ..._math import compensated as double
-from ..._math.arithmetic import choose, cleared, epsilon, length, promote
+from ..._math.arithmetic import choose, epsilon, length, promote
 from ..._math.compensated import Pair, exact
 from ..._math.implicit import with_derivative_of
 from ..._math.rows import Rows
 from ..._stats.summary import Summary
-from .solve import Estimate, representable
+from .solve import Estimate, amounts, pose, representable, solve
 
 MAX_STEPS = 60
 
@@ -55,11 +55,20 @@ def _residual_sums(rows: Rows, theta: Pair, units: _Units) -> Pair:
     return _times(design, _index(weighted, every, None), 0)
 
 
-def refined(
-    found: Estimate, rows: Rows, factor: Factor, alpha: Array | None, intercept: bool
+def exactly(
+    rows: Rows, alpha: Array | None, penalty_weights: Array | None, intercept: bool
 ) -> Estimate:
-    """`found` made exact, unless refinement fails. Its derivative stays."""
-    summary, first = factor.summary, (found.coef, found.intercept)
+    """The fit by QR, made exact unless refinement fails. Its derivative stays."""
+    if alpha is not None and alpha.ndim:
+        return _by_target(rows, alpha, penalty_weights, intercept)
+    summary = (summarise if penalty_weights is None else summarise_whole)(rows, route="qr")
+    if alpha is not None and penalty_weights is not None:
+        (alpha, usable), (weights, usable_too) = amounts(alpha), amounts(penalty_weights)
+        alpha = jnp.where(usable & usable_too, alpha * weights, -1)
+    summary, penalty, valid = pose(summary, alpha, intercept)
+    factor = factorise(summary, penalty, "qr")
+    found = solve(factor, valid, rows.X.dtype)
+    first = found.coef, found.intercept
     problem = lax.stop_gradient((rows, summary, alpha, found.coef, factor.inverse.root))
     *better, status = _newton(*problem, intercept)
     coef, offset = with_derivative_of(
@@ -67,8 +76,18 @@ def refined(
     )
     status |= found.status & Status.RANK_DEFICIENT.value
     status |= flag(~representable(coef, offset, summary, rows.X.dtype), Status.ILL_CONDITIONED)
-    status = unless_invalid(~has(found.status, Status.INVALID_INPUT), status)
-    return found._replace(coef=coef, intercept=offset, status=status)
+    return found._replace(coef=coef, intercept=offset, status=unless_invalid(valid, status))
+
+
+def _by_target(rows: Rows, alphas: Array, weights: Array | None, intercept: bool) -> Estimate:
+    coef, offset, rank, condition, status = each(
+        lambda y, alpha: exactly(rows._replace(y=y), alpha, weights, intercept),
+        rows.targets.T,
+        alphas,
+    )
+    status = jnp.bitwise_or.reduce(status)
+    status = unless_invalid(~has(status, Status.INVALID_INPUT), status)
+    return Estimate(coef[:, :, 0].T, offset[:, 0], jnp.min(rank), jnp.max(condition), status)
 
 
 def _newton(
@@ -76,7 +95,10 @@ def _newton(
 ) -> tuple[Array, Array, Array]:
     """Newton steps from a QR solution until it is exact: its coefficients, intercept and status."""
     d, eps, total = len(coef), epsilon(rows.X), summary.total
-    rows, penalty = rows.cleared(summary.valid), 0 if alpha is None else cleared(alpha > 0, alpha)
+    rows, penalty = (
+        rows.cleared(summary.valid),
+        0 if alpha is None else amounts(alpha)[0][..., None],
+    )
     means = (jnp.append(*words) for words in zip(*summary.centres, strict=True))
     origin, drift = double.two_sum(*means)
     spread = jnp.append(summary.spread, summary.y_spread)

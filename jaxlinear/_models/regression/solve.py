@@ -6,7 +6,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from ..._api.status import Status, flag, unless_invalid
-from ..._factor import Factor, factorise
+from ..._factor import Factor, Route, solution
+from ..._factor.factor import Solution
 from ..._factor.tolerances import NEGLIGIBLE, TRUSTED_ERROR
 from ..._math.arithmetic import cleared, reciprocal
 from ..._stats.summary import Summary
@@ -32,13 +33,39 @@ def pose(summary: Summary, alpha: Array | None, intercept: bool) -> Problem:
     summary, valid = summary if intercept else summary.about_zero(), summary.valid
     if alpha is None:
         return Problem(summary, None, valid)
-    usable = (alpha >= 0) & jnp.isfinite(alpha)
-    return Problem(summary, cleared(usable, alpha) * reciprocal(summary.total), valid & usable)
+    alpha, usable = amounts(alpha)
+    return Problem(summary, alpha * reciprocal(summary.total), valid & usable)
+
+
+def amounts(values: Array) -> tuple[Array, Array]:
+    """Penalties or their weights, or zeros unless all are usable; and whether they are."""
+    usable = jnp.all((values >= 0) & jnp.isfinite(values))
+    return cleared(usable, values), usable
 
 
 def solve(factor: Factor, valid: Array, dtype: jnp.dtype) -> Estimate:
-    """β = (C + αI)⁺ cov(X, y), b = ȳ − x̄ᵀβ. They are judged as they will be rounded, to `dtype`."""
-    summary, (coef, error, rank, condition) = factor.summary, factor.solve()
+    return _judged(factor.solve(), factor.summary, valid, dtype)
+
+
+def estimate(
+    summary: Summary,
+    alpha: Array | None,
+    intercept: bool,
+    dtype: jnp.dtype,
+    penalty_weights: Array | None = None,
+    route: Route = "auto",
+) -> Estimate:
+    """β = (C + αW)⁺ cov(X, y), where α is one number or one for each target."""
+    summary, penalty, valid = pose(summary, alpha, intercept)
+    if penalty_weights is not None:
+        penalty_weights, usable = amounts(penalty_weights)
+        valid &= usable
+    return _judged(solution(summary, penalty, penalty_weights, route), summary, valid, dtype)
+
+
+def _judged(found: Solution, summary: Summary, valid: Array, dtype: jnp.dtype) -> Estimate:
+    """With b = ȳ − x̄ᵀβ. Both are judged as they will be rounded, to `dtype`."""
+    coef, error, rank, condition = found
     intercept = summary.y_mean - summary.mean @ coef
 
     deficient = rank < len(coef)
@@ -46,11 +73,6 @@ def solve(factor: Factor, valid: Array, dtype: jnp.dtype) -> Estimate:
     status = flag(deficient, Status.RANK_DEFICIENT) | flag(~trusted, Status.ILL_CONDITIONED)
     condition = jnp.where(deficient, 1 / float(jnp.finfo(dtype).eps), condition)
     return Estimate(coef, intercept, cleared(valid, rank), condition, unless_invalid(valid, status))
-
-
-def estimate(summary: Summary, alpha: Array | None, intercept: bool, dtype: jnp.dtype) -> Estimate:
-    summary, penalty, valid = pose(summary, alpha, intercept)
-    return solve(factorise(summary, penalty), valid, dtype)
 
 
 def representable(coef: Array, intercept: Array, summary: Summary, dtype: jnp.dtype) -> Array:

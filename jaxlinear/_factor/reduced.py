@@ -1,0 +1,66 @@
+"""Ridge on wide rows, as the same ridge on as few columns as there are rows.
+
+Its solution lies in W⁻¹ times the span of the rows. Columns whose penalty weight in W is zero have
+a span of their own.
+"""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from .._backend import zero_unless
+from .._math.arithmetic import cleared, promote, reciprocal, root
+from .._math.rows import Rows
+from .._stats.summary import Summary
+from .._stats.unformed import UnformedSummary
+from .routes import summarise, summarise_whole
+from .span import basis_of
+from .tolerances import DATA_ROUNDINGS, varies
+
+
+class Reduction(NamedTuple):
+    basis: Array  # (d, r): the coefficients are this times those of the new columns
+    weights: Array  # (r,): their penalty weights
+    undetermined: Array  # how many of the columns with no penalty depend on the others
+
+
+def reduction(X: Array, summary: Summary, most_rank: Array, weights: Array | None) -> Reduction:
+    """For the centred rows X of `summary`."""
+    if weights is None:
+        return Reduction(basis_of(X, most_rank)[0], jnp.ones(len(X)), jnp.int32(0))
+    spread, eps = lax.stop_gradient((summary.spread, summary.data_epsilon))
+
+    def block(unit: Array, blur: Array | float) -> Array:
+        return unit[:, None] * basis_of(X * unit, most_rank, blur)[0]
+
+    penalised = block(reciprocal(root(weights)), 0.0)
+    unit = cleared((weights == 0) & varies(spread, summary.level, eps), reciprocal(spread))
+    free = zero_unless(jnp.any(unit > 0), lambda: block(unit, DATA_ROUNDINGS * eps), penalised)
+    used = jnp.any(free != 0, 0)
+    return Reduction(
+        jnp.hstack([penalised, free]),
+        jnp.append(jnp.ones(len(X)), ~used),
+        jnp.sum(weights == 0, dtype=jnp.int32) - jnp.sum(used, dtype=jnp.int32),
+    )
+
+
+def reduced_summary(summary: UnformedSummary, weights: Array | None) -> tuple[Summary, Reduction]:
+    X, y = summary.stand_ins()
+    found, size = reduction(X, summary, summary.most_rank, weights), len(X) ** 0.5
+    reduced = summarise_whole(Rows(X @ found.basis * size, y * size)).about_zero()
+    return reduced.replace(data_epsilon=summary.data_epsilon), found
+
+
+def reduced_rows(rows: Rows, intercept: bool, weights: Array | None) -> tuple[Rows, Array | None]:
+    """Rows and penalty weights that give the same predictions, and are not very wide."""
+    if not rows.wide:
+        return rows, weights
+    plain = rows._replace(labels=None)
+    summary = summarise(plain)
+    summary = summary if intercept else summary.about_zero()
+    X = plain.centred(rows.X, summary.x_centre)
+    found = reduction(X, summary, summary.count - intercept, weights)
+    return rows._replace(
+        X=X @ found.basis, y=promote(rows.y)
+    ), None if weights is None else found.weights

@@ -1,0 +1,126 @@
+"""The leave-one-out errors of ridge regression, for a whole path of penalties.
+
+With H the hat matrix, the error on row i of the fit without it is rᵢ / (1 − Hᵢᵢ).
+"""
+
+from functools import partial
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from ..._api.fitting import each, retry, sum_over_slabs
+from ..._factor import factorise, summarise
+from ..._factor.path import path_of
+from ..._factor.pencil import Pencil
+from ..._factor.tolerances import NEGLIGIBLE, TRUSTED_ERROR, resolution
+from ..._math.arithmetic import cleared, epsilon, reciprocal, root
+from ..._math.rows import Rows
+from ..._stats.summary import Summary
+from . import k_fold
+from .search import Candidates, Errors
+from .solve import pose
+
+
+def errors(rows: Rows, candidates: Candidates, intercept: bool) -> Errors:
+    if rows.wide:
+        return by_svd(rows, candidates, intercept)
+    summary = pose(summarise(rows, route="sums"), None, intercept).summary
+    found = _by_pencil(rows, summary, candidates, intercept)
+    needed = ~found.are_exact(summary) & (summary.total > 0)
+    return retry(needed, found, partial(by_svd, intercept=intercept), rows, candidates)
+
+
+def _by_pencil(rows: Rows, summary: Summary, candidates: Candidates, intercept: bool) -> Errors:
+    def of_slab(
+        slab: Rows, summary: Summary, pencil: Pencil, penalties: Array
+    ) -> tuple[Array, ...]:
+        X, y = summary.standing_in(slab)
+        X, free = X @ pencil.basis, 1 - intercept * slab.shares(summary.total)
+
+        def score(penalty: Array) -> tuple[Array, Array, Array]:
+            gains = pencil.gains(penalty)
+            leverages = X**2 @ gains
+            inflation = 1 / jnp.maximum(free[:, None] - leverages, epsilon(X))
+            residuals = (y - X @ (gains * pencil.inside)) * inflation
+            return (
+                jnp.sum(residuals**2, 0),
+                jnp.sum(leverages * inflation**2),
+                jnp.sum((inflation - 1) ** 4),
+            )
+
+        return each(score, penalties)
+
+    pencil, penalties = candidates.pencil(summary)
+    extra = 8 * (rows.X.shape[1] + len(penalties))
+    squares, reach, inflated = sum_over_slabs(
+        of_slab, rows, summary, pencil, penalties, least=4 * rows.X.shape[1], extra_bytes=extra
+    )
+    # A leverage's error is magnified as its residual is, by at most the fourth root of `inflated`.
+    of_leverages = (pencil.error + each(pencil.drift, penalties)) ** 2 * root(inflated)[:, None]
+    of_residuals = reach[:, None] * each(pencil.squared_slip, penalties)
+    return Errors(squares, of_residuals + of_leverages * squares)
+
+
+def by_svd(rows: Rows, candidates: Candidates, intercept: bool, by_row: bool = False) -> Errors:
+    """Both rᵢ and 1 − Hᵢᵢ are what lies outside the span of the columns, plus what the penalty
+    leaves of each singular direction. With `by_row`, each row's weighted residual.
+    """
+    summary, alphas = (
+        pose(summarise(rows, route="rows"), None, intercept).summary,
+        candidates.alphas,
+    )
+    path, shares = path_of(candidates.evened(summary), intercept), rows.shares(summary.total)
+    left, inside, real = path.left, path.left.T @ path.y, path.singular > 0
+    # If the columns span everything, nothing is outside them, not even rounding.
+    partial_span = jnp.sum(real) < summary.count - intercept
+    outside = cleared(partial_span, path.y - left @ inside)
+    free = cleared(partial_span, 1 - intercept * shares - jnp.sum(left**2, 1))
+    # No penalty is the limit of a tiny one, which gives the minimum-norm fits.
+    floor = resolution(left) * jnp.min(jnp.where(real, path.singular, path.singular[0]))
+
+    def left_over(alpha: Array) -> Array:
+        damping = jnp.maximum(path.damping(alpha), floor)
+        return cleared(real, damping * reciprocal(jnp.hypot(path.kept(alpha), damping))) ** 2
+
+    # A row of leverage near 1 has lost its digits in 1 − Hᵢᵢ, so it is really left out.
+    least, slip = left_over(jnp.min(alphas)), path.noise * reciprocal(path.singular)
+    beyond, within = partial_span * (resolution(left) + jnp.abs(left) @ slip), slip @ least
+    # A close fit magnifies that loss. Few rows can have a leverage over a half, so few pay for it.
+    magnified = beyond / jnp.maximum(jnp.min(path.outside), NEGLIGIBLE**2)
+    doubt = beyond + within + jnp.minimum(magnified, TRUSTED_ERROR / 20)
+    refit = TRUSTED_ERROR / 10 * (free + left**2 @ least) <= doubt
+    refit &= rows.present & (summary.count > 1)
+
+    def score(alpha: Array) -> tuple[Array, Array]:
+        shrunk = left_over(alpha)
+        slack = cleared(rows.present & ~refit, reciprocal(free + left**2 @ shrunk))
+        residuals = (outside + left @ (shrunk[:, None] * inside)) * slack[:, None]
+        squares = jnp.sum(residuals**2, 0)
+        # A direction that is lost in rounding may have been one that the penalty leaves alone.
+        lost = jnp.max(cleared(~real, path.noise / 4)) * reciprocal(path.damping(alpha))
+        return residuals if by_row else squares, squares * jnp.minimum(lost, 1) ** 4
+
+    def add_refit(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        total, slip, waiting = state
+        row = jnp.argmax(waiting)
+        others = jnp.arange(len(waiting)) != row
+        sides = (summarise(side, route="rows") for side in (rows.only(others), rows.at(row[None])))
+        more, own = k_fold.by_svd(next(sides), next(sides), candidates, intercept, by_row)
+        more = more * (root(shares[row]) * ~others[:, None] if by_row else shares[row])
+        return total + more, slip + shares[row] * own, waiting & others
+
+    start = *each(score, alphas), refit
+    return Errors(*lax.while_loop(lambda state: jnp.any(state[2]), add_refit, start)[:2])
+
+
+def by_fits(rows: Rows, candidates: Candidates, intercept: bool) -> Array:
+    """The mean squared errors by one fit for each penalty, which has a derivative."""
+    summary = summarise(rows, route="unrounded")
+    X, y = pose(summary, None, intercept).summary.standing_in(rows)
+
+    def score(alpha: Array) -> Array:
+        factor = factorise(*candidates.posed(summary, alpha, intercept))
+        slack = 1 - intercept * rows.shares(summary.total) - factor.leverages(X)
+        return jnp.sum(((y - X @ factor.solve().coef) * reciprocal(slack)[:, None]) ** 2, 0)
+
+    return lax.map(score, candidates.alphas)

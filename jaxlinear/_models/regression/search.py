@@ -1,0 +1,61 @@
+"""What a search for ridge's penalty holds fixed."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from ..._factor.pencil import Pencil, pencil_of
+from ..._factor.qr import square_factor
+from ..._factor.tolerances import NEGLIGIBLE, wanted_accuracy
+from ..._math.arithmetic import reciprocal, root
+from ..._stats.summary import Summary
+from .solve import pose
+
+
+class Errors(NamedTuple):
+    """Each is (alphas, targets), for targets of about unit spread."""
+
+    squares: Array  # the mean squared held-out error
+    slip: Array  # the likely mean squared error of the predictions themselves
+
+    @property
+    def doubt(self) -> Array:
+        """The likely relative error of the worst of `squares`."""
+        return 2 * jnp.sqrt(jnp.max(self.slip / jnp.maximum(self.squares, NEGLIGIBLE**4)))
+
+    def are_exact(self, summary: Summary) -> Array:
+        return self.doubt <= wanted_accuracy(summary.data_epsilon, self.slip)
+
+
+class Candidates(NamedTuple):
+    alphas: Array
+    weights: Array | None  # of the features' penalties
+
+    def pencil(self, summary: Summary) -> tuple[Pencil, Array]:
+        """With the penalties, for a `summary` that is posed."""
+        penalties = self.alphas * reciprocal(summary.total)
+        weights = jnp.ones_like(summary.rounding) if self.weights is None else self.weights
+        least = jnp.min(penalties)
+        return pencil_of(square_factor(summary, least * weights), least, weights), penalties
+
+    def unit(self, summary: Summary) -> Array:
+        """What the columns are multiplied by for all to have the same penalty.
+
+        A column with none becomes so large that the penalty is lost in its rounding.
+        """
+        if self.weights is None:
+            return jnp.ones_like(summary.rounding)
+        damping = root(jnp.max(self.alphas) * reciprocal(summary.total))
+        huge = damping * reciprocal(summary.data_epsilon * summary.spread)
+        free = jnp.where(damping > 0, huge, 1)
+        return jnp.where(self.weights > 0, reciprocal(root(self.weights)), free)
+
+    def evened(self, summary: Summary) -> Summary:
+        return summary if self.weights is None else summary.scaled(self.unit(summary))
+
+    def posed(self, summary: Summary, alpha: Array, intercept: bool) -> tuple[Summary, Array]:
+        """The arguments of `factorise` for one penalty."""
+        summary, penalty, _ = pose(summary, alpha, intercept)
+        assert penalty is not None
+        return summary, penalty if self.weights is None else penalty * self.weights
