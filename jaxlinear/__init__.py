@@ -3,12 +3,14 @@
 from . import losses
 from ._api.inputs import complete_rows
 from ._api.status import FitError, FitWarning, Status
-from ._descent.loop import Trace
+from ._descent.any_loss import Minimum, descend
+from ._descent.trace import Trace
 from ._diagnostics.compare import Comparison, compare
 from ._diagnostics.gradient_check import GradientCheck, check_gradient
 from ._models.inference.inference import inference
 from ._models.inference.result import Inference
 from ._models.inference.vif import vif
+from ._models.inference.wald import WaldTest
 from ._models.lda.closed_form import lda
 from ._models.lda.cross_validation import LDACV, lda_cv
 from ._models.lda.fit import LDAFit
@@ -38,16 +40,19 @@ __all__ = [
     "Inference",
     "LDAFit",
     "LinearFit",
+    "Minimum",
     "Moments",
     "PCAFit",
     "RidgeCV",
     "Status",
     "Trace",
+    "WaldTest",
     "check_gradient",
     "class_moments",
     "compare",
     "complete_rows",
     "curvature",
+    "descend",
     "inference",
     "lda",
     "lda_cv",

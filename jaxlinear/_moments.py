@@ -1,4 +1,4 @@
-"""Summaries that users hold: for streams, groups, windows and"""
+"""Summaries that users hold: for streams, groups, windows and shards."""
 
 import dataclasses
 from collections.abc import Callable
@@ -10,20 +10,34 @@ import jax
 import numpy as np
 from jax import Array
 
-from ._api import frames, inputs, labels
+from ._api import arrays, inputs, keys, matching
+from ._api import weights as weighting
 from ._api.arrays import Data
 from ._api.fitting import fitting
 from ._api.messages import warn
-from ._api.padding import by_windows, padded
-from ._api.result import OfColumns, named, names_of, pytree, show, static
+from ._api.padding import padded
+from ._api.result import (
+    OfColumns,
+    is_concrete,
+    key_names,
+    named,
+    names_of,
+    on_host,
+    pytree,
+    show,
+    static,
+)
+from ._api.windows import windows_of
 from ._backend import fold, from_all_devices
 from ._factor import summarise_groups, summarise_whole, summarise_windows
 from ._math.arithmetic import nan_unless, reciprocal
 from ._math.rows import Rows
 from ._stats import stored
+from ._stats.ageing import Timeline, arranged
 from ._stats.groups import into_chunks
 from ._stats.stored import Stored, load, store
 from ._stats.summary import Summary
+from ._stats.windows import Window
 
 T = TypeVar("T")
 
@@ -60,6 +74,15 @@ class _Mergeable(OfColumns):
         )
         merged = for_members(_merge, *both)
         return named(first._holding(merged), **names_of(second) | names_of(first))
+
+    def decay(self, factor: Any) -> Self:
+        """With every weight so far multiplied by `factor`, so that a stream can forget.
+
+        `count` stays as it is, unless the factor is 0. A traced one that is negative is invalid.
+        """
+        sums = sums_of(self, type(self))
+        words = _factor_words(factor, sums["size"][0].dtype)
+        return self._holding(for_members(lambda sums: _decayed(sums, words), sums))
 
     def all_reduce(self, axis_name: Any) -> Self:
         """Inside `shard_map` or a named `vmap`: the moments of the rows along `axis_name`."""
@@ -126,7 +149,7 @@ class ClassMoments(_Mergeable):
 
     @property
     def classes(self) -> np.ndarray:
-        """The label of each class: text sorted, or else 0, 1, 2, ..."""
+        """The label of each class: sorted keys, or else 0, 1, 2, ..."""
         return names_of(self).get("classes", np.arange(self._sums["weight"][0].shape[-1]))
 
     @property
@@ -196,6 +219,22 @@ def _shown(sums: Stored, *, name: str) -> Array:
     return nan_unless(summary.finite, _FIGURES[name](summary))
 
 
+def _factor_words(factor: Any, dtype: Any) -> tuple[Any, Any]:
+    """Two, since float32 would round a factor of 0.999999 to quite another half-life."""
+    high = arrays.shaped(factor, "factor", (), dtype)
+    if arrays.is_traced(factor):
+        return high, np.zeros((), dtype)
+    exact = np.asarray(jax.device_get(arrays.numeric(factor, "factor")), float)
+    if not 0 <= exact < np.inf:
+        raise ValueError(f"factor is {exact:g}; pass a number of at least 0, such as 0.99")
+    return high, (exact - exact.astype(dtype)).astype(dtype)
+
+
+@fitting()
+def _decayed(sums: Stored, factor: tuple[Array, Array]) -> Stored:
+    return stored.decayed(sums, factor[0] + factor[1])
+
+
 def _merge(first: Stored, second: Stored) -> Stored:
     return _merge_pair((first, second))
 
@@ -207,20 +246,49 @@ def _merge_pair(pair: tuple[Stored, Stored]) -> Stored:
 
 def _aligned(first: Any, second: Any) -> tuple[Any, Any]:
     """Both with the first one's order of columns, and with all groups and classes of either."""
-    if first.feature_names and second.feature_names:
-        order = frames.places_of(first.feature_names, second.feature_names, "other")
-        if order is not None:
-            second = second._holding(stored.with_features(second._sums, order))
+    names = names_of(first), names_of(second)
+    for kind, take in [
+        ("feature_names", stored.with_features),
+        ("target_names", stored.with_targets),
+    ]:
+        if kind in names[0] and kind in names[1]:
+            order = matching.places_of(names[0][kind], names[1][kind], "other")
+            if order is not None:
+                second = dataclasses.replace(second, _sums=take(second._sums, order))
+                if kind == "target_names":
+                    second = dataclasses.replace(second, _target_shape=(len(order),))
+                named(second, **names[1])
+    columns = [own.get("key_columns") for own in names]
+    if all(columns) and columns[0] != columns[1] and set(columns[0]) == set(columns[1]):  # type: ignore[arg-type]
+        raise ValueError(f"other has the keys {columns[1]}; pass them in the order {columns[0]}")
     for kind in ("groups", "classes"):
-        keys: list[Any] = [names_of(m).get(kind) for m in (first, second)]
-        if keys[0] is not None and keys[1] is not None and not np.array_equal(*keys):
-            union = np.union1d(*keys)
-            take = stored.with_members if kind == "groups" else stored.with_classes
-            first, second = (
-                m._holding(take(m._sums, labels.places_among(union, own)), **{kind: union})
-                for m, own in zip((first, second), keys, strict=True)
-            )
+        first, second = _with_all_keys(first, second, kind)
     return first, second
+
+
+def _with_all_keys(first: Any, second: Any, kind: str) -> tuple[Any, Any]:
+    """A side that has no keys, as after a transformation, goes by position."""
+    names, take = (names_of(first), names_of(second)), stored.with_classes
+    tables: list[Any] = [own.get(kind) for own in names]
+    if kind == "groups" and len(first.batch_shape) == len(second.batch_shape) == 1:
+        take = stored.with_members
+        keyed = [table is not None and keys.kind_of(table) == "numbers" for table in tables]
+        selected = all(table is None for table in tables) and any("ids" in own for own in names)
+        if any(keyed) or selected:
+            sides = zip((first, second), names, tables, strict=True)
+            tables = [m.groups if "by_id" in own else table for m, own, table in sides]
+            kind = kind if any(keyed) else "ids"
+    if tables[0] is None or tables[1] is None or keys.are_same(*tables):
+        return first, second
+    union = keys.union(tables[0], tables[1], "other")
+    places = (keys.places_among(union, table, "other") for table in tables)
+    return tuple(
+        m._holding(
+            m._sums if np.array_equal(own, range(len(table))) else take(m._sums, own),
+            **{kind: union},
+        )
+        for m, own, table in zip((first, second), places, tables, strict=True)
+    )
 
 
 @fitting("n_classes")
@@ -235,8 +303,14 @@ def _of_groups(rows: Rows, *, n_groups: int) -> Stored:
 
 
 @fitting("window")
-def _of_windows(rows: Rows, *, window: int) -> Stored:
-    return summarise_windows(partial(store, dtype=rows.X.dtype), rows, window, route="sums")
+def _of_windows(
+    rows: Rows, timeline: Timeline, _: None, *, window: Window
+) -> tuple[Stored, Array | None]:
+    table = arranged(rows, timeline)
+    found = summarise_windows(
+        lambda summary, _: store(summary, rows.X.dtype), table, window, None, route="sums"
+    )
+    return found, table.as_given(table.seniority)
 
 
 def moments(
@@ -245,8 +319,9 @@ def moments(
     *,
     weights: Data = None,
     groups: Data = None,
-    n_groups: int | None = None,
+    n_groups: int | str | None = None,
     window: int | EllipsisType | None = ...,
+    halflife: Any = None,
 ) -> Moments:
     """Summarise rows for `LinearFit.from_moments` and `PCAFit.from_moments`.
 
@@ -255,9 +330,11 @@ def moments(
         y: (m,) or (m, targets).
         weights: (m,). They must be on the same scale in all chunks that are merged.
         groups: (m,) keys, or ids from 0, in any order; the result is then a batch of groups.
-        n_groups: inferred if `groups` is concrete. Give it for ids in chunks that will be merged.
+        n_groups: inferred if `groups` is concrete. Give it for ids in chunks that will be merged,
+            or "distinct" to take any numbers as keys.
         window: if given, the result is a batch of m, each of that many rows up to its own. None
-            is all rows so far.
+            is all rows so far. With `groups`, windows restart within each, as in `rolling_ols`.
+        halflife: it too gives a batch of m, whose weights halve with every so many rows of age.
 
     >>> import jaxlinear as jl
     >>> m = jl.moments([[0], [1]], [1, 3]).merge(jl.moments([[2]], [5]))
@@ -266,33 +343,47 @@ def moments(
     """
     if groups is None and n_groups is not None:
         raise ValueError("n_groups is given but groups is not; pass the group of each row")
-    if groups is not None and window is not ...:
-        raise ValueError("groups and window are both given; pass one, or map over groups with vmap")
-    table = inputs.table(X, y, weights, **({} if groups is None else {"groups": groups}))
-    rows, span = table.rows, None
-    if groups is not None:
-        sums = _of_groups(padded(rows), n_groups=table.count(n_groups, "n_groups"))
-    elif window is ...:
-        sums = _of_rows(padded(rows), n_classes=1)
+    table, span = inputs.table(X, y, weights), None
+    names: dict[str, Any] = {}
+    if window is not ... or halflife is not None:
+        windows = windows_of(table, None if window is ... else window, halflife, groups)
+        sums, span = windows.run(_of_windows, None), windows.size
+        count = sums["size"][0]
+        names["run_in"] = windows.run_in(
+            is_concrete(count) and on_host(count) > table.rows.X.shape[1]
+        )
+    elif groups is not None:
+        n_groups, names = table.by_group(groups, n_groups)
+        sums, names = _of_groups(padded(table.rows), n_groups=n_groups), names or {"by_id": True}
     else:
-        span = table.window(window)
-        sums = by_windows(lambda rows: _of_windows(rows, window=table.window(window, rows)), rows)
-    found = Moments(sums, None if y is None else rows.target_shape)
-    run_in = span and (rows.X.shape[1] if window is None else span - 1)
-    return table.deliver(found, window=span, groups=table.keys, run_in=run_in)
+        sums = _of_rows(padded(table.rows), n_classes=1)
+    found = Moments(sums, None if y is None else table.rows.target_shape)
+    _check_range(table, bool(found.batch_shape))
+    return table.deliver(found, window=span, **names)
 
 
 def class_moments(
-    X: Data, y: Data, n_classes: int | None = None, *, weights: Data = None
+    X: Data, y: Data, n_classes: int | str | None = None, *, weights: Data = None
 ) -> ClassMoments:
     """Summarise rows, (m, d), with labels y, for `LDAFit.from_moments`.
 
-    Give `n_classes` for integer labels in chunks that will be merged. Text labels need none.
+    Give `n_classes` for integer labels in chunks that will be merged. Text labels need none, and
+    nor do "distinct" numbers.
 
     >>> import jaxlinear as jl
     >>> jl.class_moments([[0], [2], [4], [6]], [0, 0, 1, 1], 2).between_scatter.tolist()
     [[16.0]]
     """
-    table = inputs.classified(X, y, weights)
-    sums = _of_rows(padded(table.rows), n_classes=table.count(n_classes, "n_classes"))
-    return table.deliver(ClassMoments(sums), classes=table.keys)
+    table, classes, n_classes = inputs.classified(X, y, weights, n_classes)
+    sums = _of_rows(padded(table.rows), n_classes=n_classes)
+    _check_range(table, True)
+    return table.deliver(ClassMoments(sums), **key_names(classes, "classes"))
+
+
+def _check_range(table: inputs.Table, in_parts: bool) -> None:
+    """Moments store their weight. If they are `in_parts`, the lightest rows may be all of one."""
+    if table.rows.exponents is not None and is_concrete(table.rows):
+        rows = jax.device_get(table.rows)
+        exponents = rows.exponents[rows.weights != 0]
+        if in_parts or exponents.max() != 0:
+            weighting.warn_of_range("the sums of these weights")

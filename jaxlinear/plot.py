@@ -8,16 +8,16 @@ from typing import Any
 
 import matplotlib.pyplot as plt
 import numpy as np
-from jax import Array
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from ._api import arrays, frames, inputs
+from ._api import keys as codec
 from ._api.arrays import Data
 from ._api.status import Status
-from ._descent.loop import Trace
+from ._descent.trace import Trace
 from ._diagnostics.compare import compare
 from ._models.lda.fit import LDAFit
 from ._models.pca.fit import PCAFit
@@ -57,24 +57,31 @@ def _columns(X: Data, y: Data, weights: Data, fit: LinearFit) -> tuple[np.ndarra
 
 
 def convergence(
-    reference: LinearFit | PCAFit | LDAFit | Array,
+    reference: Any,
     runs: Mapping[str, tuple[Any, Trace]],
     *,
     ax: Axes | None = None,
 ) -> Axes:
     """Each run's distance to the closed form `reference`, a fit or a bare θ, step by step.
 
-    `runs` maps a label to the (fit, trace) of a run with `keep_iterates=True`.
+    `runs` maps a label to the (fit, trace) of a run with `keep_iterates=True`. With None for
+    `reference` the runs need no iterates, and their gradient norms are drawn.
     """
-    ax = _axes(ax, reference, (LinearFit, PCAFit, LDAFit, Array, np.ndarray))
+    ax = _axes(ax, reference, (object,))
     for label, (fit, trace) in runs.items():
-        gaps = np.asarray(compare(reference, fit, trace).gaps)[: max(int(trace.steps), 1)]
+        gaps: Any = (
+            trace.gradient_norm if reference is None else compare(reference, fit, trace).gaps
+        )
+        gaps = np.asarray(gaps)[: max(int(trace.steps), 1)]
         ax.loglog(
             np.arange(1, len(gaps) + 1), gaps, label=label, marker="o", markevery=[-1], markersize=4
         )
     ax.set_ylim(top=min(ax.get_ylim()[1], 100))  # a diverging run leaves the picture
     measure = "angle (radians)" if isinstance(reference, PCAFit | LDAFit) else "relative error"
-    ax.set(xlabel="step", ylabel=f"{measure} against the closed form")
+    measure = (
+        "relative gradient norm" if reference is None else f"{measure} against the closed form"
+    )
+    ax.set(xlabel="step", ylabel=measure)
     ax.grid(alpha=0.25)
     ax.legend(frameon=False)
     return ax
@@ -216,22 +223,36 @@ def projection(
             Line2D([], [], color=colour, marker="o", linestyle="", label=key)
             for key, colour in zip(keys, colours, strict=True)
         ]
-        ax.legend(handles=handles, frameon=False, ncols=1 + len(keys) // 13)
+        _legend_beside(ax, handles)
     return ax
+
+
+def _legend_beside(ax: Axes, handles: list[Line2D]) -> None:
+    """Outside the axes, where it covers no point. They shrink to keep it on the figure."""
+    legend = ax.legend(
+        handles=handles,
+        frameon=False,
+        ncols=1 + len(handles) // 19,
+        loc="upper left",
+        bbox_to_anchor=(1, 1),
+    )
+    figure = ax.get_figure(root=True)
+    if figure is not None and figure.get_layout_engine() is None:
+        box, width = ax.get_position(), legend.get_window_extent().width / figure.bbox.width
+        ax.set_position((box.x0, box.y0, max(box.width - width, box.width / 3), box.height))
 
 
 def _classes(labels: Any, n_rows: int) -> tuple[np.ndarray, list[str]]:
     """Each row's place among the labels' names. Missing labels are a last class of their own."""
-    items = np.asarray(labels, object)
-    if items.shape != (n_rows,):
-        raise ValueError(
-            f"X has {n_rows} rows but labels has shape {items.shape}; pass one for each"
-        )
-    seen = {item for item in items.tolist() if not arrays.is_missing(item)}
-    keys = [key for key in frames.categories(labels) or sorted(seen) if key in seen]
-    place = {key: index for index, key in enumerate(keys)}
-    ids = np.array([place.get(item, len(keys)) for item in items.tolist()], int)
-    return ids, [*map(str, keys), *[_MISSING] * (len(keys) in ids)]
+    ids, table, _ = codec.distinct(labels, "labels")
+    arrays.per_row(ids, "labels", n_rows)
+    assert table is not None
+    order = np.arange(len(table))
+    if categories := frames.categories(labels):
+        order = codec.places_among(np.fromiter(categories, object), table, "labels")
+        order = order[order != codec.UNKNOWN]
+    ids = np.append(np.argsort(order), len(table))[ids]
+    return ids, [*map(str, table[order]), *[_MISSING] * (len(table) in ids)]
 
 
 def _colours(keys: list[str]) -> np.ndarray:

@@ -75,14 +75,14 @@ class Exact:
 
     def condition(self, alpha=0):
         """Of the centred, unit-length columns: a bound from above, within a factor of d."""
-        matrix = self.scatter + Decimal(alpha) * eye(self.d)
+        matrix = self.scatter + wide(alpha) * eye(self.d)
         try:
             return float((self.d * np.diag(inverse(matrix)) @ np.diag(matrix)).sqrt())
         except ZeroDivisionError:
             return np.inf
 
     def wide_theta(self, alpha):
-        coef = inverse(self.scatter + Decimal(alpha) * eye(self.d)) @ self.cross
+        coef = inverse(self.scatter + wide(alpha) * eye(self.d)) @ self.cross
         return np.r_[self.y_mean - self.mean @ coef, coef]
 
     def theta(self, alpha=0):
@@ -92,7 +92,7 @@ class Exact:
         return floats(np.diag(inverse(self.scatter)) * np.diag(self.scatter))
 
     def leave_one_out(self, alpha):
-        solver = inverse(self.scatter + Decimal(alpha) * eye(self.d))
+        solver = inverse(self.scatter + wide(alpha) * eye(self.d))
         leverage = self.w * (1 / self.total + np.sum(self.Z @ solver * self.Z, 1))
         errors = (self.e - self.Z @ (solver @ self.cross)) / (1 - leverage)
         return float(self.w @ errors**2 / self.total)
@@ -113,11 +113,13 @@ class Exact:
         squares = self.w @ residuals**2
         slack = 1 - self.w * np.sum(design @ bread * design, 1)
         scores = design * (self.w * residuals / (slack if cov == "HC3" else 1))[:, None]
-        if cov == "cluster":
-            scores = np.array([scores[clusters == c].sum(0) for c in np.unique(clusters)])
-            tests = len(scores) - 1
-            scores = scores * (Decimal(len(scores) * (m - 1)) / (tests * df)).sqrt()
         meat = scores.T @ scores
+        if cov == "cluster":
+            ways = clusters.reshape(m, -1).T
+            both = [] if len(ways) == 1 else [m * ways[0] + ways[1]]
+            sums = [np.array([scores[way == c].sum(0) for c in set(way)]) for way in (*ways, *both)]
+            meats = [part.T @ part * len(part) * (m - 1) / ((len(part) - 1) * df) for part in sums]
+            meat, tests = sum(meats[:2]) - sum(meats[2:]), min(map(len, sums)) - 1
         for lag in range(1, lags + 1):
             lagged = scores[lag:].T @ scores[:-lag] * (1 - Decimal(lag) / (lags + 1))
             meat = meat + lagged + lagged.T
@@ -134,6 +136,7 @@ class Exact:
             "adjusted_r2": float(1 - left * (m - 1) / df),
             "f_value": f_value,
             "f_p_value": scipy.stats.f.sf(f_value, self.d, tests),
+            "covariance": floats(covariance),
             "least_slack": float(slack.min()),
         }
 

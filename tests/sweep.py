@@ -6,6 +6,7 @@ A figure that is near zero by cancellation is judged on its natural scale.
 
 import functools
 from collections import Counter
+from types import SimpleNamespace
 from typing import NamedTuple
 
 import jax
@@ -119,6 +120,37 @@ def judge_ridge(fit, case, exact, **limits):
     return judge_regression(fit, case, exact, float(case.alpha), **limits)
 
 
+def judge_targets(fit, case, exact, costs):
+    """The target is there once for each penalty."""
+    found = [
+        judge_regression(
+            SimpleNamespace(theta=theta), case, exact, float(case.alpha) * times * costs
+        )
+        for theta, times in zip(fit.theta.T, PENALTIES, strict=True)
+    ]
+    return max(error for error, _ in found), all(posed for _, posed in found)
+
+
+def judge_wald(test, case, exact):
+    right = exact.inference("classical")
+    error = max(
+        miss(test.f_value, right["f_value"], 1), miss(test.p_value, right["f_p_value"], 1e-3)
+    )
+    sure = exact.condition() < 100 and np.all(np.abs(right["t_values"]) < 1e3)
+    return error, sure and headroom(case, exact, exact.condition()) < 1e-5 and in_range(
+        case, right["stderr"], right["sigma"]
+    )
+
+
+def judge_descend(found, case, exact):
+    """`OK` promises only a small gradient, beside the terms that it is made of."""
+    X, y, params = (np.asarray(part, float) for part in (case.X, case.y, found.params))
+    natural = np.linalg.norm(np.abs(X.T) @ (np.abs(X) @ np.abs(params) + np.abs(y)))
+    squares = np.sum(X**2), np.sum(y**2), np.sum(X**2) * np.sum(y**2)
+    posed = np.linalg.cond(X) < 30 and in_range(case, *squares, np.square(squares))
+    return miss(np.linalg.norm(X.T @ (X @ params - y)), 0, natural), posed
+
+
 def judge_pca(fit, case, exact, most_spread=np.inf):
     values, vectors = exact.axes
     k, eps = len(fit.components), np.finfo(case.X.dtype).eps
@@ -153,22 +185,23 @@ def judge_lda(fit, case, exact, shrinkage=0.0, most_condition=np.inf):
     return error, posed and (most_condition == np.inf or values[0] < 100 * values[1])
 
 
-def judge_cv(result, case, exact, folds=None):
+def judge_cv(result, case, exact, folds=None, costs=1.0):
     alphas = (case.alpha * PENALTIES.astype(case.alpha.dtype)).astype(float)
+    penalties = [alpha * costs for alpha in alphas]
     right = (
-        np.array([*map(exact.leave_one_out, alphas)])
+        np.array([*map(exact.leave_one_out, penalties)])
         if folds is None
-        else exact.held_out(alphas, folds)
+        else exact.held_out(penalties, folds)
     )
     chosen = right[np.argmin(np.abs(alphas - result.alpha))]
     error, posed = judge_regression(
-        result.fit, case, exact, float(np.nan_to_num(result.alpha, nan=alphas[0]))
+        result.fit, case, exact, float(np.nan_to_num(result.alpha, nan=alphas[0])) * costs
     )
     floor = (1e-5 * exact.y_spread) ** 2
     error = max(error, miss(result.scores, right, floor), miss(chosen, right.min(), floor) / 2)
-    return error, posed and headroom(case, exact, exact.condition(alphas[0])) < 1e-3 and in_range(
-        case, right
-    )
+    return error, posed and headroom(
+        case, exact, exact.condition(penalties[0])
+    ) < 1e-3 and in_range(case, right)
 
 
 def judge_inference(result, case, exact, cov, **options):
@@ -181,7 +214,7 @@ def judge_inference(result, case, exact, cov, **options):
         "p_values": 1e-30,
         "f_p_value": 1e-30,
     }
-    slack = right.pop("least_slack")
+    slack, covariance = right.pop("least_slack"), right.pop("covariance")
     error = max(
         miss(getattr(result, name), value, natural.get(name, 0)) for name, value in right.items()
     )
@@ -189,6 +222,12 @@ def judge_inference(result, case, exact, cov, **options):
     rounding = eps * np.linalg.norm(np.r_[np.abs(case.y).max(), theta[1:] * np.abs(case.X).max(0)])
     noisy = right["sigma"] * ((exact.m - exact.d - 1) / float(exact.total)) ** 0.5 > 100 * rounding
     posed = judge_regression(result, case, exact, most_condition=1e4)[1] and noisy and slack > 1e-4
+    with np.errstate(all="ignore"):
+        correlations = covariance / right["stderr"] / right["stderr"][:, None]
+    if np.ndim(options.get("clusters")) == 2:
+        posed = (
+            posed and np.isfinite(correlations).all() and np.linalg.eigvalsh(correlations)[0] > 1e-6
+        )
     return max(error, theta_miss(result.theta, exact)), posed and in_range(
         case, right["stderr"], right["sigma"]
     )
@@ -239,6 +278,29 @@ def in_a_window(c):
     return jl.rolling_ols(X, y, len(c.X), weights=weights, alpha=c.alpha, min_rows=1)[-1]
 
 
+def in_a_panel(c):
+    """The rows, interleaved with a far group's. Their weights make up for the half-life."""
+    m, dtype = len(c.X), c.X.dtype
+    weights = jnp.exp2(jnp.arange(m, dtype=dtype)[::-1] / m)
+    weights = weights if c.weights is None else weights * c.weights
+    X, y, weights = (
+        jnp.stack([1e3 * a, a], 1).reshape(-1, *a.shape[1:]) for a in (c.X, c.y, weights)
+    )
+    options = {"weights": weights, "alpha": c.alpha, "min_rows": 1}
+    return jl.rolling_ols(X, y, m + 9, groups=np.arange(2 * m) % 2, halflife=m, **options)[-1]
+
+
+def with_decay(c):
+    seen = in_halves(jl.moments, c, c.y).decay(0.375)
+    return jl.LinearFit.from_moments(seen, 0.375 * c.alpha)
+
+
+def inferred_in_a_window(c):
+    X, y, weights = jax.tree.map(lambda part: jnp.concatenate([1e3 * part[:3], part]), c[:3])
+    options = {"window": len(c.X), "weights": weights}
+    return jl.inference(jl.rolling_ols(X, y, **options), X, y, **options)[-1]
+
+
 def weighted(function, *fields, **options):
     return lambda c: function(c.X, *(field(c) for field in fields), weights=c.weights, **options)
 
@@ -258,6 +320,7 @@ def functions(shape):
     y, alpha = (lambda c: c.y), (lambda c: c.alpha)
     alphas, folds = (lambda c: c.alpha * PENALTIES.astype(c.X.dtype)), np.arange(m) % 3
     shrunk, squared = partial(judge_lda, shrinkage=SHRINKAGE), {"most_condition": 1e5}
+    costs = np.resize([0, 1, 64, 0.25], d) + (np.arange(d) > 3)
     by_class = partial(jl.class_moments, n_classes=3)
     found = {
         "ridge": (weighted(jl.ridge, y, alpha), judge_ridge),
@@ -266,6 +329,26 @@ def functions(shape):
         "lda, shrunk": (weighted(jl.lda, labels_of, n_classes=3, shrinkage=SHRINKAGE), shrunk),
         "leave-one-out": (weighted(jl.ridge_cv, y, alphas), judge_cv),
         "folds": (weighted(jl.ridge_cv, y, alphas, folds=folds), partial(judge_cv, folds=folds)),
+        "penalty for each": (
+            weighted(
+                jl.ridge, lambda c: jnp.tile(c.y[:, None], (1, 3)), alphas, penalty_weights=costs
+            ),
+            partial(judge_targets, costs=costs),
+        ),
+        "leave-one-out, a free column": (
+            weighted(jl.ridge_cv, y, alphas, penalty_weights=costs),
+            partial(judge_cv, costs=costs),
+        ),
+        "folds, a free column": (
+            weighted(jl.ridge_cv, y, alphas, folds=folds, penalty_weights=costs),
+            partial(judge_cv, folds=folds, costs=costs),
+        ),
+        "panel": (in_a_panel, judge_ridge),
+        "decay": (with_decay, partial(judge_ridge, **squared)),
+        "descend": (
+            lambda c: jl.descend(jl.losses.mse, 0 * c.X[0], c.X, c.y)[0],
+            judge_descend,
+        ),
         "groups": (in_a_group, judge_ridge),
         "windows": (in_a_window, judge_ridge),
         "moments": (
@@ -305,12 +388,17 @@ def functions(shape):
             ),
             "vif": (lambda c: Factors(weighted(jl.vif)(c)), judge_vif),
             "inference": inferred("classical"),
+            "rolling inference": (inferred_in_a_window, inferred("classical")[1]),
+            "wald": (lambda c: inferred("classical")[0](c).wald(np.eye(d + 1)[1:]), judge_wald),
         }
     if m > 4 * d:
         found |= {
             "lda": (weighted(jl.lda, labels_of, n_classes=3), judge_lda),
             "HC3": inferred("HC3"),
             "cluster": inferred("cluster", clusters=np.arange(m) // 2),
+            "two-way": inferred(
+                "cluster", clusters=np.c_[np.arange(m) // 2, np.arange(m) % (m // 2)]
+            ),
             "HAC": inferred("HAC", lags=3),
         }
     return found

@@ -78,6 +78,12 @@ CALLS = {
     "losses": losses,
     "windows": lambda X, y, _: (jl.rolling_ols(X, y, 37), jl.moments(X, window=None).scatter),
     "lda_cv": lambda X, _, labels: jl.lda_cv(X, labels, [0.1, 0.5], 3),
+    "research": lambda X, y, labels: (
+        jl.descend(lambda w: jnp.sum((X @ w - y) ** 2), X[0]),
+        jl.ridge(X, X[:, :2], [1.0, 2.0], penalty_weights=X[0]),
+        jl.rolling_ols(X, y, halflife=9, groups=labels),
+        jl.inference(jl.ols(X, y), X, y).wald(X[:2, :1] + jnp.ones((1, X.shape[1] + 1))),
+    ),
     "dependent rows": lambda X, y, labels: (
         jl.inference(jl.ols(X, y), X, y, cov="cluster", clusters=labels).stderr,
         jl.inference(

@@ -27,8 +27,10 @@ def labels(y):
 
 
 def from_moments(X, y, w, a):
-    sums = jl.moments(X[:12], y[:12], weights=w[:12]).merge(
-        jl.moments(X[12:], y[12:], weights=w[12:])
+    sums = (
+        jl.moments(X[:12], y[:12], weights=w[:12])
+        .decay(a)
+        .merge(jl.moments(X[12:], y[12:], weights=w[12:]))
     )
     return jl.LinearFit.from_moments(sums, a).theta, jl.PCAFit.from_moments(sums, 1).components
 
@@ -39,8 +41,34 @@ def inference(X, y, w, _):
 
 
 def ridge_cv(X, y, w, a):
-    found = jl.ridge_cv(X, y, a * jnp.array([1, 100], a.dtype), weights=w)
+    found = jl.ridge_cv(
+        X, y, a * jnp.array([1, 100], a.dtype), weights=w, penalty_weights=w[:FEATURES]
+    )
     return found.scores, found.fit.theta
+
+
+def by_target(X, y, w, a):
+    Y, costs = jnp.stack([y, X[:, 0] * X[:, 1]], 1), w[:FEATURES] * jnp.array([0, 1, 2], w.dtype)
+    return jl.ridge(X, Y, a * jnp.array([1, 30], a.dtype), penalty_weights=costs).theta
+
+
+def panel(X, y, w, a):
+    options = {"window": 8, "halflife": 20 * a, "groups": np.arange(ROWS) % 2, "weights": w}
+    found = jl.inference(jl.rolling_ols(X, y, **options), X, y, **options)[14:]
+    return found.theta, found.stderr
+
+
+def wald(X, y, w, a):
+    clusters = np.c_[np.arange(ROWS) // 2, np.arange(ROWS) % 11]
+    found = jl.inference(jl.ols(X, y, weights=w), X, y, weights=w, cov="cluster", clusters=clusters)
+    return found.covariance, jnp.log(found.wald([0, 0, 0, 1], a).f_value)
+
+
+def descend(X, y, w, a):
+    def loss(params, X, y):
+        return jnp.mean(w * jax.nn.softplus(-y * (X @ params["w"]))) + a * jnp.sum(params["w"] ** 2)
+
+    return jl.descend(loss, {"w": jnp.zeros(FEATURES, X.dtype)}, X / 3, y / 3, **STEPS)[0].params
 
 
 # By name: the places of the arguments that it uses, and a function of all four.
@@ -49,6 +77,7 @@ FITS = {
     "ols": ((0, 1, 2), lambda X, y, w, a: jl.ols(X, y, weights=w).theta),
     "ridge": ((0, 1, 2, 3), lambda X, y, w, a: jl.ridge(X, y, a, weights=w).theta),
     "ridge, wide": ((0, 1, 3), lambda X, y, w, a: jl.ridge(X.T, y[:FEATURES], a).theta),
+    "ridge, by target": ((0, 1, 2, 3), by_target),
     "pca": ((0, 2), lambda X, y, w, a: jl.pca(X, 2, weights=w).components),
     "lda": (
         (0, 1, 2, 3),
@@ -77,6 +106,9 @@ FITS = {
         ),
     ),
     "inference": ((0, 1, 2), inference),
+    "panel": ((0, 1, 2, 3), panel),
+    "wald": ((0, 1, 2, 3), wald),
+    "descend": ((0, 1, 2, 3), descend),
     "vif": ((0, 2), lambda X, y, w, a: jl.vif(X, weights=w)),
     "curvature": ((0, 2, 3), lambda X, y, w, a: jl.curvature(X, a, weights=w).largest),
     "ols_gd": ((0, 1), lambda X, y, w, a: jl.ols_gd(X, y, **STEPS)[0].theta),

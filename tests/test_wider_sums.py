@@ -88,6 +88,7 @@ BUDGETS = {
     "ridge_gd": (165, lambda X, y, _: jl.ridge_gd(X, y, 1.0)),
     "pca_gd": (350, lambda X, *_: jl.pca_gd(X, 2)),
     "lda_gd": (462, lambda X, _, labels: jl.lda_gd(X, labels, 3)),
+    "descend": (1, lambda X, y, _: jl.descend(jl.losses.mse, X[0], X, y)),
     "compare": (11, lambda X, *_: jl.compare(X[0], X[1])),
     "check_gradient": (
         147,

@@ -8,21 +8,12 @@ import numpy as np
 from jax import Array
 
 from . import frames
+from .not_numbers import not_numbers
 
 # An array, a nested list, or a frame or series of pandas, polars or Arrow.
 Data = Any
 
 EXACT_IN_FLOAT32 = 2**24
-_ENCODE = (
-    "drop it, or encode it as numbers: for categories, pd.get_dummies(X, drop_first=True) or "
-    "polars' X.to_dummies(column, drop_first=True)"
-)
-_DATES = "convert them to numbers, such as days since a start: (t - t.min()).dt.days"
-_NOT_NUMBERS = {
-    "c": ("complex numbers", "pass the real and imaginary parts as separate columns"),
-    "M": ("dates", _DATES),
-    "m": ("durations", "convert them to numbers, such as t.dt.total_seconds()"),
-}
 
 
 def numeric(value: Data, name: str) -> Any:
@@ -33,9 +24,18 @@ def numeric(value: Data, name: str) -> Any:
         array: Any = value
     elif frames.is_frame(value):
         parts = [numeric(*block) for block in frames.blocks(value, name)]
+        parts = [part if part.ndim == 2 else part[:, None] for part in parts]
         floats = any(part.dtype.kind == "f" for part in parts)
         dtype = _holding(parts) if floats else None
         return parts[0] if len(parts) == 1 else np.concatenate(parts, 1, dtype=dtype)
+    elif type(value) is np.ndarray and value.dtype.kind in "fiub":
+        return value
+    elif frames.is_series(value):
+        known, missing = frames.known_values(value)
+        array = values = numeric(known if len(known) else np.zeros(0, np.float32), name)
+        if missing.any():
+            array = np.full(len(missing), np.nan, _holding([values]))
+            array[~missing] = values
     elif hasattr(value, "toarray"):
         raise TypeError(f"{name} is a sparse matrix; pass {name}.toarray()")
     elif isinstance(value, np.ma.MaskedArray):
@@ -53,8 +53,8 @@ def numeric(value: Data, name: str) -> Any:
         if array.dtype == object:
             array = _from_objects(array, name)
     if array.dtype.kind not in "fiub" and not jnp.issubdtype(array.dtype, jnp.floating):
-        what, remedy = _NOT_NUMBERS.get(array.dtype.kind, (f"text ({array.dtype})", _ENCODE))
-        raise TypeError(f"{name} must hold real numbers but holds {what}; {remedy}")
+        has_one = isinstance(array, np.ndarray) and array.size
+        raise not_numbers(name, array.flat[0] if has_one else np.zeros(1, array.dtype)[0])
     return array
 
 
@@ -71,11 +71,7 @@ def _from_objects(array: np.ndarray, name: str) -> np.ndarray:
         if item is None or type(item).__name__ == "NAType":
             return np.nan
         if isinstance(item, str | bytes | complex) or not hasattr(item, "__float__"):
-            what = "text" if isinstance(item, str | bytes) else "objects"
-            what, remedy = ("dates", _DATES) if hasattr(item, "year") else (what, _ENCODE)
-            raise TypeError(
-                f"{name} must hold real numbers but holds {what} such as {item!r}; {remedy}"
-            )
+            raise not_numbers(name, item)
         return float(item)
 
     return np.array([number(item) for item in array.flat]).reshape(array.shape)

@@ -33,8 +33,9 @@ def fitting(
 
     def compiled(model: Callable[..., T]) -> Callable[..., T]:
         def traced(data: Any, *options: Any, only_hope: bool, **settings: Any) -> tuple[T, Any]:
-            def function(*args: Any) -> T:
-                return nan_if_invalid(model(*args, **settings))
+            def function(data: Any, *args: Any) -> T:
+                data = data.widened() if isinstance(data, Rows) else data
+                return nan_if_invalid(model(data, *args, **settings))
 
             return launch(function, data, options, data.y if linear_in_y else None, only_hope)
 

@@ -1,21 +1,48 @@
-"""Data frames of any library, read through narwhals. Plain arrays never load it."""
+"""Frames and series of any library, read through narwhals. Plain arrays never load it."""
 
+import sys
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from .messages import listing, warn
+from .messages import warn
+
+_LIBRARIES = "narwhals", "pandas", "polars", "pyarrow"
 
 
 def is_frame(value: Any) -> bool:
     return hasattr(type(value), "columns")
 
 
-def _opened(table: Any, name: str) -> tuple[Any, tuple[str, ...]]:
+def is_series(value: Any) -> bool:
+    """Whether it is a column that NumPy would not read as it is."""
+    library = type(value).__module__.partition(".")[0]
+    if library not in _LIBRARIES or is_frame(value) or not hasattr(value, "__len__"):
+        return False
+    return not isinstance(getattr(value, "dtype", None), np.dtype)
+
+
+def native(value: Any) -> Any:
+    """In a form that narwhals opens, and reads rightly."""
+    value = value.to_native() if hasattr(type(value), "to_native") else value
+    arrow, pandas = sys.modules.get("pyarrow"), sys.modules.get("pandas")
+    if pandas and isinstance(value, pandas.MultiIndex):
+        return value.to_frame(index=False)
+    if pandas and isinstance(value, pandas.Index | pandas.api.extensions.ExtensionArray):
+        return pandas.Series(value)
+    if arrow and isinstance(value, arrow.RecordBatch):
+        return arrow.table(value)
+    if arrow and isinstance(value, arrow.Array):
+        return arrow.chunked_array([value])
+    return value
+
+
+def opened(table: Any, name: str) -> tuple[Any, tuple[str, ...]]:
     """The frame, and its columns' names."""
     import narwhals
 
+    table = native(table)
     if narwhals.dependencies.is_pandas_like_dataframe(table):  # its labels may repeat
         labels, table = table.columns, table.set_axis(range(table.shape[1]), axis=1)
         return narwhals.from_native(table), tuple(map(str, labels))
@@ -26,76 +53,80 @@ def _opened(table: Any, name: str) -> tuple[Any, tuple[str, ...]]:
 
 
 def column_names(table: Any, name: str = "X") -> tuple[str, ...] | None:
-    return _opened(table, name)[1] if is_frame(table) else None
+    return opened(table, name)[1] if is_frame(table) else None
 
 
-def blocks(table: Any, name: str) -> Iterator[tuple[np.ndarray, str]]:
-    """The columns as 2-D arrays, each with the words that name it in a message."""
+def known_values(column: Any) -> tuple[np.ndarray, np.ndarray]:
+    """The values of a series that are not null, exactly; and which rows are null."""
     import narwhals
 
-    frame, names = _opened(table, name)
+    column = native(column)
+    kind = getattr(column, "type", getattr(getattr(column, "dtype", None), "pyarrow_dtype", None))
+    if hasattr(kind, "index_type"):  # a null may hide among an Arrow dictionary's values
+        column = native(sys.modules["pyarrow"].array(column) if hasattr(column, "iloc") else column)
+        column = column.cast(column.type.value_type)
+    series = narwhals.from_native(column, series_only=True)
+    missing, kind = series.is_null().to_numpy(), series.dtype
+    series = series.filter(~series.is_null()) if missing.any() else series
+    if kind.is_nested() or getattr(kind, "time_zone", None) or _is_too_long(kind):
+        return np.fromiter(series.to_list(), object, len(series)), missing
+    return series.to_numpy(), missing
+
+
+def _is_too_long(kind: Any) -> bool:
+    return type(kind).__name__.endswith("Int128")
+
+
+def blocks(table: Any, name: str) -> Iterator[tuple[Any, str]]:
+    """The columns, singly or together, each with the words that name it in a message."""
+    import narwhals
+
+    frame, names = opened(table, name)
     kinds = list(frame.schema.values())
     if not kinds:
         yield np.empty((len(frame), 0)), name
-    elif len(set(kinds)) == 1 and (kinds[0].is_float() or kinds[0].is_integer()):
+    elif (
+        len(set(kinds)) == 1
+        and (kinds[0].is_float() or kinds[0].is_integer())
+        and not _is_too_long(kinds[0])
+    ):
         yield frame.to_numpy(), name
     else:
         for column, label, kind in zip(frame.iter_columns(), names, kinds, strict=True):
-            where, values = f"column {label!r} of {name}", column.to_numpy()
-            if kind in (narwhals.Categorical, narwhals.Enum) and values.dtype.kind in "iuf":
+            where = f"column {label!r} of {name}"
+            yield column.to_native(), where
+            if name == "X" and kind in (narwhals.Categorical, narwhals.Enum):
                 warn(
                     f"{where} is categorical, and its values are taken as numbers; for one column "
                     "for each category use pd.get_dummies(X, drop_first=True), or else cast it "
                     "with astype(float)."
                 )
-            yield values[:, None], where
-
-
-def matched(table: Any, wanted: tuple[str, ...] | None, name: str = "X") -> Any:
-    """The columns of `table` that are named `wanted`, in that order, if both have names."""
-    if wanted is None or not is_frame(table):
-        return table
-    frame, names = _opened(table, name)
-    order = places_of(wanted, names, name)
-    return table if order is None else _as_given(frame[:, order].to_native(), wanted)
-
-
-def _as_given(table: Any, names: tuple[str, ...]) -> Any:
-    return table.set_axis(list(names), axis=1) if hasattr(table, "set_axis") else table
-
-
-def places_of(wanted: tuple[str, ...], names: tuple[str, ...], name: str) -> list[int] | None:
-    """Where each of `wanted` is among `names`, or None to go by position."""
-    if names == wanted:
-        return None
-    place = {label: index for index, label in enumerate(names)}
-    missing = listing([repr(label) for label in wanted if label not in place])
-    if not missing and len(set(wanted)) == len(wanted) == sum(map(set(wanted).__contains__, names)):
-        return [place[label] for label in wanted]
-    problem = f"lacks the columns {missing}" if missing else "has column names that repeat"
-    if len(names) != len(wanted):
-        raise ValueError(f"{name} {problem}; pass the {len(wanted)} columns that were fitted")
-    warn(f"{name} {problem}, so its columns are taken by position; rename them to match.")
-    return None
 
 
 def categories(values: Any) -> list[Any]:
     """Those of a categorical, in its order; none for anything else."""
     import narwhals
 
-    series = narwhals.from_native(values, series_only=True, pass_through=True)
+    series = narwhals.from_native(native(values), series_only=True, pass_through=True)
     if isinstance(series, narwhals.Series) and series.dtype == narwhals.Enum:
         return list(series.dtype.categories)  # type: ignore[attr-defined]
     return list(getattr(getattr(values, "dtype", None), "categories", ()))
 
 
+def indexed(value: Any) -> Any:
+    """The pandas object that `value` is or wraps, or None."""
+    value = value.to_native() if hasattr(type(value), "to_native") else value
+    return value if hasattr(type(value), "iloc") else None
+
+
 def check_order(**parts: Any) -> None:
     """Warn if two pandas objects hold the same rows in different orders."""
-    indexed = [(name, part) for name, part in parts.items() if hasattr(type(part), "iloc")]
-    for name, part in indexed[1:]:
-        first, index = indexed[0][0], indexed[0][1].index
-        differs = len(index) == len(part.index) and not index.equals(part.index)
-        if differs and set(index) == set(part.index):
+    found = [
+        (name, indexed(part).index) for name, part in parts.items() if indexed(part) is not None
+    ]
+    for name, other in found[1:]:
+        first, index = found[0]
+        if len(index) == len(other) and not index.equals(other) and set(index) == set(other):
             warn(
                 f"{first} and {name} have the same index in different orders, but rows are paired "
                 f"by position; pass {name}.loc[{first}.index] to pair them by index."

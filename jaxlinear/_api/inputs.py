@@ -1,7 +1,8 @@
 """From a user's X, y, weights and labels to `Rows`, and from a result back to the user."""
 
 import dataclasses
-from typing import Any, TypeVar
+from collections.abc import Mapping
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -9,11 +10,14 @@ import numpy as np
 from jax import Array
 
 from .._math.rows import Rows
-from . import arrays, frames, labels, options
+from . import advice, arrays, frames, keys, labels, matching
+from . import weights as weighting
 from .arrays import Data
+from .keys import Keys
+from .matching import Names
 from .messages import listing, warn
-from .result import is_concrete, named, names_of, on_host
-from .status import FitWarning, Status, explain
+from .result import is_concrete, key_names, named, names_of, on_host
+from .status import FitWarning, Status
 
 T = TypeVar("T")
 
@@ -23,14 +27,22 @@ SAMPLED_VALUES = 2**16
 NOTICEABLE_ROUNDING = 2e-3
 
 
-@dataclasses.dataclass(frozen=True)
+class KeyColumn(NamedTuple):
+    ids: Any
+    coded: bool  # whether they stand for keys
+    count: int | None  # type: ignore[assignment]
+
+
+@dataclasses.dataclass
 class Table:
     """The rows, and what the user's objects said beyond their numbers."""
 
     rows: Rows
-    feature_names: tuple[str, ...] | None
-    keys: np.ndarray | None  # what the labels stand for
+    feature_names: Names | None
+    target_names: Names | None
+    given: Data  # X as it came
     originals: tuple[Any, Any]  # X and y before they were cast
+    keyed_by: dict[str, KeyColumn] = dataclasses.field(default_factory=dict)  # for messages
 
     @property
     def dtype(self) -> np.dtype:
@@ -40,62 +52,95 @@ class Table:
     def n_rows(self) -> int:
         return len(self.originals[0])
 
-    def count(self, given: Any, name: str) -> int:
-        """How many classes, groups or folds the labels name."""
-        assert self.rows.labels is not None
-        return labels.count(given, name, self.rows.labels, self.keys, self.rows.weights)
+    def label(self, ids: Any) -> None:
+        """Give the rows these labels."""
+        ids = ids if self.n_rows else np.zeros(len(self.rows.X), np.int32)
+        self.rows = self.rows._replace(labels=ids)
 
-    def window(self, given: Any, padded: Rows | None = None) -> int:
-        """The rows in a rolling window, where None stands for all so far."""
-        m = self.n_rows if padded is None else len(padded.X)
-        if m == 0:
-            raise ValueError("X has no rows, so it has no windows; pass at least one")
-        return m if given is None else min(options.integer(given, "window"), m)
+    def encode(self, value: Data, name: str, given: Any, count_name: str) -> tuple[Keys, int]:
+        """A column of keys, and how many classes, groups or folds it names."""
+        frames.check_order(X=self.given, **{name: value})
+        distinct = labels.wants_distinct(given, count_name)
+        found = labels.encode(value, name, self.n_rows, distinct)
+        if distinct or name != "groups":
+            found = labels.without_absent(found, self.rows.weights)
+        count = labels.count(given, count_name, found, self.rows.weights)
+        self.keyed_by[name] = KeyColumn(found.codes, found.table is not None, count)
+        return found, count
+
+    def by_group(self, groups: Data, n_groups: Any) -> tuple[int, dict[str, Any]]:
+        """Label the rows. It returns the number of groups, and the names for the batch."""
+        found, count = self.encode(groups, "groups", n_groups, "n_groups")
+        self.label(found.codes)
+        return count, key_names(found, "groups")
+
+    def look_up(self, value: Data, name: str, known: Keys) -> None:
+        """Label the rows with their places among the `known` keys of a fit."""
+        frames.check_order(X=self.given, **{name: value})
+        ids = labels.look_up(value, name, self.n_rows, known)
+        self.keyed_by[name] = KeyColumn(ids, True, None)
+        self.label(ids)
+
+    def distinguishing(self, value: Data, name: str) -> tuple[Array, Array]:
+        frames.check_order(X=self.given, **{name: value})
+        ids, known = labels.distinguishing(value, name, self.n_rows)
+        if name in self.keyed_by and is_concrete((ids, self.keyed_by[name].ids)):  # a second column
+            self.keyed_by[name] = KeyColumn(np.minimum(ids, self.keyed_by[name].ids), True, None)
+        else:
+            self.keyed_by[name] = KeyColumn(ids, True, None)
+        return ids, known
 
     def alpha(self, given: Data) -> Array:
+        given = self.penalty(matching.entries(given, self.target_names, "alpha"))
         return arrays.penalties(given, self.rows.target_shape, self.dtype)
 
+    def penalty(self, given: Data) -> Data:
+        """With a warning if it is on the scale of weights that float32 cannot hold."""
+        if self.rows.exponents is not None and not arrays.is_traced(given):
+            sizes = np.abs(arrays.numeric(given, "alpha"))
+            if np.any((sizes > 0) & (sizes < np.finfo(self.dtype).tiny)):
+                weighting.warn_of_range("a penalty on the scale of these weights")
+        return given
+
     def penalty_weights(self, given: Data) -> Array | None:
-        return (
-            None
-            if given is None
-            else arrays.shaped(given, "penalty_weights", self.rows.X.shape[1:], self.dtype)
-        )
+        if given is None:
+            return None
+        given = matching.entries(given, self.feature_names, "penalty_weights")
+        return arrays.shaped(given, "penalty_weights", self.rows.X.shape[1:], self.dtype)
 
     def deliver(
-        self, result: T, *, window: int | None = None, amounts: Any = None, **names: Any
+        self,
+        result: T,
+        *,
+        window: int | None = None,
+        amounts: Mapping[str, Any] | None = None,
+        hint: str = "",
+        **names: Any,
     ) -> T:
-        """Name `result`, and outside any transformation warn of what is wrong with it."""
-        named(result, feature_names=self.feature_names, **names)
+        """Name `result`, and outside any transformation warn of what is wrong with it.
+
+        A warning names any of `amounts` that is out of range, and ends with `hint`.
+        """
+        named(
+            result,
+            **{"feature_names": self.feature_names, "target_names": self.target_names} | names,
+        )
         self.check_rounding(result, window)
-        report(result, self)
+        report(result, self, amounts, hint)
         return result
 
-    def _columns(self, chosen: Any) -> str:
+    def columns(self, chosen: Any) -> str:
+        """In words, the `chosen` ones among those of X and then y."""
         d = self.rows.X.shape[1]
         names = [f"column {name!r} of X" for name in self.feature_names or range(d)]
         return listing(
             list(dict.fromkeys(names[j] if j < d else "y" for j in np.flatnonzero(chosen)))
         )
 
-    def gaps(self) -> str:
-        """Advice that names any columns with missing values in rows that count."""
-        if not is_concrete(self.rows):
-            return ""
-        X, y, weights, _ = jax.device_get(self.rows)
-        present = np.ones(len(X), bool) if weights is None else weights != 0
-        parts = [part.reshape(len(X), -1) for part in (X, y) if part is not None]
-        missing = np.concatenate([np.isnan(part)[present].any(0) for part in parts])
-        if not missing.any():
-            return ""
-        arguments = "X" if y is None else "X, y"
-        return (
-            f"\nValues are missing in {self._columns(missing)}; pass "
-            f"weights=jl.complete_rows({arguments}) to leave those rows out."
-        )
-
-    def check_rounding(self, result: Any = None, window: int | None = None) -> None:
+    def check_rounding(self, result: Any, window: int | None = None) -> None:
         """Warn if the cast to float32 has blurred a column enough to change the result."""
+        if self.rows.exponents is not None and is_concrete(result):
+            weighting.check_device(result)
         parts = [part for part in self.originals if part is not None]
         if self.dtype != np.float32 or not any(map(_may_round, parts)):
             return
@@ -106,7 +151,7 @@ class Table:
             typical = np.median(condition[status == 0]) if (status == 0).any() else 1
             share *= max(typical / 10, 1)
         if share.max() > NOTICEABLE_ROUNDING:
-            columns = self._columns(share > NOTICEABLE_ROUNDING)
+            columns = self.columns(share > NOTICEABLE_ROUNDING)
             warn(
                 f"float32 cannot hold the digits that matter in {columns}; subtract an offset "
                 "first, such as the first value, or call "
@@ -118,7 +163,9 @@ class Table:
         width = int(np.prod(part.shape[1:]))
         if not _may_round(part) or len(part) == 0:
             return np.zeros(width)
-        ids, weights = (None if not is_concrete(a) else jax.device_get(a) for a in self.rows[:1:-1])
+        ids, weights = (
+            None if not is_concrete(a) else jax.device_get(a) for a in self.rows[3:1:-1]
+        )
         places = np.arange(len(part)) if weights is None else np.flatnonzero(weights)
         if ids is not None and len(places):
             own = places[ids[places] == ids[places[len(places) // 2]]]
@@ -140,74 +187,70 @@ def _may_round(array: Any) -> bool:
     return bool(wide) and is_concrete(array)
 
 
-def report(result: Any, table: Table | None = None) -> None:
+def report(
+    result: Any,
+    table: Table | None = None,
+    amounts: Mapping[str, Any] | None = None,
+    hint: str = "",
+) -> None:
     """Outside any transformation, give one `FitWarning` for a status other than `OK`."""
     status = getattr(result, "status", None)
-    if status is None or not is_concrete(status):
+    if status is None or not is_concrete(status) or not (status := on_host(status)).any():
         return
-    status = on_host(status)
-    if run_in := names_of(result).get("run_in"):
-        status = np.where(np.arange(len(status)) < run_in, 0, status)
+    if (run_in := names_of(result).get("run_in")) is not None:
+        status = np.where(run_in if np.ndim(run_in) else np.arange(len(status)) < run_in, 0, status)
     if status.any() and not arrays.is_traced(result):
-        invalid = table is not None and (status & Status.INVALID_INPUT.value).any()
-        advice = table.gaps() if table is not None and invalid else ""
-        warn(explain(status, names_of(result).get("groups")) + advice, FitWarning)
+        in_the_input = (status & (Status.INVALID_INPUT | Status.EMPTY_CLASS).value).any()
+        causes = advice.causes(table, amounts or {}) if table and in_the_input else ""
+        warn(result._explain(status) + causes + hint, FitWarning)
 
 
-def table(
-    X: Data, y: Data = None, weights: Data = None, *, like: Any = None, **labelled: Data
-) -> Table:
+def table(X: Data, y: Data = None, weights: Data = None, *, like: Any = None) -> Table:
     """Checked arrays of one float type. `y` keeps its one or two axes.
 
-    One more keyword may give the labels, under the name that the user knows them by. The columns
-    are matched to those of the result `like`.
+    The columns are matched to those of the result `like`.
     """
-    frames.check_order(X=X, y=y, weights=weights, **labelled)
-    X = X if like is None else frames.matched(X, like.feature_names)
-    names, X = frames.column_names(X), arrays.matrix(X)
+    frames.check_order(X=X, y=y, weights=weights)
+    given, exponents = X, None
+    if like is not None:
+        X = matching.columns(X, like.feature_names)
+        y = matching.columns(y, names_of(like).get("target_names"), "y")
+    names, target_names, X = frames.column_names(X), frames.column_names(y, "y"), arrays.matrix(X)
     if y is not None:
         y = arrays.per_row(arrays.numeric(y, "y"), "y", len(X), most_axes=2)
     dtype = arrays.float_type(X, y)
     if weights is not None:
         weights = arrays.per_row(arrays.numeric(weights, "weights"), "weights", len(X))
-        weights = weights if weights.dtype == bool else arrays.cast(weights, dtype)
-    ids = keys = None
-    for name, value in labelled.items():
-        ids, keys = labels.encode(value, "y" if name == "classes" else name, len(X))
-    rows = Rows(arrays.cast(X, dtype), None if y is None else arrays.cast(y, dtype), weights, ids)
+        weights, exponents = weighting.narrowed(weights, dtype)
+    targets = None if y is None else arrays.cast(y, dtype)
+    rows = Rows(arrays.cast(X, dtype), targets, weights, exponents=exponents)
     if len(X) == 0:  # the same as rows of weight zero, which need no special case later
-        rows = rows._replace(weights=arrays.cast(np.zeros(0), bool))
+        rows = rows._replace(weights=arrays.cast(np.zeros(0), bool), exponents=None)
         rows = jax.tree.map(
             lambda a: arrays.on_device(np.zeros((X.shape[1], *a.shape[1:]), a.dtype)), rows
         )
-    return Table(rows, names, keys, (X, y))
+    return Table(rows, names, target_names, given, (X, y))
 
 
-def supervised(X: Data, y: Data, weights: Data = None, **more: Any) -> Table:
+def supervised(X: Data, y: Data, weights: Data = None, *, like: Any = None) -> Table:
     if y is None:
         raise TypeError("y is None; pass numbers")
-    return table(X, y, weights, **more)
+    return table(X, y, weights, like=like)
 
 
-def classified(X: Data, y: Data, weights: Data = None, **more: Any) -> Table:
-    """The rows with the labels y. A key that only absent rows have is no class."""
-    frames.check_order(X=X, y=y)
-    found = table(
-        X, None, weights, classes=np.asarray(y) if hasattr(type(y), "iloc") else y, **more
-    )
-    if found.keys is None or found.rows.labels is None:
-        return found
-    used = np.unique(labels.present_ids(found.rows.labels, found.rows.weights))
-    keys = found.keys[used[used >= 0]]
-    ids = (
-        labels.recode(found.rows.labels, found.keys, keys, "y") if len(keys) else found.rows.labels
-    )
-    return dataclasses.replace(found, rows=found.rows._replace(labels=ids), keys=keys)
+def classified(X: Data, y: Data, weights: Data, n_classes: Any) -> tuple[Table, Keys, int]:
+    """The rows with the labels y, the classes, and their number."""
+    found = table(X, None, weights)
+    if getattr(y, "ndim", 1) == 2 and y.shape[1] > 1 and not frames.is_frame(y):
+        raise ValueError(f"y has shape {y.shape}; pass one label for each row, such as y.argmax(1)")
+    classes, count = found.encode(y, "y", n_classes, "n_classes")
+    found.label(classes.codes)
+    return found, classes, count
 
 
 def new_rows(X: Data, n_features: int, like: Array, names: Any = None, name: str = "X") -> Array:
     """Rows, (..., n_features), for a fit whose arrays are `like` and whose columns have `names`."""
-    array = arrays.numeric(frames.matched(X, names, name), name)
+    array = arrays.numeric(matching.entries(matching.columns(X, names, name), names, name), name)
     if array.ndim == 0 or array.shape[-1] != n_features:
         raise ValueError(
             f"{name} has shape {array.shape} but the fit expects {n_features} columns; "
@@ -219,7 +262,7 @@ def new_rows(X: Data, n_features: int, like: Array, names: Any = None, name: str
 def complete_rows(X: Data, y: Data = None) -> Any:
     """Which rows have no NaN, null or masked entry, (m,). As `weights=`, it leaves out the rest.
 
-    y may be targets or labels. For data on the host the result is a NumPy array.
+    y may be targets, or keys of any kind. For data on the host the result is a NumPy array.
 
     >>> import jaxlinear as jl
     >>> jl.complete_rows([[1.0], [None], [3.0]], ["a", "b", None]).tolist()
@@ -227,10 +270,15 @@ def complete_rows(X: Data, y: Data = None) -> Any:
     """
     frames.check_order(X=X, y=y)
     parts = [arrays.matrix(X)]
-    if y is not None and labels.is_text(y):
-        parts.append(np.where(labels.encode(y, "y", len(parts[0]))[0] < 0, np.nan, 0))
-    elif y is not None:
+    if (
+        arrays.is_traced(y)
+        or isinstance(y, Array)
+        or (isinstance(y, np.ndarray) and y.dtype.kind in "fiub")
+    ):
         parts.append(arrays.per_row(arrays.numeric(y, "y"), "y", len(parts[0]), most_axes=2))
+    elif y is not None:
+        missing = arrays.per_row(keys.missing_rows(y, "y"), "y", len(parts[0]))
+        parts.append(np.where(missing, np.nan, 0))
     complete = [
         ~(jnp if isinstance(part, Array) else np).isnan(part).any(tuple(range(1, part.ndim)))
         for part in parts

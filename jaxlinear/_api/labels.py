@@ -1,4 +1,4 @@
-"""Class labels, group keys and fold ids, as integers from 0 beside the keys they stand for."""
+"""Keys as the ids that models take. Plain integers are their own ids, and may be traced."""
 
 from typing import Any
 
@@ -7,65 +7,59 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from . import arrays, frames, options
+from . import arrays, frames, keys, matching, options
 from .arrays import Data
+from .keys import MISSING, UNKNOWN, Keys
 from .messages import listing
 
-MISSING = -1
-UNKNOWN = 2**31 - 2  # the id of a key that a fit has not seen
+DISTINCT = "distinct"
 
 
-def _text(value: Data) -> np.ndarray | None:
-    """`value` as an array if it holds keys other than numbers, such as text or dates."""
-    if (
-        value is None
-        or isinstance(value, Array)
-        or frames.is_frame(value)
-        or arrays.is_traced(value)
-    ):
-        return None
-    array = np.asarray(value)
-    if array.dtype.kind in "UST" and isinstance(value, list | tuple | np.ma.MaskedArray):
-        array = np.where(
-            np.ma.getmaskarray(np.ma.asarray(value)), np.array(None), np.asarray(value, object)
-        )  # NumPy would spell NaN out
-    if array.dtype != object:
-        return array if array.dtype.kind in "USTMm" else None
-    first = next((item for item in array.flat if not arrays.is_missing(item)), 0)
-    return array if isinstance(first, str | bytes) or not hasattr(first, "__float__") else None
+def wants_distinct(count: Any, name: str) -> bool:
+    return isinstance(count, str) and bool(options.choice(count, name, [DISTINCT]))
 
 
-def is_text(value: Data) -> bool:
-    return _text(value) is not None
+def _plain_numbers(value: Data, name: str) -> Any:
+    """`value` as an array if it is one column of numbers that needs no decoding, or else None."""
+    if arrays.is_traced(value):
+        columns = keys.columns_of(value, name)
+        if len(columns) > 1:
+            raise TypeError(f"{name} is traced and has several columns; combine them into one id")
+        return arrays.numeric(columns[0], name)
+    dtype = getattr(value, "dtype", None)
+    plain = isinstance(dtype, np.dtype) and (dtype.kind in "fiub" or isinstance(value, Array))
+    return arrays.numeric(value, name) if plain and np.ndim(value) != 2 else None
 
 
-def _distinct(array: np.ndarray, name: str) -> tuple[np.ndarray, np.ndarray]:
-    """The sorted keys, and each row's place among them."""
-    if array.dtype.kind in "USMm":
-        keys, codes = np.unique(array, return_inverse=True)
-        known = np.count_nonzero(keys == keys)  # a missing date sorts last
-        return keys[:known], np.where(codes < known, codes, MISSING)
-    items = array.tolist()
-    try:
-        found = sorted(key for key in set(items) if not arrays.is_missing(key))
-    except TypeError as error:
-        raise TypeError(f"{name} mixes keys of different types; pass {name}.astype(str)") from error
-    place = {key: index for index, key in enumerate(found)}
-    keys = np.fromiter(found, object, len(found))
-    keys = keys.astype(str) if all(isinstance(key, str) for key in found) else keys
-    return keys, np.array([place.get(item, MISSING) for item in items], np.int32)
+def _decoded(value: Data, name: str, n_rows: int) -> Keys:
+    if value is None:
+        raise TypeError(f"{name} is None; pass a key for each row")
+    if arrays.is_traced(value):
+        raise TypeError(
+            f"{name} is traced, so its distinct values are unknown; outside the transformation, "
+            f"number them from 0 with np.unique({name}, return_inverse=True)[1]"
+        )
+    found = keys.distinct(value, name)
+    arrays.per_row(found.codes, name, n_rows)
+    return found
 
 
-def encode(value: Data, name: str, n_rows: int) -> tuple[Array, np.ndarray | None]:
-    """Ids as int32, with their keys unless they were numbers. An unusable one becomes −1."""
-    text = _text(value)
-    if text is not None:
-        keys, codes = _distinct(arrays.per_row(text, name, n_rows), name)
-        return arrays.cast(codes, np.int32), keys
-    array = arrays.per_row(arrays.numeric(value, name), name, n_rows)
+def _holds_numbers(table: Any) -> bool:
+    return table is not None and keys.kind_of(table) == "numbers"
+
+
+def encode(value: Data, name: str, n_rows: int, distinct: bool = False) -> Keys:
+    """Unless `distinct`, numbers are ids, and one that is unusable becomes −1."""
+    array = None if distinct else _plain_numbers(value, name)
+    if array is None:
+        found = _decoded(value, name, n_rows)
+        if distinct or not _holds_numbers(found.table):
+            return found
+        array = _recoded(found, _whole(np.asarray(found.table, float)))
+    array = arrays.per_row(array, name, n_rows)
     if array.dtype == np.int32 or array.dtype == bool:
-        return arrays.cast(array, np.int32), None
-    return (_whole if isinstance(array, np.ndarray) else _whole_on_device)(array), None
+        return Keys(arrays.cast(array, np.int32), None)
+    return Keys((_whole if isinstance(array, np.ndarray) else _whole_on_device)(array), None)
 
 
 def _whole(array: Any, xp: Any = np) -> Array:
@@ -77,84 +71,167 @@ def _whole(array: Any, xp: Any = np) -> Array:
 _whole_on_device = jax.jit(lambda array: _whole(array, jnp))
 
 
+def _recoded(found: Keys, places: Any) -> np.ndarray:
+    return np.append(places, MISSING).astype(np.int32)[found.codes]
+
+
+def without_absent(found: Keys, weights: Any) -> Keys:
+    """A key that only absent rows have is no key."""
+    if found.table is None:
+        return found
+    used = np.zeros(len(found.table) + 1, bool)
+    used[present_ids(found.codes, weights)] = True
+    places = np.where(used, np.cumsum(used) - 1, MISSING)[:-1]
+    return found._replace(codes=_recoded(found, places), table=found.table[used[:-1]])
+
+
 def distinguishing(value: Data, name: str, n_rows: int) -> tuple[Array, Array]:
     """Numbers that are equal where the keys are, whatever those are; and which rows have one."""
-    if is_text(value):
-        ids = encode(value, name, n_rows)[0]
-        return ids, ids >= 0
-    array = arrays.per_row(arrays.numeric(value, name), name, n_rows)
-    if isinstance(array, np.ndarray):  # on the host, before JAX can round or wrap large keys
-        return np.unique(array, return_inverse=True)[1].astype(np.int32), array == array  # type: ignore[return-value]
-    return array, array == array
+    if arrays.is_traced(value):
+        array = arrays.per_row(_plain_numbers(value, name), name, n_rows)
+        return array, array == array
+    codes = _decoded(value, name, n_rows).codes
+    return codes, codes >= 0
 
 
-def recode(ids: Any, keys: np.ndarray | None, known: np.ndarray | None, name: str) -> Array:
-    """`ids` of `keys` as places among a fit's `known` keys. Numbers are places already."""
-    if keys is None:
-        return ids
-    if known is None:
+def look_up(value: Data, name: str, n_rows: int, known: Keys) -> Array:
+    """The places of `value` in the table of a fit. Beside other keys, numbers are places."""
+    value, table = matching.columns(frames.native(value), known.columns, name), known.table
+    if _holds_numbers(table) and arrays.is_traced(value):
+        return _search(arrays.per_row(_plain_numbers(value, name), name, n_rows), table)
+    found = encode(value, name, n_rows, _holds_numbers(table))
+    if found.table is None:
+        refuse_ambiguous(found.codes, table, name)
+        return found.codes
+    if table is None:
         raise TypeError(
-            f"{name} holds keys such as {keys[:1].tolist()}, but the fit knows only numbers, as it "
+            f"{name} holds keys such as {found.table[0]}, but the fit knows only numbers, as it "
             "does after a JAX transformation; pass integers from 0"
         )
-    return np.append(places_among(keys, known), MISSING).astype(np.int32)[ids]
+    return _recoded(found, keys.places_among(found.table, table, name))  # type: ignore[return-value]
 
 
-def places_among(keys: np.ndarray, known: np.ndarray) -> np.ndarray:
-    if keys.dtype.kind in "Mm" or known.dtype.kind in "Mm":
-        keys = keys.astype(known.dtype)
-    place = {key: index for index, key in enumerate(known.tolist())}
-    return np.array([place.get(key, UNKNOWN) for key in keys.tolist()], int)
+def _search(values: Array, table: Any) -> Array:
+    """For traced values. Keys that their type cannot hold match nothing."""
+    with np.errstate(all="ignore"):
+        cast = np.asarray(table, float if table.dtype == object else None).astype(values.dtype)
+    usable = np.flatnonzero(cast.astype(object) == table.astype(object))
+    order = np.append(usable[np.argsort(cast[usable])], UNKNOWN).astype(np.int32)
+    if not len(usable):
+        return jnp.full(values.shape, UNKNOWN, np.int32)
+    ranked = jnp.asarray(cast[order[:-1]])
+    at = jnp.minimum(jnp.searchsorted(ranked, values), len(usable) - 1)
+    return jnp.where(ranked[at] == values, jnp.asarray(order)[at], np.int32(UNKNOWN))
 
 
-def decode(ids: Array, keys: np.ndarray | None) -> Any:
-    """The keys of concrete ids, with None for −1."""
-    if keys is None or isinstance(ids, jax.core.Tracer):
+def refuse_ambiguous(ids: Any, table: np.ndarray | None, name: str) -> None:
+    """Raise if an id could be a place, or else the number that a key spells in text."""
+    if table is None or table.dtype.kind not in "US":
+        return
+    numbers = {
+        int(float(key)): key
+        for place, key in enumerate(table.astype(str).tolist())
+        if key.strip().removesuffix(".0").isdecimal() and float(key) != place
+    }
+    if not numbers:
+        return
+    given = range(len(table)) if arrays.is_traced(ids) else np.unique(jax.device_get(ids)).tolist()
+    if both := [number for number in given if number in numbers]:
+        raise TypeError(
+            f"{name} holds numbers, but the keys that were fitted are text, so {both[0]} could be "
+            f"the key {numbers[both[0]]!r} or a place; convert {name} to text"
+        )
+
+
+def decode(ids: Array, table: np.ndarray | None) -> Any:
+    """The keys of ids. For −1 that is None, or among numbers a negative one below them all."""
+    if table is None:
+        return ids
+    if table.dtype.kind in "fi" or (table.dtype.kind == "u" and table.max() < 2**63):
+        table = table.astype(np.float64 if table.dtype.kind == "f" else np.int64)
+        table = np.append(table, min(table.min(), 0) - 1)
+        narrow = table.astype(jax.dtypes.canonicalize_dtype(table.dtype))
+        if not arrays.is_traced(ids):
+            return table[jax.device_get(ids)]
+        if np.array_equal(narrow, table):
+            return jnp.asarray(narrow)[ids]
+    if arrays.is_traced(ids):
         return ids
     places = jax.device_get(ids)
-    return np.array([*keys, None], object)[places] if (places < 0).any() else keys[places]
+    return (
+        np.append(table.astype(object), np.array([None]))[places]
+        if (places < 0).any()
+        else table[places]
+    )
 
 
-def positions(index: Any, keys: np.ndarray | None) -> Any:
-    """An index into a batch, with any group keys in it turned into numbers."""
-    if (
-        isinstance(index, tuple | slice | int)
-        or index is Ellipsis
-        or (text := _text(index)) is None
-    ):
+def positions(index: Any, table: np.ndarray | None) -> Any:
+    """An index into a batch, with any keys of its `table` turned into places."""
+    tuples = table is not None and isinstance(table[0], tuple)
+    if isinstance(index, slice | None) or index is Ellipsis or arrays.is_traced(index):
         return index
-    if keys is None:
-        raise KeyError(f"{index!r} is not a number, and this batch has no group keys")
-    found = places_among(text.ravel(), keys).reshape(text.shape)
-    if (found == UNKNOWN).any():
-        raise KeyError(f"{index!r} is not among the groups {listing(list(map(str, keys)))}")
-    return found if found.ndim else int(found)
+    if isinstance(index, tuple) and not (tuples and len(index) == len(table[0])):  # type: ignore[index]
+        return index
+    several = isinstance(index, list) or frames.is_series(index)
+    if not (tuples and isinstance(index[0] if several and len(index) else index, tuple)):
+        array = np.asarray(jax.device_get(index) if isinstance(index, Array) else index)
+        if array.dtype == bool or (array.dtype.kind in "iu" and not _holds_numbers(table)):
+            return index if isinstance(index, int | Array) else array
+        if array.ndim > 1 or not array.size:
+            return array.astype(int)
+        several = array.ndim == 1
+    if table is None:
+        raise KeyError(f"{index!r} is not an integer, and this batch has no group keys")
+    found = keys.distinct(index if several else [index], "the index")
+    try:
+        places = keys.places_among(found.table, table, "the index")  # type: ignore[arg-type]
+    except (TypeError, ValueError) as error:
+        raise KeyError(str(error)) from None
+    places = _recoded(found, _keys_or_places(found.table, places, len(table)))
+    if not np.all((places >= 0) & (places < len(table))):
+        raise KeyError(f"{index!r} is not among the groups {listing(list(map(str, table[:99])))}")
+    return places if several else int(places[0])
 
 
-def count(given: Any, name: str, ids: Array, keys: np.ndarray | None, weights: Any) -> int:
+def _keys_or_places(values: Any, as_keys: np.ndarray, size: int) -> np.ndarray:
+    """Among keys that are numbers, integers may be either, as long as that is clear."""
+    if values.dtype.kind not in "iu" or not np.all((values >= -size) & (values < size)):
+        return as_keys
+    if np.all(as_keys != UNKNOWN) and np.any(as_keys != values % size):
+        raise KeyError(
+            f"{values[0]} is both a key and a place in this batch; for the key write a float, "
+            f"[{values[0]}.0], and for the place take list(fits)[{values[0]}]"
+        )
+    return values % size
+
+
+def count(given: Any, name: str, found: Keys, weights: Any) -> int:
     """The number of classes, groups or folds: as given, or read from concrete ids."""
-    if keys is not None:
-        if given is not None and options.integer(given, name) < len(keys):
-            raise ValueError(f"{name} is {given}, but there are {len(keys)} keys; leave it out")
-        return max(len(keys), 1)
+    given = None if wants_distinct(given, name) else given
+    if found.table is not None:
+        if given is not None and options.integer(given, name) < len(found.table):
+            raise ValueError(
+                f"{name} is {given}, but there are {len(found.table)} keys; leave it out"
+            )
+        return max(len(found.table), 1)
     if given is not None:
         return options.integer(given, name)
-    if isinstance(ids, jax.core.Tracer):
+    if isinstance(found.codes, jax.core.Tracer):
         raise TypeError(
             f"{name} cannot be inferred from traced values; pass {name} as a Python int, through "
             "functools.partial or static_argnames"
         )
-    found = int(present_ids(ids, weights).max(initial=0)) + 1
-    if found > 100 * len(ids) + 10_000:
+    most = int(present_ids(found.codes, weights).max(initial=0)) + 1
+    if most > 100 * len(found.codes) + 10_000:
         raise ValueError(
-            f"{name} would be {found}, for {len(ids)} rows; pass the ids as text, number them "
-            f"from 0 with np.unique(ids, return_inverse=True)[1], or pass {name}"
+            f"{name} would be {most}, for {len(found.codes)} rows, since plain integers are places "
+            f"from 0; pass {name}='distinct' for one for each value"
         )
-    return found
+    return most
 
 
 def present_ids(ids: Array, weights: Any) -> np.ndarray:
     """Those of the rows of non-zero weight, or all if the weights are traced."""
     if weights is None or isinstance(weights, jax.core.Tracer):
         return jax.device_get(ids)
-    return jax.device_get(ids)[jax.device_get(weights) != 0]
+    return jax.device_get(ids)[jax.device_get(weights)[: len(ids)] != 0]

@@ -63,15 +63,8 @@ def padded(rows: Rows) -> Rows:
         return rows
     m, d = rows.X.shape
     length = min(_length(m, CHEAP_WORK), d - 1) if rows.wide else _length(m, d)
-    weights = np.ones(m, bool) if rows.weights is None else rows.weights
-    return Rows(*[lengthened(part, length) for part in (rows.X, rows.y, weights, rows.labels)])
-
-
-def by_windows(function: Callable[[Rows], T], rows: Rows) -> T:
-    """`function(rows)`, whose result has a member for each row. Those of added rows are invalid."""
-    longer = padded(rows)
-    with jax.debug_nans(jax.config.jax_debug_nans and len(longer.X) == len(rows.X)):  # type: ignore[attr-defined]
-        return shortened(function(longer), len(rows.X))
+    weights: Any = np.ones(m, bool) if rows.weights is None else rows.weights
+    return Rows(*[lengthened(part, length) for part in rows._replace(weights=weights)])
 
 
 def row_by_row(function: Callable[..., T], fit: Any, X: Any, *more: Any) -> T:

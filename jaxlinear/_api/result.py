@@ -13,6 +13,7 @@ from jax import Array, lax
 
 from .._math.arithmetic import nan_unless
 from . import labels
+from .keys import Keys
 from .messages import listing, warn
 from .status import FitError, Status, explain, has
 
@@ -64,6 +65,8 @@ def on_host(array: Any) -> np.ndarray:
 
 def show(value: Any) -> str:
     """A few numbers in full, anything else by its shape."""
+    if not jax.tree_util.all_leaves([value]) and value is not None:
+        return repr(jax.tree.map(show, value)).replace("'", "")
     if is_concrete(value) and np.size(value) <= 8:
         text = np.array2string(
             np.asarray(jax.device_get(value)), formatter={"float_kind": "{:.6g}".format}
@@ -73,14 +76,31 @@ def show(value: Any) -> str:
 
 
 def named(result: T, **names: Any) -> T:
-    """`result` with `feature_names`, `classes` or `groups`. They ride beside its pytree.
+    """`result` with these, which ride beside its pytree:
 
-    So does `run_in`: how many first members of a rolling batch are expected to be short of rows.
+    feature_names, target_names   of the columns
+    classes, groups               tables of keys, and key_columns for the names of their parts
+    ids                           the places that a selection's members had in their batch
+    by_id                         whether a batch of moments was made from plain group ids
+    run_in                        which members of a rolling batch are expected to be short of rows
     """
     known = {name: value for name, value in names.items() if value is not None}
     if known:
         vars(result)["_named"] = vars(result).get("_named", {}) | known
     return result
+
+
+def key_names(found: Keys, kind: str) -> dict[str, Any]:
+    """What `named` takes for "classes" or "groups"."""
+    has_keys = found.table is not None and len(found.table)
+    return {kind: found.table, "key_columns": found.columns} if has_keys else {}
+
+
+def keys_of(result: Any, kind: str = "groups") -> Keys:
+    """The table that new keys are looked up in."""
+    names = names_of(result)
+    table = names.get(kind, names.get("ids") if kind == "groups" else None)
+    return Keys(None, table, names.get("key_columns"))
 
 
 def names_of(result: Any) -> dict[str, Any]:
@@ -97,26 +117,29 @@ class Batchable:
 
     def __getitem__(self, index: Any) -> Self:
         """Members of a batch, by group key, or indexed as an array of `batch_shape` would be."""
-        if not self.batch_shape:
-            raise TypeError(f"this {type(self).__name__} is not a batch, so it has no members")
+        self._require_batch()
+        return self._members(labels.positions(index, names_of(self).get("groups")))
+
+    def _members(self, index: Any) -> Self:
         names = names_of(self)
-        keys, _ = names.pop("groups", None), names.pop("run_in", None)
-        index = labels.positions(index, keys)
+        kind, keys = "groups" if "groups" in names else "ids", keys_of(self).table
+        names = {name: names[name] for name in names.keys() - {kind, "run_in"}}
         index = index if isinstance(index, tuple) else (index,)
         index = tuple(np.asarray(part) if isinstance(part, list) else part for part in index)
         axes = len(self.batch_shape)
         with jax.transfer_guard("allow"):  # an index comes from the host
-            if is_concrete([part for part in index if isinstance(part, Array)]):
-                np.broadcast_to(0, self.batch_shape)[index]  # JAX would clamp one out of range
-                if keys is not None and np.ndim(keys[index]) == 1:
-                    names["groups"] = keys[index]
+            known = is_concrete([part for part in index if isinstance(part, Array)])
+            # This raises for an index out of range, which JAX would clamp.
+            if known and np.broadcast_to(0, self.batch_shape)[index].ndim == axes == 1:
+                names[kind] = (np.arange(self.batch_shape[0]) if keys is None else keys)[index]
             taken = jax.tree.map(
                 lambda leaf: leaf[*index, *[slice(None)] * (leaf.ndim - axes)], self
             )
         return named(taken, **names)
 
     def __iter__(self) -> Iterator[Self]:
-        return (self[i] for i in range(self.batch_shape[0] if self.batch_shape else 1))
+        self._require_batch()
+        return map(self._members, range(self.batch_shape[0]))
 
     def __getstate__(self) -> dict[str, Any]:
         """Float64 is stored as NumPy arrays, which JAX cannot round on their way back in."""
@@ -149,6 +172,10 @@ class Batchable:
     def _upgrade(self, state: dict[str, Any]) -> None:
         """Bring the fields of an older release's pickle up to date, in place."""
 
+    def _require_batch(self) -> None:
+        if not self.batch_shape:
+            raise TypeError(f"this {type(self).__name__} is not a batch, so it has no members")
+
     def _require_single(self, method: str) -> None:
         if self.batch_shape:
             name = type(self).__name__
@@ -178,13 +205,17 @@ class OfColumns(Batchable):
 
     @property
     def groups(self) -> np.ndarray | None:
-        """The key of each member of a batch with one axis: text sorted, or else 0, 1, 2, ..."""
+        """The key of each member of a batch with one axis: sorted keys, or else its id."""
         if len(self.batch_shape) != 1:
             return None
-        return names_of(self).get("groups", np.arange(self.batch_shape[0]))
+        keys = keys_of(self).table
+        return np.arange(self.batch_shape[0]) if keys is None else keys
 
     def _names_shown(self) -> str:
-        names = {name: keys for name, keys in names_of(self).items() if name != "run_in"}
+        names = names_of(self)
+        names = {
+            name: names[name] for name in ("feature_names", "classes", "groups") if name in names
+        }
         shown = {
             name: listing([repr(str(key)) for key in keys[:99]]) for name, keys in names.items()
         }
@@ -214,8 +245,11 @@ class Result(OfColumns):
                 "and check it outside the transformation."
             )
         if (status := jax.device_get(self.status)).any():
-            raise FitError(explain(status, names_of(self).get("groups")))
+            raise FitError(self._explain(status))
         return self
+
+    def _explain(self, status: np.ndarray) -> str:
+        return explain(status, keys_of(self).table)
 
     def _describe(self, *names: str) -> str:
         status = show(self.status)

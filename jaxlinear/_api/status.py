@@ -1,6 +1,7 @@
 """The one rule for failure: values never raise, they set bits."""
 
 import enum
+from collections.abc import Mapping
 
 import jax.numpy as jnp
 import numpy as np
@@ -20,6 +21,7 @@ class Status(enum.IntFlag):
     TIED_EIGENVALUES = 16
     NOT_CONVERGED = 32
     DIVERGED = 64
+    WRONG_GRADIENT = 128
 
 
 class FitWarning(UserWarning):
@@ -48,17 +50,22 @@ _ADVICE = {
         "or give its row a weight of zero"
     ),
     Status.EMPTY_CLASS: (
-        "a class has no rows and is never predicted; number the labels from 0 without gaps"
+        "a class has no rows and is never predicted; for labels that do not run from 0 without "
+        "gaps pass n_classes='distinct'"
     ),
     Status.TIED_EIGENVALUES: (
         "the last kept and first dropped eigenvalues tie, so the last component is arbitrary; "
-        "choose another n_components"
+        "choose another n_components. Under a derivative it also marks a tie among the kept ones"
     ),
     Status.NOT_CONVERGED: (
         "the iteration stopped short of the optimum, or could not show that it is there; take "
         "more steps, lower tol, or change the optimizer or method"
     ),
     Status.DIVERGED: "the loss grew; lower the learning rate",
+    Status.WRONG_GRADIENT: (
+        "the gradient that was given disagrees with the loss; find the mistake with "
+        "jl.check_gradient(loss, gradient, params, *args), or leave the gradient out"
+    ),
 }
 
 
@@ -75,7 +82,9 @@ def unless_invalid(valid: Array, status: Array) -> Array:
     return jnp.where(valid, status, np.int32(Status.INVALID_INPUT.value))
 
 
-def explain(status: np.ndarray, keys: np.ndarray | None = None) -> str:
+def explain(
+    status: np.ndarray, keys: np.ndarray | None = None, advice: Mapping[Status, str] | None = None
+) -> str:
     """Cause and remedy of each bit that is set, with the members that have it, by their `keys`."""
 
     def name(index: list[int]) -> str:
@@ -84,13 +93,13 @@ def explain(status: np.ndarray, keys: np.ndarray | None = None) -> str:
         return str(index[0] if keys is None else keys[index[0]])
 
     lines = []
-    for bit, advice in _ADVICE.items():
+    for bit, words in (_ADVICE | dict(advice or {})).items():
         members = np.argwhere(status & bit.value)
         if len(members) and status.ndim:
             named = listing(list(map(name, members[:100].tolist())))
             lines.append(
-                f"{bit.name} in {len(members)} of {status.size} members ({named}): {advice}."
+                f"{bit.name} in {len(members)} of {status.size} members ({named}): {words}."
             )
         elif len(members):
-            lines.append(f"{bit.name}: {advice}.")
+            lines.append(f"{bit.name}: {words}.")
     return "\n".join(lines)

@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from .result import Result, names_of
+from .result import Result, keys_of, names_of
 from .status import Status
 
 MOST_ROWS = 60
@@ -42,8 +42,8 @@ def tidy(result: Result, names: Sequence[str], figures: Mapping[str, Any]) -> di
     shape, axes = next(iter(values.values())).shape, len(result.batch_shape)
     index = np.indices(shape).reshape(len(shape), -1)
     columns = {f"member_{axis}" if axes > 1 else "member": index[axis] for axis in range(axes)}
-    if (keys := names_of(result).get("groups")) is not None:
-        columns = {"group": keys[index[0]]}
+    if (keys := keys_of(result).table) is not None:
+        columns = {"group" if "groups" in names_of(result) else "member": keys[index[0]]}
     columns["term"] = np.array(names)[index[axes]]
     if len(shape) > axes + 1:
         columns["target"] = index[-1]

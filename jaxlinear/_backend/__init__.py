@@ -3,13 +3,14 @@
 `backend()` is the `Reference`, or a tuned subclass of it, for the platform being lowered for.
 """
 
-from .attempts import fall_back, one_by_one, retry, reusable, zero_unless
+from .attempts import fall_back, inside, one_by_one, retry, reusable, zero_unless
 from .batching import any_member, varying_like
 from .choice import backend_for
 from .context import current as backend
 from .elimination import Directions, extremes, of_triangle
 from .fusing import dot, short_sum
 from .launcher import launch
+from .ordering import stable_order
 from .primitive import outside_transformations, values_are_known
 from .qr import (
     Triangle,
@@ -50,6 +51,7 @@ __all__ = [
     "graded_axes",
     "graded_eigh",
     "householder",
+    "inside",
     "launch",
     "mapped_in_tiles",
     "merge_stack",
@@ -62,6 +64,7 @@ __all__ = [
     "retry",
     "reusable",
     "short_sum",
+    "stable_order",
     "stack_over_slabs",
     "steps_while",
     "sum_over_slabs",

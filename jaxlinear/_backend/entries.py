@@ -15,7 +15,7 @@ from jax import Array, lax
 
 from .batching import is_symbolic
 from .fusing import lined_up
-from .primitive import bind_again
+from .primitive import bind_again, jaxpr_as_function, scan_layout
 from .walking import ELEMENTWISE, walk
 
 SHORT_AXIS = 10
@@ -155,8 +155,26 @@ def _of_entries(numbers: _Numbers, equation: Any, values: list[Any]) -> Any:
 def _step(numbers: _Numbers, equation: Any, values: list[Any]) -> list[Any]:
     if (found := _of_entries(numbers, equation, values)) is not None:
         return [_Apart(found)]
-    kinds = (variable.aval for variable in equation.invars)
-    return bind_again(equation, *map(numbers.whole, values, kinds))
+    arrays = list(map(numbers.whole, values, (variable.aval for variable in equation.invars)))
+    is_scan = equation.primitive.name == "scan"
+    if is_scan and all(map(_is_small, equation.params["jaxpr"].jaxpr.invars)):
+        return _scan(equation, arrays)
+    return bind_again(equation, *arrays)
+
+
+def _scan(equation: Any, arrays: list[Any]) -> list[Any]:
+    """With its body taken apart too."""
+    params, (fixed, carried) = equation.params, scan_layout(equation)
+
+    def step(carry: list[Array], row: list[Array]) -> tuple[list[Array], list[Array]]:
+        found = by_entries(jaxpr_as_function(params["jaxpr"]), *arrays[:fixed], *carry, *row)
+        return [jnp.asarray(a) for a in found[:carried]], found[carried:]
+
+    moving = list(map(jnp.asarray, arrays[fixed:]))
+    last, rows = lax.scan(
+        step, moving[:carried], moving[carried:], params["length"], params["reverse"]
+    )
+    return last + rows
 
 
 def by_entries(function: Callable[..., Any], *arrays: Array) -> Any:

@@ -1,5 +1,6 @@
-"""Putting rows in order of a small integer key."""
+"""Putting rows in order of a key."""
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -39,3 +40,12 @@ def by_counting(keys: Array, n_keys: int) -> tuple[Array, Array]:
         .set(lax.iota(jnp.int32, len(places)), unique_indices=True, **IN_BOUNDS)
     )
     return order[: len(keys)], counts[:n_keys]
+
+
+def stable_order(keys: Array) -> Array:
+    """Of any numbers. Where a key and its place fit in one word, XLA sorts several times faster."""
+    places = lax.iota(jnp.int32, len(keys))
+    if keys.dtype != jnp.int32 or not jax.config.jax_enable_x64:  # type: ignore[attr-defined]
+        return lax.sort((keys, places), num_keys=1)[1]
+    words = keys.astype(jnp.int64) << 32 | places
+    return lax.sort(words, is_stable=False).astype(jnp.int32)

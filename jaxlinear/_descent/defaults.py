@@ -1,6 +1,6 @@
 """The optimizers that need no tuning."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import optax
@@ -8,6 +8,19 @@ from jax import Array, lax
 
 from .._backend import short_sum
 from .._math.arithmetic import reciprocal
+from .objective import Objective
+from .settings import Settings
+
+
+def default_optimizer(objective: Objective, settings: Settings) -> optax.GradientTransformation:
+    if settings.batch_size is not None:
+        return _stochastic(lax.stop_gradient(objective.step_size), settings.steps)
+    nesterov = optax.flatten(
+        _accelerated(objective.curvature, 1.0 if objective.quadratic else 0.98)
+    )
+    if (evened := objective.evened) is None:
+        return nesterov
+    return optax.chain(optax.stateless(lambda gradient, params: evened(params, gradient)), nesterov)
 
 
 class _State(NamedTuple):
@@ -22,7 +35,7 @@ def _inner(a: Array, b: Array) -> Array:
     return short_sum(lax.stop_gradient(a * b).ravel())
 
 
-def accelerated(curvature: Array, memory: float) -> optax.GradientTransformation:
+def _accelerated(curvature: Array, memory: float) -> optax.GradientTransformation:
     """Nesterov's method, restarted whenever it runs uphill, with steps of 1/L.
 
     L starts at `curvature`, and rises to the steepest change of gradient seen. It fades by
@@ -47,7 +60,7 @@ def accelerated(curvature: Array, memory: float) -> optax.GradientTransformation
     return optax.GradientTransformation(init, update)
 
 
-def stochastic(step_size: Array, steps: int) -> optax.GradientTransformation:
+def _stochastic(step_size: Any, steps: int) -> optax.GradientTransformation:
     """For minibatches: Adam, with a step that falls to zero so that their noise averages out."""
     return optax.chain(
         optax.scale_by_adam(eps_root=1e-16),

@@ -8,110 +8,51 @@ import jax.numpy as jnp
 import optax
 from jax import Array, lax
 
-from .._api.result import Batchable, is_concrete, pytree, show
-from .._backend import any_member, branch_unless_idle, short_sum, steps_while, varying_like
-from .._math.arithmetic import choose, epsilon, nan_unless
+from .._backend import any_member, branch_unless_idle, steps_while, varying_like
+from .._math.arithmetic import choose
 from .._math.rows import Rows
-from .defaults import accelerated, stochastic
+from .defaults import default_optimizer
+from .objective import Objective, default_tol, norm
+from .optimizers import stepper
 from .progress import Bar
 from .settings import Controls, Settings
+from .trace import Trace
 from .verdict import Ending
 
 BLOCK_STEPS = 25  # an accelerator asks the host whether to go on only once in so many steps
-
-
-@pytree
-class Trace(Batchable):
-    """The course of an iterative fit. Entry i is after step i + 1; a stopped run repeats its last.
-
-    Attributes:
-        loss: (steps,), in the user's units. For PCA and LDA it is minus what they maximise.
-        gradient_norm: (steps,), relative to the problem's scale. `tol` is compared with it.
-        steps: how many steps were taken.
-        iterates: with `keep_iterates`, (steps, ...) of `theta`, components or directions.
-        start: with `keep_iterates`, the same before the first step.
-    """
-
-    loss: Array
-    gradient_norm: Array
-    steps: Array
-    iterates: Array | None
-    start: Array | None
-
-    @property
-    def batch_shape(self) -> tuple[int, ...]:
-        """The leading axes; () unless this came out of `vmap` or `scan`."""
-        return tuple(self.steps.shape)
-
-    def __repr__(self) -> str:
-        if not is_concrete(self) or not hasattr(self.loss, "shape"):
-            return f"Trace(steps={show(self.steps)}, loss={show(self.loss)})"
-        loss, norms = (part[..., -1] for part in jax.device_get((self.loss, self.gradient_norm)))
-        final = f"final loss={show(loss)}, final gradient_norm={show(norms)}"
-        return f"Trace(steps={show(self.steps)}, {final})"
-
-
-class Objective(NamedTuple):
-    """A minibatch argument of None stands for all the rows."""
-
-    value: Callable[[Array, Rows | None], tuple[Array, Array]]  # to minimise; in the user's units
-    gradient: Callable[[Array, Rows | None], Array]  # hand-derived
-    gradient_norm: Callable[[Array, Array], Array]  # free of units, from parameters and gradient
-    curvature: Array  # a lower bound on the largest, to start from
-    step_size: Array  # a tenth of the size of each parameter
-    ceiling: Array  # a value that no sensible parameters exceed
-    quadratic: bool
-    cheap: bool  # whether all the rows cost no more than a minibatch
-    near: Callable[[Array], Array] | None = None  # keeps a loose `tol` from stopping far off
-    evened: Callable[[Array, Array], Array] | None = (
-        None  # rescales gradients for the default optimizer
-    )
-
-
-def default_tol(like: Array) -> float:
-    return max(8 * epsilon(like), 1e-12)
+FEWEST_ANCHORS = 20
 
 
 class _Point(NamedTuple):
-    params: Array
+    params: Any
     value: Array
-    gradient: Array
+    gradient: Any
     loss: Array
     gradient_norm: Array
 
 
-def descend(
-    objective: Objective, start: Array, rows: Rows, controls: Controls, settings: Settings
+class _State(NamedTuple):
+    point: _Point
+    memory: Any
+    taken: Array
+    running: Array
+    exploded: Array
+    # A point with the gradient of all rows. A minibatch's error there is taken off its gradient.
+    anchor: _Point | None
+
+
+def minimise(
+    objective: Objective, start: Any, rows: Rows | None, controls: Controls, settings: Settings
 ) -> tuple[Ending, Trace]:
-    """The trace's iterates are the optimizer's own parameters."""
+    """The trace's iterates are the optimizer's own parameters. Minibatches are of `rows`."""
     tol = default_tol(start) if controls.tol is None else controls.tol
-    optimizer = optax.with_extra_args_support(_optimizer(objective, settings))
+    optimizer = stepper(
+        settings.optimizer or default_optimizer(objective, settings), settings.modules
+    )
     exact = settings.batch_size is None or objective.cheap
-    bar = Bar(settings.steps)
-    if settings.batch_size is not None:
-        shuffled = jax.random.permutation(controls.key, len(rows.X))
+    minibatch, bar = _minibatches(rows, controls, settings.batch_size), Bar(settings.steps)
 
-    def minibatch(taken: Array) -> Rows | None:
-        if settings.batch_size is None:
-            return None
-        cursor = (taken.astype(jnp.uint32) * settings.batch_size % len(rows.X)).astype(jnp.int32)
-        # One shuffle, walked round and round: the noise of whole epochs cancels.
-        places = (cursor + jnp.arange(settings.batch_size, dtype=jnp.int32)) % len(rows.X)
-        return rows.at(shuffled[places])
-
-    def value_of(batch: Rows | None) -> Callable[[Array], Array]:
-        def value(params: Array) -> Array:
-            return objective.value(params, batch)[0]
-
-        if not settings.analytic:
-            return value
-        by_hand = jax.custom_jvp(value)  # a line search differentiates this itself
-        by_hand.defjvps(
-            lambda change, _, params: jnp.sum(objective.gradient(params, batch) * change)
-        )
-        return by_hand
-
-    def visit(params: Array, batch: Rows | None) -> _Point:
+    def visit(params: Any, batch: Rows | None, anchor: _Point | None = None) -> _Point:
         if settings.analytic:
             (value, loss), gradient = (
                 objective.value(params, batch),
@@ -121,13 +62,15 @@ def descend(
             (value, loss), gradient = jax.value_and_grad(objective.value, has_aux=True)(
                 params, batch
             )
+        if anchor is not None:
+            gradient += anchor.gradient - visit(anchor.params, batch).gradient
         if batch is not None and objective.cheap:
             return visit(params, None)._replace(value=value, gradient=gradient)
         return _Point(params, value, gradient, loss, objective.gradient_norm(params, gradient))
 
-    def arrived(point: _Point) -> Array:
-        small = exact & (point.gradient_norm <= tol) & (tol > 0)
-        if controls.tol is None or not settings.stops_early or (near := objective.near) is None:
+    def arrived(point: _Point, running: Array | bool = True) -> Array:
+        small = running & exact & (point.gradient_norm <= tol) & (tol > 0)
+        if not settings.stops_early or (near := objective.near) is None:
             return small
         return lax.cond(
             branch_unless_idle(small), lambda: small & near(point.params), lambda: small
@@ -136,90 +79,121 @@ def descend(
     first = visit(start, minibatch(jnp.int32(0)))
     worst = jnp.maximum(first.value, objective.ceiling)
 
-    State = tuple[_Point, Any, Array, Array, Array]
-
-    def advance(state: State, step: Array) -> State:
-        point, memory, taken, running, exploded = state
-        extras = {
-            "value": point.value,
-            "grad": point.gradient,
-            "value_fn": value_of(minibatch(step)),
-        }
-        with jax.numpy_dtype_promotion("standard"):  # optax's Adam fails under "strict"
-            updates, memory = optimizer.update(point.gradient, memory, point.params, **extras)
-        new = visit(optax.apply_updates(point.params, updates), minibatch(step + 1))
+    def advance(state: _State, step: Array) -> _State:
+        point, memory, taken, running, exploded, anchor = state
+        function = _value_function(objective, minibatch(step), settings.analytic)
+        params, memory = optimizer.step(point.params, memory, point.value, point.gradient, function)
+        new = visit(params, minibatch(step + 1), anchor)
         # The last point that is in range is kept, so that the trace and the fit stay finite.
-        in_range = (new.value <= 1e12 * worst) & jnp.isfinite(new.gradient_norm)
+        in_range = (new.value <= 1e12 * worst) & jnp.isfinite(new.value + new.gradient_norm)
         moves = running & in_range
-        taken += moves.astype(taken.dtype)
-        return (
+        return _State(
             choose(moves, new, point),
             memory,
-            taken,
-            moves & ~arrived(new) & (step + 1 < settings.steps),
+            taken + moves.astype(taken.dtype),
+            moves & ~arrived(new, moves) & (step + 1 < settings.steps),
             exploded | (running & ~in_range),
+            anchor,
         )
 
-    def record(state: State) -> tuple[Array, Array | None]:
-        point = state[0]
+    def record(state: _State) -> tuple[Array, Any]:
+        point = state.point
         return jnp.stack([point.loss, point.gradient_norm]), export(point.params)
 
-    def export(params: Array) -> Array | None:
+    def export(params: Any) -> Any:
         return params if settings.keep_iterates else None
 
-    def block(state: State, indices: Array) -> tuple[State, Any]:
-        def run(state: State) -> tuple[State, Any]:
-            go_on = jax.jit(jax.checkpoint(advance, prevent_cse=False))
-            return steps_while(lambda state: state[3], go_on, record, state, indices)
+    def anchored(state: _State, block: Array) -> _State:
+        """Anew once in an epoch, or more often if that is cheap or the run is short."""
+        if state.anchor is None:
+            return state
+        assert rows is not None and settings.batch_size is not None
+        steps = min(len(rows.X) // settings.batch_size, settings.steps // FEWEST_ANCHORS)
+        due = block % (1 if objective.cheap else max(steps // BLOCK_STEPS, 1)) == 0
+        anchor = lax.cond(due, lambda: visit(state.point.params, None), lambda: state.anchor)
+        return state._replace(anchor=anchor)
 
-        def rest(state: State) -> tuple[State, Any]:
+    def block(state: _State, indices: Array) -> tuple[_State, Any]:
+        def run(state: _State) -> tuple[_State, Any]:
+            go_on = jax.jit(jax.checkpoint(advance, prevent_cse=False))
+            state = anchored(state, indices[0] // len(indices))
+            return steps_while(lambda state: state.running, go_on, record, state, indices)
+
+        def rest(state: _State) -> tuple[_State, Any]:
             return state, jax.vmap(lambda _: record(state))(indices)
 
-        found = lax.cond(any_member(state[3]), run, rest, state)
+        found = lax.cond(any_member(state.running), run, rest, state)
         if settings.progress:
             bar.report(jnp.minimum(indices[-1] + 1, settings.steps))
         return found
 
-    state = first, optimizer.init(start), jnp.int32(0), ~arrived(first), jnp.array(False)
+    anchor = first if settings.batch_size and settings.optimizer is None else None
+    state = _State(
+        first, optimizer.init(start), jnp.int32(0), ~arrived(first), jnp.array(False), anchor
+    )
     blocks = -(-settings.steps // BLOCK_STEPS)
     indices = jnp.arange(settings.steps + -settings.steps % blocks, dtype=jnp.int32)
-    (last, _, taken, _, exploded), records = lax.scan(
-        block, varying_like(state, first), indices.reshape(blocks, -1)
-    )
+    state, records = lax.scan(block, varying_like(state, first), indices.reshape(blocks, -1))
     figures, iterates = jax.tree.map(lambda a: lax.collapse(a, 0, 2)[: settings.steps], records)
-    loss, norms = figures.T
+    last, (loss, norms) = state.point, figures.T
     if settings.batch_size is not None:
         last = visit(last.params, None)
         loss, norms = loss.at[-1].set(last.loss), norms.at[-1].set(last.gradient_norm)
-    trace = Trace(loss, norms, taken, iterates, export(start))
+
+    mismatch = jnp.array(False)
+    if settings.own_gradient is not None:
+        mismatch = _disagrees(objective, *lax.stop_gradient((start, last.params)))
+    # With the gradient of another loss, this one may grow while the run converges.
+    grew = (last.value > 1.5 * worst) & (~mismatch | (last.gradient_norm > first.gradient_norm))
     at_rounding = last.gradient_norm <= 30 * default_tol(start)
     asked = (None, None) if controls.tol is None else (last.gradient_norm <= tol, controls.tol > 0)
-    diverged = exploded | (last.value > 1.5 * worst)
-    return Ending(last.params, at_rounding, asked[0], asked[1], diverged), trace
+    ending = Ending(last.params, at_rounding, asked[0], asked[1], state.exploded | grew, mismatch)
+    return ending, Trace(loss, norms, state.taken, iterates, export(start))
 
 
-def _optimizer(objective: Objective, settings: Settings) -> optax.GradientTransformation:
-    if settings.optimizer is not None:
-        return settings.optimizer
-    if settings.batch_size is not None:
-        return stochastic(lax.stop_gradient(objective.step_size), settings.steps)
-    nesterov = accelerated(objective.curvature, 1.0 if objective.quadratic else 0.98)
-    if (evened := objective.evened) is None:
-        return nesterov
-    return optax.chain(optax.stateless(lambda gradient, params: evened(params, gradient)), nesterov)
+def _minibatches(
+    rows: Rows | None, controls: Controls, size: int | None
+) -> Callable[[Array], Rows | None]:
+    """For each step. One shuffle is walked round and round: the noise of whole epochs cancels."""
+    if size is None or rows is None:
+        return lambda _: None
+    shuffled = jax.random.permutation(controls.key, len(rows.X))
+
+    def of_step(step: Array) -> Rows:
+        cursor = (step.astype(jnp.uint32) * size % len(rows.X)).astype(jnp.int32)
+        return rows.at(shuffled[(cursor + jnp.arange(size, dtype=jnp.int32)) % len(rows.X)])
+
+    return of_step
 
 
-def norm(x: Array) -> Array:
-    """For judging a run, so it has no derivative."""
-    return jnp.sqrt(short_sum(lax.stop_gradient(x).ravel() ** 2))
+def _value_function(
+    objective: Objective, batch: Rows | None, analytic: bool
+) -> Callable[[Any], Array]:
+    """For an optimizer that differentiates it itself, as a line search does."""
 
+    def value(params: Any) -> Array:
+        return objective.value(params, batch)[0]
 
-def exported(trace: Trace, valid: Array, export: Callable[[Array], Array]) -> Trace:
-    """With its iterates in the user's units. The trace of invalid input is NaN, like its fit."""
-    kept = (None, None)
-    if trace.iterates is not None and trace.start is not None:
-        kept = jax.vmap(export)(trace.iterates), export(trace.start)  # type: ignore[assignment]
-    loss, norms, iterates, start = jax.tree.map(
-        lambda leaf: nan_unless(valid, leaf), (trace.loss, trace.gradient_norm, *kept)
+    if not analytic:
+        return value
+    by_hand = jax.custom_jvp(value)
+    by_hand.defjvps(
+        lambda change, _, params: optax.tree.vdot(objective.gradient(params, batch), change)
     )
-    return Trace(loss, norms, jnp.where(valid, trace.steps, 0), iterates, start)
+    return by_hand
+
+
+def _disagrees(objective: Objective, start: Any, last: Any) -> Array:
+    """Whether the given gradient is not the value's, at the end or on the way there.
+
+    The start itself is often a kink, or a point where a mistake does not show.
+    """
+
+    def at(share: Array) -> Array:
+        params = jax.tree.map(lambda a, b: a + share * (b - a), start, last)
+        right = jax.grad(lambda params: objective.value(params, None)[0])(params)
+        wrong = optax.tree.sub(objective.gradient(params, None), right)
+        beyond_rounding = objective.gradient_norm(params, wrong) > 100 * default_tol(start)
+        return beyond_rounding & (norm(wrong) > 1e-3 * norm(right))
+
+    return jnp.any(lax.map(at, jnp.array([0.4, 1], jax.tree.leaves(start)[0].dtype)))

@@ -15,8 +15,9 @@ from .._math.inverse import small_inverse
 from .._math.rows import Rows
 from .._stats.summary import Summary
 from .._stats.unformed import Centring, centring, covariance_times, relative_weights
-from .loop import Objective, norm
-from .settings import checked_gradient, steps_on_moments
+from .gradients import like_params
+from .objective import Objective, norm
+from .settings import steps_on_moments
 
 
 class Covariance(NamedTuple):
@@ -80,7 +81,7 @@ def ratio_objective(
             return -losses.fisher_grad(params, *matrices(batch)) * share
         directions = params[:, 0] if k == 1 else params
         whole = (times(jnp.eye(d, dtype=params.dtype)) for times in matrices(batch))
-        return -checked_gradient(own_gradient(directions, *whole), directions).reshape(d, k) * share
+        return -like_params(own_gradient(directions, *whole), directions).reshape(d, k) * share
 
     def evened(params: Array, gradient: Array) -> Array:
         """The gradient times M (WᵀBW)⁻¹ M, so that weak directions move as fast as strong ones."""

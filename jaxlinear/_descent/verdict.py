@@ -1,6 +1,6 @@
 """Whether a run has arrived. A small gradient can hide a large error along a flat direction."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -18,11 +18,12 @@ MOST_CHECKING_STEPS = 500
 class Ending(NamedTuple):
     """How a run ended, as far as the loop can tell."""
 
-    params: Array
+    params: Any
     at_rounding: Array  # whether the gradient is as small as rounding lets it be
     met_tol: Array | None  # None without a `tol`
     uses_tol: Array | None  # a `tol` of 0 only keeps the run going
     diverged: Array
+    mismatch: Array  # whether the user's own gradient is not that of the loss
 
     def status(self, gap: Array, comparable: Array | bool = True) -> Array:
         """`gap` bounds the relative distance to the exact answer, if that is unique."""

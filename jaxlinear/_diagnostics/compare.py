@@ -1,5 +1,6 @@
 """How far one fit lies from another."""
 
+import dataclasses
 from functools import partial
 from typing import Any
 
@@ -8,11 +9,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from .._api import arrays
+from .._api import arrays, matching
 from .._api.fitting import fitting
+from .._api.matching import Names
 from .._api.result import Batchable, is_concrete, named, names_of, pytree, show, static
 from .._api.tables import table, terms
-from .._descent.loop import Trace
+from .._descent.any_loss import Minimum
+from .._descent.trace import Trace
 from .._factor.pairs import singular_axes
 from .._math.arithmetic import length, nan_unless, promote, reciprocal
 from .._models.lda.fit import LDAFit
@@ -63,6 +66,7 @@ def compare(reference: Any, other: Any, trace: Trace | None = None) -> Compariso
     """Measure `other` against `reference`, two fits of one kind and shape.
 
     Either may be a batch, such as a sweep of learning rates, and a regression may be a bare θ.
+    The result of `descend` counts as one long θ, and so does a pytree beside it.
 
     With the `trace` of a run that kept its iterates, the result has the gap at each step too.
 
@@ -71,6 +75,10 @@ def compare(reference: Any, other: Any, trace: Trace | None = None) -> Compariso
     >>> bool(jl.compare(jl.ols(X, y), jl.ols_gd(X, y)[0]).error < 1e-5)
     True
     """
+    if isinstance(reference, Minimum) or isinstance(other, Minimum):
+        if trace is not None and trace.iterates is not None:
+            trace = dataclasses.replace(trace, iterates=_flat(trace.iterates, trace.loss.ndim))
+        reference, other = map(_as_theta, (reference, other))
     fits = [fit for fit in (reference, other) if type(fit) in _FIELDS]
     kinds = {type(fit) if type(fit) in _FIELDS else LinearFit for fit in (reference, other)}
     pairs = [
@@ -94,6 +102,9 @@ def compare(reference: Any, other: Any, trace: Trace | None = None) -> Compariso
         ]
         for fit, name in [(reference, "reference"), (other, "other")]
     ]
+    iterates = None if trace is None else trace.iterates
+    if len(fits) == 2 and reference.feature_names and other.feature_names:
+        sides[1], iterates = _in_order(other, sides[1], iterates, reference.feature_names)
     shapes = [side[0].shape for side in sides]
     axes = (
         getattr(fits[0], fields[0]).ndim - len(fits[0].batch_shape)
@@ -110,11 +121,35 @@ def compare(reference: Any, other: Any, trace: Trace | None = None) -> Compariso
     measure = partial(_compare, field=fields[1])
     for _ in max(batches, key=len):
         measure = jax.vmap(measure, [0 if batches[side] else None for side in (0, 1, 1)])
-    found = measure(*sides, None if trace is None else trace.iterates)
+    found = measure(*sides, iterates)
     for fit in fits:
         if isinstance(fit, LinearFit) and fit.feature_names and axes == 1:
             named(found, terms=terms(fit.feature_names, 0, fit._has_intercept))
     return found
+
+
+def _flat(params: Any, batch_axes: int) -> Array:
+    leaves = (arrays.floats(leaf, "params") for leaf in jax.tree.leaves(params))
+    return jnp.concatenate([leaf.reshape(*leaf.shape[:batch_axes], -1) for leaf in leaves], -1)
+
+
+def _as_theta(side: Any) -> Any:
+    if isinstance(side, Minimum):
+        return _flat(side.params, len(side.batch_shape))
+    return side if isinstance(side, Batchable) else _flat(side, 0)
+
+
+def _in_order(fit: Any, side: list[Array], iterates: Any, wanted: Names) -> tuple[list[Array], Any]:
+    """The arrays of `fit`, with its features in the order that is `wanted`."""
+    alike = len(wanted) == len(fit.feature_names)
+    if not alike or (order := matching.places_of(wanted, fit.feature_names, "other")) is None:
+        return side, iterates
+    if not isinstance(fit, LinearFit):
+        directions, iterates = jax.tree.map(lambda a: a[..., np.array(order)], (side[0], iterates))
+        return [directions, side[1]], iterates
+    places = np.r_[: fit._has_intercept, np.add(order, fit._has_intercept)].astype(int)
+    axis = len(fit.batch_shape) - fit.coef.ndim
+    return jax.tree.map(lambda a: jnp.take(a, places, axis), (side, iterates))
 
 
 @fitting("field")

@@ -12,6 +12,7 @@ from jax import Array, lax
 
 from .._api import arrays, frames
 from .._api.result import Batchable, is_concrete, pytree, show, static
+from .._descent.gradients import like_params
 from .._math.arithmetic import choose, epsilon, length, reciprocal
 
 PROBES = 4
@@ -163,24 +164,7 @@ def _check_at(
     loss: Callable[..., Any], gradient: Callable[..., Any], args: Any, rtol: float, params: Any
 ) -> _Verdict:
     def both(params: Any, args: Any) -> tuple[list[Any], list[Array]]:
-        found = gradient(params, *args)
-        try:
-            given = jax.tree.leaves(jax.tree.map(lambda _, leaf: jnp.asarray(leaf), params, found))
-        except ValueError as error:
-            raise ValueError(
-                f"gradient must return the structure of params, {jax.tree.structure(params)}"
-            ) from error
-        for (path, leaf), part in zip(jax.tree.leaves_with_path(params), given, strict=True):
-            if part.shape != leaf.shape:
-                hint = (
-                    "it is transposed"
-                    if part.shape == leaf.shape[::-1]
-                    else "return the same shape"
-                )
-                raise ValueError(
-                    f"gradient returned shape {part.shape} for params{jax.tree_util.keystr(path)}, "
-                    f"which has shape {leaf.shape}; {hint}"
-                )
+        given = jax.tree.leaves(like_params(gradient(params, *args), params))
         return given, jax.tree.leaves(jax.grad(loss)(params, *args))
 
     leaves, tree = jax.tree.flatten((params, args))

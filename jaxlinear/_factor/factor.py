@@ -32,6 +32,7 @@ class Solution(NamedTuple):
 class Eigenpairs(NamedTuple):
     values: Array  # (k,), the largest first
     vectors: Array  # (k, d)
+    couplings: Array  # (k, k): the covariances between them, which are zero but within a tie move
     status: Array
 
 

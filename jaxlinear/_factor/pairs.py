@@ -9,10 +9,12 @@ from jax import Array, lax
 
 from .._api.status import Status
 from .._backend import backend
-from .._math.arithmetic import reciprocal
+from .._math.arithmetic import cleared, diagonal, reciprocal
 from .._math.implicit import with_derivative
+from .._stats.summary import Summary
+from .factor import Eigenpairs
 from .spectrum import Spectrum, judged
-from .tolerances import SIGN_ROUNDINGS, resolution
+from .tolerances import SIGN_ROUNDINGS, TIE_ROUNDINGS, resolution
 
 
 def oriented(vectors: Array, eps: Any) -> Array:
@@ -42,65 +44,98 @@ def principal_axes(rows: Array, k: int, data_epsilon: Array) -> tuple[Array, Arr
     every, kept = (
         judged(singular**2, axes, error, None, n, data_epsilon) for n in (len(singular), k)
     )
-    values, axes = differentiable_pairs(every, rows, True)
+    values, axes, _ = _differentiable(every, rows, True, data_epsilon)
     return values[:k], axes[:k], kept.status & Status.TIED_EIGENVALUES.value
 
 
-def differentiable_pairs(
+def eigenpairs_of(
     found: Spectrum,
     covariance: Array,
     is_rows: bool,
+    complete: Callable[..., Spectrum] | None,
+    summary: Summary,
+) -> Eigenpairs:
+    """`found`, oriented and with derivatives. The arguments are as for `_differentiable`."""
+    eps = summary.data_epsilon
+    found = found._replace(vectors=oriented(found.vectors, eps))
+    return Eigenpairs(
+        *_differentiable(found, covariance, is_rows, eps, complete, summary), found.status
+    )
+
+
+def _differentiable(
+    found: Spectrum,
+    covariance: Array,
+    is_rows: bool,
+    eps: Array,
     complete: Callable[..., Spectrum] | None = None,
     *args: Any,
-) -> tuple[Array, Array]:
-    """The values and vectors of `found`, with their derivatives.
+) -> tuple[Array, Array, Array]:
+    """The values, vectors and couplings of `found`, with their derivatives.
 
     They are those of `covariance`, or if it `is_rows` of its cross products. Unless `found` has
     all but a null space, `complete(*args)` must, which only a derivative calls.
     """
 
-    def correction(pairs: tuple[Array, Array], inputs: Any, moved: Any) -> tuple[Array, Array]:
-        known, args = lax.stop_gradient(inputs[1:])
+    def correction(pairs: tuple[Array, ...], inputs: Any, moved: Any) -> tuple[Array, Array, Array]:
+        known, eps, args = lax.stop_gradient(inputs[1:])
+        together = _in_one_tie(known, eps)
         if complete is not None:
             k, whole = len(known.values), complete(*args)
             # The kept vectors stay as they are: within a tie another solver could choose others.
             parts = zip(known[:3], whole, strict=False)
             values, vectors, uncertainty = (jnp.concatenate([a, b[k:]]) for a, b in parts)
             known = Spectrum(values, vectors, uncertainty, known.status)
-        return _correction(pairs, known, *(_operator(c[0], is_rows) for c in (inputs, moved)))
+        operators = (_operator(c[0], is_rows) for c in (inputs, moved))
+        return _correction(pairs, known, together, *operators)
 
-    return with_derivative(correction, found[:2], (covariance, found, args))
+    couplings = jnp.zeros(found.values.shape * 2, found.values.dtype)
+    return with_derivative(correction, (*found[:2], couplings), (covariance, found, eps, args))
+
+
+def _in_one_tie(found: Spectrum, eps: Array) -> Array:
+    """(k, k). Values this close would lose a gradient's digits as their vectors turn."""
+    values, _, uncertainty, _ = found
+    apart = (
+        values[:-1] - values[1:]
+        > uncertainty[:-1] + uncertainty[1:] + TIE_ROUNDINGS * eps * values[1:]
+    )
+    ties = np.tri(len(values), len(apart), -1, values.dtype) @ apart.astype(values.dtype)
+    return ties == ties[:, None]
 
 
 def _operator(covariance: Array, is_rows: bool) -> Callable[[Array], Array]:
     return lambda x: covariance.T @ (covariance @ x) if is_rows else covariance @ x
 
 
-# From Σv = λv and ‖v‖ = 1: dλ = vᵀ dΣ v, and (λ − Σ) dv = dΣ v − dλ v with dv ⟂ v. Adding λ₁ v vᵀ
-# to the left side enforces the last condition. Only gaps between a kept value and another one
-# enter, so ties among the discarded do no harm. Within a tie the basis is held still.
+# ΣV = VS, where S holds the values, and within a tie the couplings, which are zero. There the basis
+# is held still: dS = VᵀdΣV and VᵀdV = 0 on each tie's block, and dV S − Σ dV = dΣ V − V dS. Adding
+# λ₁ V VᵀdV to the left side enforces VᵀdV = 0. Only gaps between a kept value and another one
+# enter, so ties among the discarded do no harm.
 def _correction(
-    pairs: tuple[Array, Array],
+    pairs: tuple[Array, ...],
     spectrum: Spectrum,
+    together: Array,
     times: Callable[[Array], Array],
     moved_times: Callable[[Array], Array],
-) -> tuple[Array, Array]:
-    (values, vectors), (all_values, basis, uncertainty, _) = pairs, spectrum
+) -> tuple[Array, Array, Array]:
+    (values, vectors, couplings), (all_values, basis, uncertainty, _) = pairs, spectrum
     k, columns = len(values), vectors.T
     image = moved_times(columns)
-    new_values = jnp.sum(columns * image, 0)
+    blocks = cleared(together, vectors @ image)
 
     def shifted(x: Array) -> Array:
-        return x * values - times(x) + all_values[0] * columns * jnp.sum(columns * x, 0)
+        turning = columns @ cleared(together, vectors @ x)
+        return x * values + x @ couplings - times(x) + all_values[0] * turning
 
     def solve(_: object, b: Array) -> Array:
         gaps = all_values[:k] - all_values[:, None]
         gaps = jnp.where(jnp.abs(gaps) > uncertainty[:k] + uncertainty[:, None], gaps, 0)
-        gaps = jnp.where(jnp.eye(len(basis), k, dtype=bool), all_values[0], gaps)
+        gaps += all_values[0] * jnp.pad(together, [(0, len(basis) - k), (0, 0)])
         inside = basis @ b
         null = (b - basis.T @ inside) * reciprocal(all_values[:k])
         whole = jnp.sum(basis**2) > len(b) - 0.5
         return basis.T @ (reciprocal(gaps) * inside) + jnp.where(whole, 0, null)
 
-    residual = image - columns * new_values
-    return new_values, lax.custom_linear_solve(shifted, residual, solve, symmetric=True).T
+    turned = lax.custom_linear_solve(shifted, image - columns @ blocks, solve, symmetric=True)
+    return diagonal(blocks), turned.T, cleared(~jnp.eye(k, dtype=bool), blocks)

@@ -15,12 +15,13 @@ from jax import Array, lax
 from .._backend import Triangle, by_target, retry, reusable
 from .._math.arithmetic import in_range, is_working_type
 from .._math.rows import Rows
+from .._stats.ageing import Arranged
 from .._stats.groups import Chunks
 from .._stats.summary import OF_TARGETS, Summary
 from .._stats.sums import differentiable, sums_of
 from .._stats.triangular import TriangularSummary, triangle_of
 from .._stats.unformed import UnformedSummary
-from .._stats.windows import over_windows
+from .._stats.windows import Window, over_windows
 from . import leading
 from .cholesky import Cholesky
 from .factor import Route
@@ -100,8 +101,13 @@ def summarise_groups(chunks: Chunks, route: Route = "unrounded") -> Summary:
 
 
 def summarise_windows(
-    model: Callable[..., T], rows: Rows, window: int, *shared: Any, route: Route = "unrounded"
+    model: Callable[..., T],
+    table: Arranged,
+    window: Window,
+    own: Any,
+    *shared: Any,
+    route: Route = "unrounded",
 ) -> T:
-    """`model(summary, *shared)` for each window. The summaries are never all held at once."""
-    of_block = partial(summarise_whole, route=route)
-    return over_windows(model, rows, window, of_block, _needs_triangle(rows, route), *shared)
+    """`model(summary, own[row], *shared)` for each. The summaries are never all held at once."""
+    of_block, triangles = partial(summarise_whole, route=route), _needs_triangle(table.rows, route)
+    return over_windows(model, table, window, of_block, triangles, own, *shared)

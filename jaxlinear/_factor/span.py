@@ -25,7 +25,7 @@ from .._stats.unformed import UnformedSummary
 from . import leading, tolerances
 from .factor import Eigenpairs, Factor, Solution, Whitening
 from .inverse import Inverse, invert_sums, with_bases
-from .pairs import differentiable_pairs, oriented
+from .pairs import eigenpairs_of
 from .qr import square_factor
 from .routes import summarise_whole
 from .spectrum import Spectrum, graded_svd, is_accurate, judged, of_rows
@@ -134,8 +134,7 @@ class Span(Factor[UnformedSummary]):
         found, most = self.spectrum(k, key), min(self.summary.rows.X.shape)
         complete = None if k == most else partial(_exact_spectrum, k=most)
         Z = self.summary.stand_ins()[0]
-        values, vectors = differentiable_pairs(found, Z, True, complete, self.summary)
-        return Eigenpairs(values, oriented(vectors, self.summary.data_epsilon), found.status)
+        return eigenpairs_of(found, Z, True, complete, self.summary)
 
 
 def _dual_solution(_: Array, inputs: tuple[Array, ...], moved: tuple[Array, ...]) -> Array:

@@ -15,7 +15,7 @@ from .._math.arithmetic import as_diagonal, cleared, ratio, root
 from .._stats.summary import Summary
 from .factor import Eigenpairs, Factor, S, Solution, Whitening
 from .inverse import Inverse, with_solution
-from .pairs import differentiable_pairs, oriented, principal_axes
+from .pairs import eigenpairs_of, principal_axes
 from .spectrum import Spectrum
 from .tolerances import DATA_ROUNDINGS, NEGLIGIBLE, separator_floor
 
@@ -115,7 +115,4 @@ class SquareFactor(Factor[S]):
 
         found = reusable(lambda summary: spectrum(summary, k), self.summary)
         complete = None if k == len(self.summary.xx) else spectrum
-        values, vectors = differentiable_pairs(
-            found, self.summary.xx, False, complete, self.summary
-        )
-        return Eigenpairs(values, oriented(vectors, self.summary.data_epsilon), found.status)
+        return eigenpairs_of(found, self.summary.xx, False, complete, self.summary)

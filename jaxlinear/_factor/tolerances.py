@@ -19,6 +19,8 @@ SUM_ROUNDINGS = 64
 SOLVER_ROUNDINGS = 24
 # Entries of a vector that are this close tie for the choice of its sign.
 SIGN_ROUNDINGS = 256
+# Eigenvalues that are this close tie for their derivatives.
+TIE_ROUNDINGS = 128
 
 # Sums in the data's own type lose κ² roundings where QR loses κ. Up to here that is kept.
 QUICK_CONDITION = 12

@@ -17,6 +17,14 @@ class Rows(NamedTuple):
     y: Array | None = None  # (m,) or (m, t)
     weights: Array | None = None  # (m,); booleans are cheaper than ones and zeros
     labels: Array | None = None  # (m,)
+    # For weights beyond the range of X's type: the powers of two that `widened` multiplies them by.
+    exponents: Array | None = None
+
+    def widened(self) -> "Rows":
+        if self.exponents is None:
+            return self
+        weights = jnp.ldexp(jnp.asarray(self.weights, float), self.exponents)
+        return self._replace(weights=weights, exponents=None)
 
     @property
     def wide(self) -> bool:

@@ -23,7 +23,7 @@ import numpy as np
 from jax import Array, lax
 
 from .._math.arithmetic import choose, cleared, diagonal, epsilon, nan_unless, promote, ratio, root
-from .._math.compensated import Pair, power_of_two, split, two_sum
+from .._math.compensated import Pair, exact, power_of_two, split, two_sum
 from .summary import Summary
 
 Stored = dict[str, tuple[Any, ...]]
@@ -31,16 +31,17 @@ Stored = dict[str, tuple[Any, ...]]
 WORDS = "size", "weight", "mean", "covariance", "variance"
 
 
+def _unit_of(size: Array, dtype: Any) -> Array:
+    bound = float(jnp.finfo(dtype).max) ** 0.8
+    return jnp.clip(power_of_two(size), 1 / bound, bound)
+
+
 def store(summary: Summary, dtype: Any, low_words: Summary | None = None) -> Stored:
     """`low_words` holds what the summary's count, weights and covariances have rounded away."""
-    bound, d = float(jnp.finfo(dtype).max) ** 0.8, len(summary.xx)
-
-    def unit_of(size: Array) -> Array:
-        return jnp.clip(power_of_two(size), 1 / bound, bound)
-
+    d = len(summary.xx)
     finite = summary.finite & jnp.all(summary.y_finite)
-    unit = unit_of(root(jnp.append(summary.variances + summary.rounding, summary.yy)))
-    weight_unit = unit_of(summary.total)
+    unit = _unit_of(root(jnp.append(summary.variances + summary.rounding, summary.yy)), dtype)
+    weight_unit = _unit_of(summary.total, dtype)
 
     def figures(summary: Summary) -> dict[str, Array]:
         covariance = jnp.vstack([summary.xx, summary.xy.T])
@@ -119,6 +120,18 @@ def merged(first: Stored, second: Stored) -> Stored:
     return store(high, dtype, low)
 
 
+def decayed(stored: Stored, factor: Array) -> Stored:
+    """Covariances are per unit of weight, so only the weights change."""
+    dtype, (unit, weight_unit) = stored["size"][0].dtype, stored["unit"]
+    usable = (factor >= 0) & lax.is_finite(factor)
+    weights = Pair(*promote(stored["weight"])).value * cleared(usable, factor)
+    weights *= lax.stop_gradient(weight_unit)
+    new_unit = _unit_of(jnp.sum(weights), dtype)
+    words = split(exact(nan_unless(usable, weights / new_unit)), dtype)
+    found = stored | {"weight": tuple(words), "unit": (unit, new_unit)}
+    return found | {name: cleared(factor != 0, found[name]) for name in WORDS}
+
+
 def upgraded(stored: Stored) -> Stored:
     """From release 0.1, whose sums were in the data's type and had no units."""
     covariance = np.asarray(jax.device_get(stored["covariance"][0]))
@@ -148,11 +161,20 @@ def as_jax_takes_it(stored: Stored) -> Stored:
 def with_features(stored: Stored, order: list[int]) -> Stored:
     """The features at these places, and then the targets."""
     *_, c, d = stored["covariance"][0].shape
-    features, columns = np.array(order), np.r_[order, d:c].astype(int)
+    return _with_columns(stored, np.array(order), np.arange(c - d))
+
+
+def with_targets(stored: Stored, order: list[int]) -> Stored:
+    return _with_columns(stored, np.arange(stored["covariance"][0].shape[-1]), np.array(order))
+
+
+def _with_columns(stored: Stored, features: np.ndarray, targets: np.ndarray) -> Stored:
+    columns = np.append(features, stored["covariance"][0].shape[-1] + targets)
     (unit, weight_unit), (rounding, data_epsilon) = stored["unit"], stored["rounding"]
     return stored | {
         "mean": tuple(word[..., columns] for word in stored["mean"]),
         "covariance": tuple(word[..., columns, :][..., features] for word in stored["covariance"]),
+        "variance": tuple(word[..., targets] for word in stored["variance"]),
         "unit": (unit[..., columns], weight_unit),
         "rounding": (rounding[..., features], data_epsilon),
     }

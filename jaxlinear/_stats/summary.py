@@ -100,6 +100,17 @@ class Summary:
         """Z, e and r, for which the mean squared error of any β is ‖e − Zβ‖² + r²."""
         raise TypeError("sums alone cannot be unsquared")
 
+    def variances_along(self, vectors: Array) -> Array:
+        return jnp.sum(vectors * (self.xx @ vectors), 0)
+
+    def mean_squared_error(self, coef: Array, unit: Array) -> tuple[Array, Array]:
+        """Of the centred columns, in each target's `unit`; and a bound on its rounding."""
+        coef, yy = coef / unit, self.yy / unit / unit
+        found = yy - 2 * jnp.sum(coef * self.xy, 0) / unit + self.variances_along(coef)
+        return jnp.maximum(found, 0), lax.stop_gradient(
+            8 * (self.rounding @ coef**2 + epsilon(yy) * yy)
+        )
+
     def without_targets(self) -> "Summary":
         none = jax.tree.map(lambda a: a[..., :0], (self.y_centre, self.xy, self.yy, self.y_finite))
         return Summary(*list(self.sums().values())[: -len(none)], *none)

@@ -10,6 +10,7 @@ from jax import Array, lax
 from .. import _backend
 from .._backend import Triangle
 from .._math.arithmetic import cleared, in_range, length, root
+from .._math.implicit import with_derivative_of
 from .._math.rows import Rows
 from .summary import Summary
 
@@ -37,6 +38,15 @@ class TriangularSummary(Summary):
 
     def unsquared(self) -> tuple[Array, Array, Array]:
         return self.triangle
+
+    def variances_along(self, vectors: Array) -> Array:
+        unsquared = jnp.sum((self.triangle.upper @ vectors) ** 2, 0)
+        return with_derivative_of(super().variances_along(vectors), unsquared)
+
+    def mean_squared_error(self, coef: Array, unit: Array) -> tuple[Array, Array]:
+        upper, top, rest = self.triangle
+        found = jnp.sum(((top - upper @ coef) / unit) ** 2, 0) + (rest / unit) ** 2
+        return with_derivative_of(super().mean_squared_error(coef, unit)[0], found), 0 * rest
 
     def of_target(self, index: Array) -> Self:
         upper, top, rest = self.triangle

@@ -2,20 +2,23 @@
 
 The rows are cut into short blocks. A window that ends in a block is a head, which is part of the
 block a window earlier; a middle, which all these windows share; and a tail within the block. No
-summary is ever subtracted, so a row leaves no trace once it has left the window.
+summary is ever subtracted, so a row leaves no trace once it has left the window. Each part is as
+its own last row sees it, and is aged when it meets a later one.
 """
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from functools import partial
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from .._backend import Triangle, backend, mapped_in_tiles
+from .._backend import Triangle, backend, inside, mapped_in_tiles
 from .._math.arithmetic import choose, cleared, epsilon, is_float, promote
 from .._math.compensated import exact
 from .._math.rows import Rows
+from .ageing import Arranged, aged, aged_rows
 from .summary import Summary
 from .triangular import TriangularSummary
 
@@ -24,77 +27,117 @@ T = TypeVar("T")
 BLOCK = 16
 
 
+class Window(NamedTuple):
+    """What is static about them."""
+
+    rows: int
+    min_rows: int = 0  # one with fewer is invalid
+
+
+class _Block(NamedTuple):
+    tail: Rows
+    seniority: Array | None  # of each of those rows
+    own: Any  # the model's argument for each
+    head: Rows | None  # with its rows aged
+    middle: Summary | None
+
+
 def over_windows(
     model: Callable[..., T],
-    rows: Rows,
-    window: int,
+    table: Arranged,
+    window: Window,
     summarise: Callable[[Rows], Summary],
     triangles: bool,
+    own: Any,
     *shared: Any,
 ) -> T:
-    """For each row, `model(summary, *shared)` of the `window` rows that end there.
+    """For each row, `model(summary, own[row], *shared)` of the window that ends there.
 
     `summarise` is for whole blocks, and gives `triangles` or not.
     """
-    m, d = rows.X.shape
-    expanding, size = window >= m, max(BLOCK, 2 * d)
-    size = min(window, m) if min(window, m) <= 2 * size else size
+    (rows, _, seniority, halflife), (m, d), span = table, table.rows.X.shape, window.rows
+    expanding, size = span >= m, max(BLOCK, 2 * d)
+    size = min(span, m) if min(span, m) <= 2 * size else size
     count = -(-m // size)
-    rows = Rows(rows.X, rows.targets, rows.present if rows.weights is None else rows.weights)
 
-    def blocks(delay: int) -> Rows:
+    def blocks(tree: Any, delay: int = 0) -> Any:
         def of_one(leaf: Array) -> Array:
             padding = [(delay, count * size - m - delay, 0)] + [(0, 0, 0)] * (leaf.ndim - 1)
-            return lax.pad(leaf, jnp.zeros((), leaf.dtype), padding).reshape(
-                count, size, *leaf.shape[1:]
-            )
+            padded = lax.pad(leaf, jnp.zeros((), leaf.dtype), padding)
+            return padded.reshape(count, size, *leaf.shape[1:])
 
-        return jax.tree.map(of_one, rows)
+        return jax.tree.map(of_one, tree)
 
-    def of_block(parts: tuple[Rows, Rows | None, Summary | None], *shared: Any) -> T:
-        found = jax.vmap(lambda summary: model(summary, *shared))(_within_block(*parts, triangles))
-        return jax.tree.map(
-            lambda leaf: leaf.astype(rows.X.dtype) if leaf.dtype.kind == "f" else leaf, found
+    def of_ends(delay: int) -> tuple[Rows, Array | None]:
+        """Each block as its last row sees it, and that row's seniority."""
+        last = None if seniority is None else blocks(seniority, delay)[:, -1]
+        return jax.vmap(partial(aged_rows, halflife=halflife))(blocks(rows, delay), last), last
+
+    middles = None
+    if size < min(span, m):
+        whole, part = (1 << (count - 1).bit_length(), 0) if expanding else divmod(span - size, size)
+        middles = _middles(summarise, *of_ends(0), whole, part, halflife)
+    heads = None if expanding else of_ends(span)[0]
+    parts = _Block(blocks(rows), blocks(seniority), blocks(table.like_rows(own)), heads, middles)
+
+    def everywhere(model: Callable[..., tuple[T, Array]]) -> tuple[T, Array]:
+        found, doubts = mapped_in_tiles(
+            partial(_within_block, model, window, triangles),
+            parts,
+            halflife,
+            shared,
+            member_bytes=4 * size * (d + 3) * (d + rows.targets.shape[1] + 1),
+            features=d,
         )
+        return found, jnp.any(doubts.ravel()[:m])
 
-    tails, middles = blocks(0), None
-    if size < min(window, m):
-        whole, part = (
-            (1 << (count - 1).bit_length(), 0) if expanding else divmod(window - size, size)
-        )
-        middles = _earlier_blocks(jax.vmap(summarise)(tails), whole)
-        if part:
-            ends = jax.vmap(summarise)(jax.tree.map(lambda leaf: leaf[:, -part:], tails))
-            middles = _merge_each(_delayed(ends, whole + 1), middles)
-    heads = None if expanding else blocks(window)
-    block_bytes = 4 * size * (d + 3) * (d + rows.targets.shape[1] + 1)
-    found = mapped_in_tiles(
-        of_block, (tails, heads, middles), *shared, member_bytes=block_bytes, features=d
-    )
-    return jax.tree.map(lambda leaf: leaf.reshape(count * size, *leaf.shape[2:])[:m], found)
+    found = inside(lambda model: partial(everywhere, model), model)
+    return table.as_given(jax.tree.map(lambda leaf: lax.collapse(leaf, 0, 2)[:m], found))
 
 
 def _within_block(
-    tail: Rows, head: Rows | None, middle: Summary | None, triangles: bool
-) -> Summary:
-    """The windows that end in one block."""
+    model: Callable[..., T],
+    window: Window,
+    triangles: bool,
+    block: _Block,
+    halflife: Array | None,
+    shared: tuple[Any, ...],
+) -> T:
+    """Of the windows that end in one block."""
+    size, dtype = len(block.tail.X), block.tail.X.dtype
+    empty = _of_row(jax.tree.map(lambda leaf: leaf[0], block.tail), triangles).emptied()
 
-    def add_row(seen: Summary, row: Rows) -> Summary:
-        return seen.merge(_of_row(row, triangles))
+    def with_earlier(seen: Summary, row: Rows) -> tuple[Summary, Summary]:
+        return seen.merge(_of_row(row, triangles)), seen
 
-    empty = _of_row(jax.tree.map(lambda leaf: leaf[0], tail), triangles).emptied()
-    found = lax.scan(lambda seen, row: (add_row(seen, row),) * 2, middle or empty, tail)[1]
-    if head is None:
-        return found
-    later = lax.scan(lambda seen, row: (add_row(seen, row), seen), empty, head, reverse=True)[1]
-    return jax.tree.map(
-        lambda a: backend().hold(a) if is_float(a) else a, _merge_each(later, found)
-    )
+    def with_later(seen: Summary, step: tuple[Any, ...]) -> tuple[Summary, T]:
+        row, seniority, own, head, since_head = step
+        found = seen = aged(seen, 1, seniority, halflife).merge(_of_row(row, triangles))
+        if head is not None:
+            found = aged(head, since_head, seniority, halflife).merge(seen)
+        if window.min_rows:
+            found = choose(found.count >= window.min_rows, found, _invalid(empty))
+        found = jax.tree.map(lambda a: backend().hold(a) if is_float(a) else a, found)
+        result = model(found, own, *shared)
+        return seen, jax.tree.map(lambda a: a.astype(dtype) if is_float(a) else a, result)
+
+    heads = block.head and lax.scan(with_earlier, empty, block.head, reverse=True)[1]
+    since_head = lax.iota(jnp.int32, size) + (window.rows - size + 1)
+    return lax.scan(with_later, block.middle or empty, (*block[:3], heads, since_head))[1]
+
+
+def _invalid(empty: Summary) -> Summary:
+    """It is not singular, so that it needs none of the routes for hard data."""
+    identity = jnp.eye(len(empty.xx))
+    found = empty.replace(xx=identity, finite=jnp.array(False))
+    if isinstance(found, TriangularSummary):
+        return found.replace(triangle=found.triangle._replace(upper=identity))
+    return found
 
 
 def _of_row(row: Rows, triangles: bool) -> Summary:
     assert row.weights is not None and row.y is not None
-    x, y, weight = promote((row.X, row.y, row.weights.astype(row.X.dtype)))
+    x, y, weight = promote((row.X, row.y, row.weights.astype(float)))
     d, t, present = len(x), len(y), weight != 0
     finite = ~present | (jnp.all(lax.is_finite(x)) & (weight > 0) & lax.is_finite(weight))
     y_finite = ~present | lax.is_finite(y)
@@ -116,10 +159,6 @@ def _of_row(row: Rows, triangles: bool) -> Summary:
     return TriangularSummary(**found.sums(), triangle=Triangle(found.xx, found.xy, found.yy))
 
 
-def _merge_each(first: Summary, second: Summary) -> Summary:
-    return jax.vmap(Summary.merge)(first, second)
-
-
 def _delayed(batch: Summary, steps: Any) -> Summary:
     """Member i is the one `steps` before it, or empty."""
     source = jnp.arange(len(batch.count)) - steps
@@ -129,17 +168,39 @@ def _delayed(batch: Summary, steps: Any) -> Summary:
     return jax.vmap(choose)(source >= 0, taken, batch.emptied())
 
 
-def _earlier_blocks(blocks: Summary, count: int) -> Summary:
-    """For each block the merge of the `count` before it, from runs that double in length."""
+def _middles(
+    summarise: Callable[[Rows], Summary],
+    blocks: Rows,
+    seniority: Array | None,
+    whole: int,
+    part: int,
+    halflife: Array | None,
+) -> Summary:
+    """For each block the `whole` ones before it, from runs that double in length, and `part` rows.
+
+    `seniority` is that of each block's last row.
+    """
+    size, before = blocks.X.shape[1], None if seniority is None else jnp.roll(seniority, 1)
+
+    def joined(early: Summary, gap: Any, late: Summary, seniority: Array | None) -> Summary:
+        def of_one(early: Summary, late: Summary, seniority: Array | None) -> Summary:
+            return aged(early, gap * size, seniority, halflife).merge(late)
+
+        return jax.vmap(of_one)(early, late, seniority)
 
     def double(bit: Array, state: tuple[Summary, Summary]) -> tuple[Summary, Summary]:
         runs, found = state
-        covered = count & ((1 << bit) - 1)
+        covered = whole & ((1 << bit) - 1)
         found = lax.cond(
-            count >> bit & 1,
-            lambda: _merge_each(_delayed(runs, covered + 1), found),
+            whole >> bit & 1,
+            lambda: joined(_delayed(runs, covered + 1), covered, found, before),
             lambda: found,
         )
-        return _merge_each(_delayed(runs, 1 << bit), runs), found
+        return joined(_delayed(runs, 1 << bit), 1 << bit, runs, seniority), found
 
-    return lax.fori_loop(0, count.bit_length(), double, (blocks, blocks.emptied()))[1]
+    runs = jax.vmap(summarise)(blocks)
+    found = lax.fori_loop(0, whole.bit_length(), double, (runs, runs.emptied()))[1]
+    if not part:
+        return found
+    ends = jax.vmap(summarise)(jax.tree.map(lambda leaf: leaf[:, -part:], blocks))
+    return joined(_delayed(ends, whole + 1), whole, found, before)

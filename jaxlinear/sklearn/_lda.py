@@ -12,7 +12,7 @@ from sklearn.base import ClassifierMixin
 from sklearn.covariance import ledoit_wolf_shrinkage, shrunk_covariance
 from sklearn.utils.multiclass import check_classification_targets
 
-from .._api import options
+from .._api import keys, matching, options
 from .._models.lda.closed_form import lda
 from .._models.lda.fit import LDAFit
 from .._moments import class_moments
@@ -57,8 +57,8 @@ class LinearDiscriminantAnalysis(ClassifierMixin, Transformer):
             if self._worth_summarising(X):
                 self._accumulate(class_moments(X, labels, count, weights=weights))
             pooling = weights
-            if self.solver != "svd" and self.priors is not None and np.all(self.priors):
-                pooling = _by_priors(labels, weights, np.asarray(self.priors))
+            if self.solver != "svd" and self.priors is not None and np.all(settings["priors"]):
+                pooling = _by_priors(labels, weights, np.asarray(settings["priors"]))
             self._store(partial(lda, X, labels, count, weights=pooling, **settings))
         if self.store_covariance or self.solver != "svd":
             weights = np.ones(len(X)) if weights is None else weights
@@ -135,12 +135,14 @@ class LinearDiscriminantAnalysis(ClassifierMixin, Transformer):
             raise ValueError("y has only one class; LDA needs two or more")
         if isinstance(self.shrinkage, Real) and not 0 <= float(self.shrinkage) <= 1:
             raise ValueError(f"shrinkage is {self.shrinkage}; pass a number from 0 to 1, or 'auto'")
-        if self.priors is not None and np.any(np.asarray(self.priors) < 0):
+        priors = matching.entries(self.priors, self.classes_, "priors", keys.spelt)
+        if priors is not None and np.any(np.asarray(priors) < 0):
             raise ValueError(f"priors must be non-negative, but is {self.priors}")
-        if self.priors is not None and abs(np.sum(self.priors) - 1) > 1e-5:
+        if priors is not None and abs(np.sum(priors) - 1) > 1e-5:
             warnings.warn("priors do not sum to 1, so they are taken as relative.", stacklevel=3)
+        priors = None if priors is None else np.asarray(priors)
         shrinkage = 0.0 if self.shrinkage is None else self.shrinkage
-        return {"n_components": self.n_components, "priors": self.priors, "shrinkage": shrinkage}
+        return {"n_components": self.n_components, "priors": priors, "shrinkage": shrinkage}
 
     def _store(self, solve: Callable[..., LDAFit]) -> None:
         fit = self._keep(solve())

@@ -40,7 +40,7 @@ def _spread(
     """Classical, or robust with this `filling`."""
     noise = sums.unexplained * reciprocal(df)
     used = as_diagonal(jnp.append(model.constant[0], model.inverse.live))
-    explained = jnp.where(constant, sums.explained[1], sums.explained[0])
+    explained = jnp.where(constant, model.explained[1], model.explained[0])
     if filling is None:
         wald = jnp.sum(explained**2, 0) * reciprocal(noise)
         return _Spread(noise[:, None, None] * used, 0 * noise, wald, jnp.array(True))
@@ -63,12 +63,20 @@ def _wald(explained: Array, covariance: Array, floor: Array, tested: Array) -> t
     return jnp.sum((explained @ found.root) ** 2), exists
 
 
+def _is_indefinite(covariance: Array, floor: Array) -> Array:
+    covariance, floor = lax.stop_gradient((covariance, floor))
+    margin = floor + 4 * SUM_ROUNDINGS * epsilon(floor) * jnp.sum(jnp.abs(covariance))
+    return invert_sums(covariance + margin * jnp.eye(len(covariance)), 0 * covariance[0]).deficient
+
+
 def _corrected(
     filling: Array | None, cov: str, count: Array, df: Array, clusters: Array | None
 ) -> Array | None:
     """With statsmodels' default corrections for small samples."""
     if filling is not None and clusters is not None:
-        return filling * clusters * reciprocal(clusters - 1) * (count - 1) * reciprocal(df)
+        signs = jnp.array([1, 1, -1])[: len(clusters)]  # what two ways share is counted once
+        factors = signs * clusters * reciprocal(clusters - 1) * (count - 1) * reciprocal(df)
+        return jnp.tensordot(factors, filling, 1)
     return filling * count * reciprocal(df) if filling is not None and cov == "HC1" else filling
 
 
@@ -81,11 +89,14 @@ def figures(
     cov: str,
     dtype: jnp.dtype,
 ) -> Inference:
-    """`filling` is (t, 1 + d, 1 + d), `clusters` their number, and `dtype` that of the result."""
+    """`filling` is (t, 1 + d, 1 + d), and `dtype` that of the result.
+
+    With the numbers of `clusters`, there is a filling for each: one way, or two and then both.
+    """
     summary, span, intercept = model.summary, model.span, fit._has_intercept
     (d, *target_shape), count, constant = fit.coef.shape, summary.count, has_constant(model, sums)
     df = count - intercept - model.inverse.rank
-    df_model, df_tests = count - df - constant, df if clusters is None else clusters - 1
+    df_model, df_tests = count - df - constant, df if clusters is None else jnp.min(clusters) - 1
     spread = _spread(model, sums, df, _corrected(filling, cov, count, df, clusters), constant)
 
     estimates, contrasts, units, determined = terms(model, intercept)
@@ -116,7 +127,11 @@ def figures(
         has_spread & determined[:, None],
         has_spread & varies & ~perfect & (df_model > 0) & ~few,
     )
-    singular = jnp.any(overall & ~spread.testable) | jnp.any(each & hollow)
+    indefinite = jnp.array(False)
+    if clusters is not None and len(clusters) > 1:
+        indefinite = has_spread & jnp.any(~perfect & jax.vmap(_is_indefinite)(*spread[:2]))
+    singular = ~indefinite & (jnp.any(overall & ~spread.testable) | jnp.any(each & hollow))
+    lonely = jnp.array(clusters is not None) & (df_tests <= 0)
     each, overall = each & ~hollow, overall & spread.testable
     exact = jnp.any(estimable & perfect & varies)
     lost = jnp.any(each & ~perfect & unrepresentable(stderr, dtype))
@@ -136,14 +151,18 @@ def figures(
             ~jnp.all(varies),
             exact,
             singular,
-            few,
+            few & ~lonely,
             df_model == 0,
+            lonely,
+            indefinite,
         ]
     )
     bits = jnp.sum(causes.astype(jnp.int32) << jnp.arange(len(causes)), dtype=jnp.int32)
     status = (
-        flag(~span.whole | (df <= 0) | pinned | singular | few, Status.RANK_DEFICIENT)
-        | flag(exact | lost | ~(model.error <= TRUSTED_ERROR / 4), Status.ILL_CONDITIONED)
+        flag(~span.whole | (df <= 0) | pinned | singular | lonely, Status.RANK_DEFICIENT)
+        | flag(
+            exact | lost | indefinite | ~(model.error <= TRUSTED_ERROR / 4), Status.ILL_CONDITIONED
+        )
         | flag(foreign, Status.NOT_CONVERGED)
     )
 

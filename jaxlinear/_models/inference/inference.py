@@ -1,27 +1,18 @@
 """Standard errors and tests for least squares."""
 
-from functools import partial
+from types import EllipsisType
 from typing import Any
 
 import jax
-import jax.numpy as jnp
-import numpy as np
-from jax import Array, lax
 
-from ..._api import frames, inputs, labels, options
+from ..._api import frames, inputs, keys, options
 from ..._api.arrays import Data
 from ..._api.fitting import fitting
-from ..._api.messages import warn
 from ..._api.padding import lengthened, padded
-from ..._api.result import is_concrete, named, names_of
-from ..._api.status import FitWarning, Status, explain
-from ..._factor import summarise, summarise_groups
-from ..._math.rows import Rows
-from ..._stats.groups import as_one_chunk, into_chunks
-from ..regression.fit import LinearFit, group_ids
-from . import sandwich
-from .figures import figures
-from .model import model_of, of_rows
+from ..._api.result import is_concrete, names_of, on_host
+from ..._api.windows import windows_of
+from ..regression.fit import LinearFit, groups_of
+from . import from_rows
 from .result import Inference
 
 COVARIANCES = ("classical", "HC0", "HC1", "HC2", "HC3", "cluster", "HAC")
@@ -37,6 +28,8 @@ def inference(
     clusters: Data = None,
     lags: int | None = None,
     groups: Data = None,
+    window: int | EllipsisType | None = ...,
+    halflife: Any = None,
 ) -> Inference:
     """Standard errors, tests and intervals for `fit`, the least-squares fit of X, y and `weights`.
 
@@ -44,9 +37,10 @@ def inference(
 
     Args:
         cov: "classical"; "HC0" to "HC3" for errors of unequal variance; "cluster" for errors that
-            are correlated within `clusters`, (m,) keys; "HAC" for errors that are correlated with
-            those up to `lags` rows away (Newey and West).
+            are correlated within `clusters`, (m,) keys or two columns of them; "HAC" for errors
+            that are correlated with those up to `lags` rows away (Newey and West).
         groups: (m,), for the batch that `ols_by_group` fitted to them. The result is a batch too.
+        window, halflife: for the batch that `rolling_ols` fitted with these and `groups`.
 
     >>> import jaxlinear as jl
     >>> X, y = [[0], [1], [2], [3]], [0, 2, 2, 4]
@@ -55,10 +49,12 @@ def inference(
     """
     if not isinstance(fit, LinearFit):
         raise TypeError(f"fit is a {type(fit).__name__}; pass the LinearFit that jl.ols returns")
-    if fit.batch_shape and groups is None:
+    rolls = window is not ... or halflife is not None
+    if not rolls and ((fit.batch_shape and groups is None) or "run_in" in names_of(fit)):
         raise ValueError(
-            f"fit is a batch of shape {fit.batch_shape}; use jax.vmap(jl.inference)(fits, X, y), "
-            "or for fits by group pass groups="
+            f"fit is a batch of shape {fit.batch_shape}; for rolling fits pass the window=, "
+            "halflife= and groups= that rolling_ols had, for fits by group pass groups=, and for a "
+            "batch of data sets use jax.vmap(jl.inference)(fits, X, y)"
         )
     cov = options.choice(cov, "cov", COVARIANCES)
     for kind, name, given in [("cluster", "clusters", clusters), ("HAC", "lags", lags)]:
@@ -67,89 +63,42 @@ def inference(
                 f"cov is {cov!r} and {name} is {'None' if given is None else 'given'}; pass "
                 f"cov={kind!r} together with {name}="
             )
-    table = inputs.supervised(
-        X, y, weights, like=fit, **({} if groups is None else {"groups": groups})
-    )
-    rows = table.rows
-    if groups is not None:
-        rows = rows._replace(labels=group_ids(fit, table))
-    if fit.coef.shape != (shape := (*fit.batch_shape, rows.X.shape[1], *rows.target_shape)):
+    table = inputs.supervised(X, y, weights, like=fit)
+    batch = (table.n_rows,) if rolls else fit.batch_shape
+    if fit.coef.shape != (shape := (*batch, table.rows.X.shape[1], *table.rows.target_shape)):
         raise ValueError(
             f"fit has coef of shape {fit.coef.shape} but X and y need {shape}; "
             "pass the data it was fitted to"
         )
-    if clusters is not None:
-        frames.check_order(X=X, clusters=clusters)
-        clusters = labels.distinguishing(clusters, "clusters", len(rows.X))
-    rows = padded(rows)
-    result = _infer(
-        rows,
-        fit,
-        clusters and tuple(lengthened(part, len(rows.X)) for part in clusters),
-        cov=cov,
-        lags=lags if lags is None else options.integer(lags, "lags", 0),
-    )
-    named(result, **{"feature_names": table.feature_names} | names_of(fit))
-    table.check_rounding()
-    _report(result, table)
-    return result
-
-
-def _report(result: Inference, table: inputs.Table) -> None:
-    if not is_concrete(result) or not (status := jax.device_get(result.status)).any():
-        return
-    reasons = "; ".join(result.causes)
-    if reasons and not status.ndim:
-        message = f"{Status(int(status)).name}: {reasons}."
+    ways = [] if clusters is None else _ways(table, clusters)
+    static: dict[str, Any] = {
+        "cov": cov,
+        "lags": lags if lags is None else options.integer(lags, "lags", 0),
+    }
+    names, span = names_of(fit), None
+    if rolls:
+        windows = windows_of(table, None if window is ... else window, halflife, groups)
+        result, span = windows.run(_of_windows, (fit, ways), **static), windows.size
+        names["run_in"] = windows.run_in(is_concrete(result.status) and on_host(result.status) == 0)
     else:
-        message = explain(
-            status, names_of(result).get("groups")
-        ) + f"\nNaN because {reasons}." * bool(reasons)
-    warn(message + table.gaps(), FitWarning)
-
-
-@fitting("cov", "lags")
-def _infer(
-    rows: Rows, fit: LinearFit, clusters: tuple[Array, Array] | None, *, cov: str, lags: int | None
-) -> Inference:
-    grouped, intercept = bool(fit.batch_shape), fit._has_intercept
-    if clusters is not None:  # a row of no cluster is invalid, like one with a missing value
-        rows = rows._replace(
-            y=jnp.where(
-                clusters[1].reshape(-1, *[1] * len(rows.target_shape)), jnp.asarray(rows.y), np.nan
-            )
+        if groups is not None:
+            table.look_up(groups, "groups", groups_of(fit))
+        rows = padded(table.rows)
+        result = _of_table(
+            rows, fit, jax.tree.map(lambda a: lengthened(a, len(rows.X)), ways), **static
         )
-    if grouped:
-        chunks = into_chunks(rows, len(fit.status))
-        summaries = summarise_groups(chunks)
-    else:
-        chunks = as_one_chunk(rows)
-        summaries, fit = jax.tree.map(
-            lambda leaf: leaf[None], (summarise(rows, route="unrounded"), fit)
+    return table.deliver(result, window=span, **names)
+
+
+def _ways(table: inputs.Table, clusters: Data) -> from_rows.Clusters:
+    frames.check_order(X=table.given, clusters=clusters)
+    columns = keys.columns_of(clusters, "clusters")
+    if len(columns) > 2:
+        raise ValueError(
+            f"clusters has {len(columns)} columns; pass one, or two to cluster two ways"
         )
-    models = jax.vmap(model_of)(summaries, fit)
-    sums, columns, residuals = jax.vmap(partial(of_rows, intercept=intercept, cov=cov))(
-        chunks.rows, chunks.spread_out(models)
-    )
+    return [table.distinguishing(column, "clusters") for column in columns]
 
-    fillings = counts = None
-    if cov != "classical":
-        related = None
-        if cov in ("cluster", "HAC"):
-            keys = None if clusters is None else clusters[0][chunks.places]
-            gaps = rows.weights is not None and not grouped
-            related = sandwich.dependence(chunks.group, chunks.rows.present, keys, gaps)
-            if related.first is not None:
-                counts = chunks.total(
-                    jnp.sum(related.first.reshape(columns.shape[:2]), 1, columns.dtype)
-                )
 
-        def of_target(residuals: Array) -> Any:
-            return chunks.total(sandwich.filling(columns * residuals[:, :, None], related, lags))
-
-        fillings = jnp.moveaxis(lax.map(of_target, jnp.moveaxis(residuals, 2, 0)), 0, 1)
-    totals = jax.tree.map(chunks.total, sums)
-    found = jax.vmap(partial(figures, cov=cov, dtype=rows.X.dtype))(
-        models, fit, totals, fillings, counts
-    )
-    return found if grouped else jax.tree.map(lambda leaf: leaf[0], found)
+_of_table = fitting("cov", "lags")(from_rows.of_table)
+_of_windows = fitting("window", "cov", "lags")(from_rows.of_windows)

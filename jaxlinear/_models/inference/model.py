@@ -11,7 +11,7 @@ from jax import Array, lax
 
 from ..._factor.inverse import Inverse
 from ..._factor.tolerances import NEGLIGIBLE, SUM_ROUNDINGS, TRUSTED_ERROR
-from ..._math.arithmetic import epsilon, finite_or_zero, length, reciprocal, root
+from ..._math.arithmetic import epsilon, finite_or_zero, length, ratio, reciprocal, root
 from ..._math.rows import Rows
 from ..._stats.summary import Summary
 from ..regression.fit import LinearFit
@@ -29,6 +29,7 @@ class Model(NamedTuple):
     slopes: Array  # (d, t): between unit-length columns and targets
     error: Array
     constant: Array  # (1 + d,): the whitened fit to a column of ones
+    explained: Array  # (2, 1 + d, t): the whitened fit to y about the model's centre, and its mean
     missed_slopes: Array  # (t,): how far the user's fit is from `slopes`
     missed_values: Array  # (t,): and its predictions from theirs
 
@@ -43,6 +44,9 @@ def model_of(summary: Summary, fit: LinearFit) -> Model:
     ones = (summary.mean * span.unit) @ inverse.root * (not intercept)
     given = finite_or_zero(fit.coef).reshape(coef.shape) / span.unit[:, None]
     wrong = lax.stop_gradient((given - coef) / unit)
+    explained = [
+        inverse.root.T @ (part.xy * span.unit[:, None]) / unit for part in (centred, summary)
+    ]
     return Model(
         summary,
         centred,
@@ -52,6 +56,7 @@ def model_of(summary: Summary, fit: LinearFit) -> Model:
         coef / unit,
         jnp.maximum(error, inverse.error),
         jnp.append(1.0 * intercept, ones),
+        jnp.pad(jnp.stack(explained), [(0, 0), (1, 0), (0, 0)]),
         length(wrong),
         root(factor.variances_along(wrong)),
     )
@@ -59,7 +64,6 @@ def model_of(summary: Summary, fit: LinearFit) -> Model:
 
 class RowSums(NamedTuple):
     unexplained: Array  # (t,): the mean squared residual
-    explained: Array  # (2, 1 + d, t): the whitened fit to y about the model's centre, and its mean
     ones_missed: Array  # the mean squared residual of a column of ones
     squared_leverage: Array  # summed, and inflated as the residuals are
     pinned: Array  # how many rows have a leverage of 1
@@ -71,27 +75,31 @@ def of_rows(rows: Rows, model: Model, intercept: bool, cov: str) -> tuple[RowSum
     rows = rows.cleared(summary.valid)
     shares = rows.shares(summary.total)[:, None]
     X = rows.centred(rows.X, centred.x_centre) * model.span.unit
-    y, about_mean = (
-        rows.centred(rows.targets, part.y_centre) / model.unit for part in (centred, summary)
-    )
+    y = rows.centred(rows.targets, centred.y_centre) / model.unit
     columns = jnp.pad(X @ model.inverse.root, [(0, 0), (1, 0)], constant_values=intercept)
     residuals = y - X @ model.slopes
     slack = 1 - shares * jnp.sum(columns**2, 1, keepdims=True)
     least = jnp.maximum(model.inverse.error, SUM_ROUNDINGS * epsilon(slack))
     pinned = (slack * TRUSTED_ERROR <= least) & (shares > 0) & (cov in ("HC2", "HC3"))
     inflation = {"HC2": root(reciprocal(slack)), "HC3": reciprocal(slack)}.get(cov, 1)
-
-    def whitened_fit(y: Array) -> Array:
-        return jnp.pad(model.inverse.root.T @ (X.T @ (shares * y)), [(1, 0), (0, 0)])
-
     sums = RowSums(
         jnp.sum(shares * residuals**2, 0),
-        jnp.stack([whitened_fit(y), whitened_fit(y if intercept else about_mean)]),
         jnp.zeros(()) if intercept else shares[:, 0] @ (1 - columns @ model.constant) ** 2,
         jnp.sum(((1 - slack) * inflation) ** 2),
         jnp.sum(pinned, dtype=X.dtype),
     )
     return sums, columns, shares * residuals * inflation
+
+
+def of_summary(model: Model, intercept: bool) -> tuple[Model, RowSums]:
+    """For classical errors, where the rows are not at hand. The model gains the error of that."""
+    summary, centred, unit = model.summary, model.centred, model.span.unit[:, None]
+    coef, ones = model.slopes * unit, model.inverse.root @ model.constant[1:, None] * unit
+    unexplained, error = centred.mean_squared_error(coef * model.unit, model.unit)
+    missed = (1 - summary.mean @ ones) ** 2 + summary.variances_along(ones)
+    sums = RowSums(unexplained, missed[0] * (not intercept), jnp.zeros(()), jnp.zeros(()))
+    error = jnp.max(ratio(error, jnp.maximum(unexplained, error)))
+    return model._replace(error=jnp.maximum(model.error, error / 4)), sums
 
 
 def is_foreign(model: Model, sums: RowSums, df: Array) -> Array:

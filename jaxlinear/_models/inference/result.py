@@ -1,5 +1,6 @@
 """The result of `inference`."""
 
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
@@ -7,29 +8,41 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from ..._api import arrays, inputs, options, tables
+from ..._api import arrays, frames, inputs, options, tables
 from ..._api.arrays import Data
 from ..._api.fitting import fitting
 from ..._api.padding import row_by_row
-from ..._api.result import Result, is_concrete, named, pytree, static
+from ..._api.result import Result, is_concrete, keys_of, named, names_of, on_host, pytree, static
+from ..._api.status import Status, explain
 from ..._math.arithmetic import epsilon, nan_unless, promote, root
 from ..._math.rows import Rows
+from . import wald
 from .design import RowSpace
 from .distributions import t_critical
 
 # Why a figure is NaN, by bit of `Inference._causes`.
 CAUSES = (
-    "the input is invalid: it holds NaN, infinity or a negative weight, or has no rows",
+    "the input is invalid: it has NaN, infinity, a negative weight, a missing key or too few rows",
     "collinear or constant columns leave some coefficients undetermined; see jl.vif",
     "there are no more rows than coefficients, so no residual degrees of freedom",
-    "a row has a leverage of 1, for which HC2 and HC3 are undefined; use HC0 or HC1",
+    "a row has a leverage of 1, for which HC2 and HC3 are undefined; drop the column that singles "
+    "it out, or use classical errors",
     "the fit is penalised, unconverged or of other rows, and not the least-squares fit of these",
     "the target is constant, so R² and F are undefined",
     "the fit is perfect: its residuals are only rounding, so no test is defined",
     "the robust covariance is singular, as with dummies of one row, so some tests are undefined",
-    "there are too few clusters: t tests need two, and F more than there are slopes",
+    "F needs more clusters than there are slopes; test fewer at once with wald",
     "there is no slope for F to test",
+    "there is only one cluster, and errors need two; use cov='HC1' if rows are independent",
+    "the two-way covariance is not positive semidefinite, so some combinations have a negative "
+    "variance; cluster one way",
 )
+_STATUS_OF_CAUSES = {
+    Status.INVALID_INPUT: (0,),
+    Status.RANK_DEFICIENT: (1, 2, 3, 7, 10),
+    Status.ILL_CONDITIONED: (6, 11),
+    Status.NOT_CONVERGED: (4,),
+}
 
 
 @pytree
@@ -71,9 +84,46 @@ class Inference(Result):
 
     @property
     def causes(self) -> tuple[str, ...]:
-        """In words, why any figure is NaN."""
+        """In words, why any figure is NaN or flagged."""
         bits = jax.device_get(self._causes)
         return tuple(cause for bit, cause in enumerate(CAUSES) if np.any(bits >> bit & 1))
+
+    @property
+    def covariance(self) -> Array:
+        """Of `theta`, (p, p); NaN where `stderr` is."""
+        return self._for_members(wald.covariance)(self)
+
+    def wald(self, R: Data, value: Data = 0) -> "wald.WaldTest":
+        """The F test that R @ theta = value, for R of (q, p) or (p,), and `value` () or (q,).
+
+        A frame, series or dict is matched to the names of the terms, and a dict may leave out
+        zeros. With several targets each is tested on its own.
+        """
+        R, value = wald.checked(R, value, tuple(self._terms()), self.theta.dtype)
+        found = self._for_members(lambda member: wald.test(member, R, value))(self)
+        named(found, **names_of(self))
+        if (
+            is_concrete(self.status)
+            and is_concrete(found.status)
+            and (on_host(found.status) & ~on_host(self.status)).any()
+        ):
+            inputs.report(found)
+        return found
+
+    def _for_members(self, function: Callable[[Any], Any]) -> Callable[[Any], Any]:
+        for _ in self.batch_shape:
+            function = jax.vmap(function)
+        return function
+
+    def _explain(self, status: np.ndarray) -> str:
+        """By the causes of the members that have this `status`."""
+        bits = np.where(status != 0, jax.device_get(self._causes), 0)
+        advice = {
+            bit: "; ".join(found)
+            for bit, places in _STATUS_OF_CAUSES.items()
+            if (found := [CAUSES[place] for place in places if np.any(bits >> place & 1)])
+        }
+        return explain(status, keys_of(self).table, advice)
 
     def confidence_interval(self, level: Any = 0.95) -> tuple[Array, Array]:
         """Lower and upper bounds on `theta`, from Student's t."""
@@ -91,14 +141,21 @@ class Inference(Result):
         the fitted rows gets NaN.
         """
         self._require_single("prediction_interval")
+        if isinstance(X, Mapping) or getattr(frames.indexed(X), "ndim", 2) == 1:  # one row
+            row = inputs.new_rows(X, len(self._centre), self._centre, self.feature_names)
+            one = None if weights is None else arrays.numeric(weights, "weights").reshape(1)
+            low, high = self.prediction_interval(row[None], level, weights=one, noise=noise)
+            return low[0], high[0]
         rows = inputs.table(X, None, weights, like=self).rows
         X = inputs.new_rows(rows.X, len(self._centre), self._centre)
         level, noise = self._level(level), options.boolean(noise, "noise")
 
-        def bounds(result: Inference, X: Array, weights: Array | None) -> tuple[Array, Array]:
-            return _predict(Rows(X, weights=weights), result, level, noise=noise)
+        def bounds(
+            result: Inference, X: Array, weights: Any, exponents: Any
+        ) -> tuple[Array, Array]:
+            return _predict(Rows(X, None, weights, None, exponents), result, level, noise=noise)
 
-        return row_by_row(bounds, self, X, rows.weights)
+        return row_by_row(bounds, self, X, rows.weights, rows.exponents)
 
     def to_table(self, level: Any = 0.95) -> dict[str, np.ndarray]:
         """Columns for `pd.DataFrame` or `pl.DataFrame`, with a row for each member and term."""
@@ -148,7 +205,7 @@ class Inference(Result):
                 f"F({df[0]:.0f}, {df[1]:.0f}) "
                 f"= {f:.5g}, p = {f_p:.3g}; sigma {sigma:.5g}; {self._cov} covariance"
             )
-        return "\n".join([*lines, *(f"NaN because {cause}." for cause in self.causes)])
+        return "\n".join([*lines, *(f"Note that {cause}." for cause in self.causes)])
 
 
 def _around(centre: Array, stderr: Array, level: Array, df: Array) -> tuple[Array, Array]:

@@ -20,13 +20,14 @@ class Dependence(NamedTuple):
     first: Array | None  # in that order: whether a row opens a cluster
 
 
-def dependence(group: Array, present: Array, clusters: Array | None, compact: bool) -> Dependence:
+def dependence(group: Array, present: Array, clusters: list[Array], compact: bool) -> Dependence:
+    """Rows are in one cluster if they agree in all of `clusters`."""
     group = jnp.broadcast_to(group[:, None], present.shape).ravel()
-    if clusters is None and not compact:
+    if not clusters and not compact:
         return Dependence(None, group, None)
-    keys = group, ~present.ravel(), *([] if clusters is None else [clusters.ravel()])
+    keys = group, ~present.ravel(), *(keys.ravel() for keys in clusters)
     *keys_in_order, order = lax.sort((*keys, jnp.arange(len(group))), num_keys=len(keys))
-    if clusters is None:
+    if not clusters:
         return Dependence(order, group, None)
     changes = jnp.any(jnp.stack([key[1:] != key[:-1] for key in keys_in_order]), 0)
     return Dependence(order, group, jnp.append(True, changes) & ~keys_in_order[1])

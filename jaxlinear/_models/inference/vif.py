@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from ..._api import inputs
+from ..._api import advice, inputs
 from ..._api.arrays import Data
 from ..._api.fitting import fitting
 from ..._api.messages import listing, warn
@@ -37,14 +37,14 @@ def vif(X: Data, *, weights: Data = None) -> Any:
     factors, status = _vif(padded(table.rows))
     if not is_concrete(factors):
         return factors
-    table.check_rounding()
+    table.check_rounding(factors)
     names, (values, status) = table.feature_names, jax.device_get((factors, status))
     collinear = [names[i] if names else str(i) for i in np.flatnonzero(np.isinf(values))]
     if collinear:
         message = f"columns {listing(collinear)} are constant or collinear; drop or combine some"
         warn(f"{Status.RANK_DEFICIENT.name}: {message}.", FitWarning)
     elif status:
-        warn(explain(status) + table.gaps(), FitWarning)
+        warn(explain(status) + advice.causes(table, {}), FitWarning)
     if names is None:
         return factors
     named = values.view(_Named)

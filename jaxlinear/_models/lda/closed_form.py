@@ -4,14 +4,15 @@ from typing import Any
 
 from jax import Array
 
-from ..._api import inputs
 from ..._api.arrays import Data
 from ..._api.fitting import fitting
 from ..._api.padding import padded
+from ..._api.result import key_names
+from ..._api.ties import flagged_at_ties
 from ..._factor import summarise
 from ..._math.rows import Rows
 from .classes import weigh_classes
-from .fit import LDAFit, check_options, class_count, component_count, lda_fit
+from .fit import LDAFit, check_options, component_count, labelled, lda_fit
 from .shrinkage import shrunk_summary
 from .solve import discriminants
 
@@ -19,7 +20,7 @@ from .solve import discriminants
 def lda(
     X: Data,
     y: Data,
-    n_classes: int | None = None,
+    n_classes: int | str | None = None,
     *,
     n_components: int | None = None,
     weights: Data = None,
@@ -31,23 +32,27 @@ def lda(
     Args:
         X: (m, d).
         y: (m,) labels: text or categories, which `predict` then returns, or integers from 0.
-        n_classes: inferred if y is concrete.
+        n_classes: inferred if y is concrete. "distinct" takes any numbers as labels, such as ±1.
         n_components: how many directions to keep, at most min(n_classes − 1, m, d), which is the
             default. Predictions always use all of them.
         weights: (m,), relative. A row of weight zero is absent, whatever it holds.
-        priors: (n_classes,), relative; the classes' shares of the weight by default.
+        priors: (n_classes,), or a dict or series by class. They are relative, and by default the
+            classes' shares of the weight.
         shrinkage: γ from 0 to 1 in (1 − γ)C + γ·tr(C)/d·I, or "auto" for Ledoit and Wolf's.
 
     >>> import jaxlinear as jl
     >>> jl.lda([[0], [2], [4], [6]], [0, 0, 1, 1]).predict([[2.9], [3.1]]).tolist()
     [0, 1]
     """
-    table = inputs.classified(X, y, weights)
-    n_classes = class_count(table, n_classes)
+    table, classes, n_classes = labelled(X, y, weights, n_classes)
     k = component_count(n_components, n_classes, min(table.rows.X.shape))
-    *amounts, auto = check_options(n_classes, priors, shrinkage, table.dtype)
+    *amounts, auto = check_options(classes.table, n_classes, priors, shrinkage, table.dtype)
     fit = _fit(padded(table.rows), *amounts, auto=auto, n_classes=n_classes, k=k)
-    return table.deliver(fit, classes=table.keys)
+    return table.deliver(
+        flagged_at_ties(fit, fit.eigenvalues),
+        amounts={"priors": amounts[0]},
+        **key_names(classes, "classes"),
+    )
 
 
 def from_rows(

@@ -5,13 +5,14 @@ import dataclasses
 import jax.numpy as jnp
 from jax import Array, lax
 
-from ..._api import arrays, inputs
+from ..._api import arrays
 from ..._api.arrays import Data
 from ..._api.fitting import each, fitting, one_by_one, sum_over_slabs
 from ..._api.folds import folds_of
 from ..._api.padding import padded
-from ..._api.result import Result, named, names_of, pytree
+from ..._api.result import Result, key_names, named, names_of, pytree
 from ..._api.status import Status, flag, unless_invalid
+from ..._api.ties import flagged_at_ties
 from ..._factor import summarise
 from ..._factor.tolerances import TRUSTED_ERROR
 from ..._math.arithmetic import epsilon, promote, reciprocal
@@ -20,7 +21,7 @@ from ..._stats import folds as folding
 from ..._stats.folds import Folds
 from .classes import weigh_classes
 from .closed_form import from_rows
-from .fit import LDAFit, check_options, class_count, component_count
+from .fit import LDAFit, check_options, component_count, labelled
 from .shrinkage import by_amount
 from .solve import whitening
 
@@ -52,10 +53,10 @@ def lda_cv(
     X: Data,
     y: Data,
     shrinkages: Data,
-    n_classes: int | None = None,
+    n_classes: int | str | None = None,
     *,
     folds: Data = 5,
-    n_folds: int | None = None,
+    n_folds: int | str | None = None,
     n_components: int | None = None,
     weights: Data = None,
     priors: Data = None,
@@ -72,19 +73,21 @@ def lda_cv(
     >>> float(jl.lda_cv(X, y, [0.25, 0.5], folds=2).shrinkage)
     0.5
     """
-    table = inputs.classified(X, y, weights)
-    rows, n_classes = padded(table.rows), class_count(table, n_classes)
-    layout, ids = folds_of(folds, n_folds, X, table, rows)
+    table, classes, n_classes = labelled(X, y, weights, n_classes)
+    rows = padded(table.rows)
+    priors = check_options(classes.table, n_classes, priors, 0, table.dtype)[0]
+    layout, ids = folds_of(folds, n_folds, table, rows)
     result = _search(
         rows,
         ids,
         arrays.grid(shrinkages, "shrinkages", table.dtype),
-        check_options(n_classes, priors, 0, table.dtype)[0],
+        priors,
         n_classes=n_classes,
         folds=layout,
         k=component_count(n_components, n_classes, min(table.rows.X.shape)),
     )
-    table.deliver(result, classes=table.keys)
+    result = dataclasses.replace(result, fit=flagged_at_ties(result.fit, result.fit.eigenvalues))
+    table.deliver(result, amounts={"priors": priors}, **key_names(classes, "classes"))
     named(result.fit, **names_of(result))
     return result
 

@@ -7,11 +7,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from ..._api import arrays, inputs, labels, options
+from ..._api import arrays, inputs, keys, labels, matching, options
 from ..._api.arrays import Data
 from ..._api.fitting import fitting
+from ..._api.keys import Keys
 from ..._api.padding import padded, row_by_row
-from ..._api.result import Result, guarded, named, names_of, pytree
+from ..._api.result import Result, guarded, keys_of, named, names_of, pytree
+from ..._api.ties import flagged_at_ties
 from ..._math.rows import Rows
 from ..._moments import ClassMoments, for_members, n_features, sums_of
 from ..._stats.stored import Stored, load
@@ -42,7 +44,7 @@ class LDAFit(Result):
 
     @property
     def classes(self) -> np.ndarray:
-        """The label of each class: text sorted, or else 0, 1, 2, ..."""
+        """The label of each class: sorted keys, or else 0, 1, 2, ..."""
         return names_of(self).get("classes", np.arange(self.priors.shape[-1]))
 
     def transform(self, X: Data) -> Array:
@@ -65,7 +67,7 @@ class LDAFit(Result):
         """The likeliest class of each row, (m,); −1 if the row or the fit is not finite.
 
         Text labels come back as a NumPy array, with None for −1. Inside a transformation they are
-        their places in `classes`.
+        their places in `classes`. Among "distinct" numbers, a negative one below all stands for −1.
         """
         return labels.decode(
             row_by_row(_predict, self, self._rows(X, "predict")), names_of(self).get("classes")
@@ -73,9 +75,9 @@ class LDAFit(Result):
 
     def score(self, X: Data, y: Data, *, weights: Data = None) -> Array:
         """The share of rows that are predicted right."""
-        table = inputs.table(X, None, weights, like=self, classes=y)
-        ids = labels.recode(table.rows.labels, table.keys, names_of(self).get("classes"), "y")
-        rows = table.rows._replace(X=self._rows(table.rows.X, "score"), labels=ids)
+        table = inputs.table(X, None, weights, like=self)
+        table.look_up(y, "y", keys_of(self, "classes"))
+        rows = table.rows._replace(X=self._rows(table.rows.X, "score"))
         with jax.transfer_guard_host_to_device("allow"):  # padded rows come from the host
             return _score(self, padded(rows))
 
@@ -94,11 +96,10 @@ class LDAFit(Result):
             raise ValueError(
                 f"shrinkage is {shrinkage!r}, but 'auto' needs the rows; pass a number from 0 to 1"
             )
-        *amounts, _ = check_options(n_classes, priors, shrinkage, sums["size"][0].dtype)
+        *amounts, _ = check_options(m.classes, n_classes, priors, shrinkage, sums["size"][0].dtype)
         k = component_count(n_components, n_classes, n_features(m))
-        fit = named(
-            for_members(lambda sums: _from_moments(sums, *amounts, k=k), sums), **names_of(m)
-        )
+        fit = for_members(lambda sums: _from_moments(sums, *amounts, k=k), sums)
+        fit = named(flagged_at_ties(fit, fit.eigenvalues), **names_of(m))
         inputs.report(fit)
         return fit
 
@@ -110,11 +111,17 @@ class LDAFit(Result):
         return self._describe("directions", "eigenvalues", "priors")
 
 
-def class_count(table: inputs.Table, n_classes: int | None) -> int:
-    found = table.count(n_classes, "n_classes")
-    if n_classes is not None and found != n_classes:
-        raise ValueError(f"n_classes is {n_classes}, but y has {found} labels; leave it out")
-    return found
+def labelled(X: Data, y: Data, weights: Data, n_classes: Any) -> tuple[inputs.Table, Keys, int]:
+    """The table, its classes and their number."""
+    table, classes, count = inputs.classified(X, y, weights, n_classes)
+    if not isinstance(n_classes, str | None) and count != n_classes:
+        raise ValueError(f"n_classes is {n_classes}, but y has {count} labels; leave it out")
+    if count < 2 and n_classes is None and classes.table is None:
+        raise ValueError(
+            "y holds no label above 0, but plain integers are places from 0 and LDA needs two "
+            "classes; for other labels pass n_classes='distinct'"
+        )
+    return table, classes, count
 
 
 def component_count(n_components: int | None, n_classes: int, d: int) -> int:
@@ -127,10 +134,12 @@ def component_count(n_components: int | None, n_classes: int, d: int) -> int:
 
 
 def check_options(
-    n_classes: int, priors: Data, shrinkage: Any, dtype: Any
+    classes: Any, n_classes: int, priors: Data, shrinkage: Any, dtype: Any
 ) -> tuple[Array | None, Array | None, bool]:
     """The priors, the shrinkage if it is a number other than 0, and whether it is "auto"."""
     if priors is not None:
+        names = range(n_classes) if classes is None else classes
+        priors = matching.entries(priors, names, "priors", keys.spelt)
         priors = arrays.shaped(priors, "priors", (n_classes,), dtype)
     if shrinkage is None or isinstance(shrinkage, str):
         if shrinkage != "auto":
@@ -207,6 +216,9 @@ def _predict(fit: LDAFit, X: Array) -> Array:
 def _score(fit: LDAFit, rows: Rows) -> Array:
     ids = jnp.asarray(rows.labels)
     predicted, weights = _predict(fit, rows.X), rows.row_weights()
+    if rows.exponents is not None:
+        heaviest = jnp.max(jnp.where(rows.present, rows.exponents, jnp.min(rows.exponents)))
+        weights = jnp.ldexp(weights, rows.exponents - heaviest)
     weights /= jnp.max(weights)
     share = jnp.sum(jnp.where(predicted == ids, weights, 0)) / jnp.sum(weights)
     usable = rows.weights_valid & jnp.all((weights == 0) | ((predicted >= 0) & (ids >= 0)))

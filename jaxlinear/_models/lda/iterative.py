@@ -8,11 +8,13 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from ... import losses
-from ..._api import arrays, inputs
+from ..._api import arrays
 from ..._api.arrays import Data
 from ..._api.fitting import fitting
+from ..._api.result import key_names
 from ..._api.status import Status, flag, unless_invalid
-from ..._descent.loop import Trace, descend, exported
+from ..._api.ties import flagged_at_ties
+from ..._descent.loop import minimise
 from ..._descent.settings import (
     DEFAULT_STEPS,
     Controls,
@@ -22,6 +24,7 @@ from ..._descent.settings import (
     summarise_for_steps,
 )
 from ..._descent.subspace import Covariance, covariance_of, gram_times, orthonormal, ratio_objective
+from ..._descent.trace import Trace, exported
 from ..._descent.verdict import Ending, solve_with_bound
 from ..._factor.iterations import Operator
 from ..._factor.pairs import oriented, principal_axes
@@ -30,7 +33,7 @@ from ..._math.arithmetic import length, reciprocal, root
 from ..._math.rows import Rows
 from ..._stats.summary import Summary
 from .classes import Classes, weigh_classes
-from .fit import LDAFit, check_options, class_count, component_count, lda_fit
+from .fit import LDAFit, check_options, component_count, labelled, lda_fit
 from .shrinkage import Shrunk, shrunk_summary
 from .solve import Discriminants, discriminants
 
@@ -38,7 +41,7 @@ from .solve import Discriminants, discriminants
 def lda_gd(
     X: Data,
     y: Data,
-    n_classes: int | None = None,
+    n_classes: int | str | None = None,
     *,
     n_components: int | None = None,
     weights: Data = None,
@@ -64,21 +67,26 @@ def lda_gd(
     >>> jl.lda_gd([[0], [2], [4], [6]], [0, 0, 1, 1])[0].eigenvalues.round(4).tolist()
     [4.0]
     """
-    table = inputs.classified(X, y, weights)
-    rows, n_classes = table.rows, class_count(table, n_classes)
-    *amounts, auto = check_options(n_classes, priors, shrinkage, table.dtype)
+    table, classes, n_classes = labelled(X, y, weights, n_classes)
+    rows = table.rows
+    *amounts, auto = check_options(classes.table, n_classes, priors, shrinkage, table.dtype)
     k = component_count(n_components, n_classes, min(rows.X.shape))
     if init is not None:
         init = arrays.matrix(getattr(init, "directions", init), "init")
         shape = (min(len(init), n_classes - 1, *rows.X.shape), rows.X.shape[1])
         init = arrays.shaped(init, "init", shape, rows.X.dtype)
-    fit, trace = run(
-        _fit, rows, *amounts, fewest_rows=n_classes, auto=auto,
-        n_classes=n_classes, k=k, init=init, optimizer=optimizer, steps=steps, tol=tol,
+    fit, trace, hint = run(
+        _fit, rows, *amounts, static={"auto": auto, "n_classes": n_classes, "k": k},
+        fewest_rows=n_classes, init=init, optimizer=optimizer, steps=steps, tol=tol,
         gradient=gradient, batch_size=batch_size, key=key, progress=progress,
         keep_iterates=keep_iterates,
     )  # fmt: skip
-    return table.deliver(fit, classes=table.keys), trace
+    return table.deliver(
+        flagged_at_ties(fit, fit.eigenvalues),
+        hint=hint,
+        amounts={"priors": amounts[0]},
+        **key_names(classes, "classes"),
+    ), trace
 
 
 class _Scatters(NamedTuple):
@@ -108,7 +116,7 @@ def _fit(
     k: int,
     auto: bool,
     n_classes: int,
-) -> tuple[LDAFit, Trace]:
+) -> tuple[LDAFit, Trace, Array]:
     shape = rows.X.shape[1], min(n_classes - 1, *rows.X.shape)
     noise = jax.random.normal(controls.key, shape, rows.X.dtype)
     problem, static = (rows, priors, shrinkage), {"auto": auto, "n_classes": n_classes}
@@ -121,9 +129,13 @@ def _fit(
         scatters.pooled.matrix is not None,
         settings.own_gradient,
     )
-    ending, trace = descend(objective, start, scatters.pooled.reweighted(rows), controls, settings)
+    ending, trace = minimise(objective, start, scatters.pooled.reweighted(rows), controls, settings)
     fit = _judged(*problem, ending, valid, k=k, **static)
-    return fit, exported(trace, valid, lambda params: (params * scatters.unit[:, None]).T)
+    return (
+        fit,
+        exported(trace, valid, lambda params: (params * scatters.unit[:, None]).T),
+        ending.mismatch,
+    )
 
 
 def _pose(

@@ -44,7 +44,9 @@ def ledoit_wolf(rows: Rows, n_classes: int) -> tuple[Rows, Shrunk]:
     )
 
     deviations = root(rows.class_sums(shares * centred**2, n_classes))
-    varying = varies(deviations, summary.means, summary.data_epsilon)
+    # In a constant column, all that is left is the rounding of its mean.
+    left_over = jnp.abs(rows.class_sums(shares * centred, n_classes))
+    varying = varies(deviations, summary.means, summary.data_epsilon) & (deviations > 2 * left_over)
     standard = centred * rows.of_class(cleared(varying, reciprocal(deviations)))
     energy = squared_norms_by_class(rows._replace(X=root(shares) * standard), n_classes)
     level = jnp.mean(varying, 1, float)

@@ -8,7 +8,7 @@ from ..._api.fitting import fitting
 from ..._api.padding import padded
 from ..._factor import Route, factorise, summarise
 from ..._math.rows import Rows
-from .fit import PCAFit, component_count, pca_fit, rescaled
+from .fit import PCAFit, component_count, pca_fit, rescaled, with_ties_flagged
 
 ROUTES: dict[str, Route] = {
     "auto": "auto",
@@ -56,7 +56,7 @@ def pca(
         whiten=options.boolean(whiten, "whiten"),
         method=method,
     )
-    return table.deliver(fit)
+    return table.deliver(with_ties_flagged(fit))
 
 
 def components_of(rows: Rows, n_components: int | None) -> int:

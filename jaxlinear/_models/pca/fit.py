@@ -1,6 +1,7 @@
 """The result of a PCA."""
 
 from functools import partial
+from typing import Any
 
 import jax.numpy as jnp
 from jax import Array
@@ -11,6 +12,7 @@ from ..._api.fitting import fitting
 from ..._api.padding import row_by_row
 from ..._api.result import Result, guarded, named, names_of, pytree
 from ..._api.status import Status, flag, unless_invalid
+from ..._api.ties import flagged_at_ties
 from ..._factor import factorise, tolerances
 from ..._factor.factor import Eigenpairs
 from ..._factor.tolerances import unrepresentable
@@ -41,6 +43,8 @@ class PCAFit(Result):
     explained_variance_ratio: Array
     status: Array
     _score_scale: Array  # (k,): what scores are divided by; 0 for an empty whitened component
+    # (k, k) if whitened: the scores' correlations. They are zero, but change within a tie.
+    _correlations: Array | None
 
     def transform(self, X: Data) -> Array:
         """Scores, (m, k), of X, (m, d)."""
@@ -73,12 +77,20 @@ class PCAFit(Result):
             standardize=options.boolean(standardize, "standardize"),
             whiten=options.boolean(whiten, "whiten"),
         )
-        fit = named(for_members(model, sums), **names_of(m))
+        fit = named(with_ties_flagged(for_members(model, sums)), **names_of(m))
         inputs.report(fit)
         return fit
 
+    def _upgrade(self, state: dict[str, Any]) -> None:
+        state.setdefault("_correlations", None)
+
     def __repr__(self) -> str:
         return self._describe("components", "explained_variance", "explained_variance_ratio")
+
+
+def with_ties_flagged(fit: PCAFit) -> PCAFit:
+    """Whitened scores have their true derivative at a tie, so those need no flag."""
+    return fit if fit._correlations is not None else flagged_at_ties(fit, fit.explained_variance)
 
 
 def component_count(n_components: int | None, most: int, limit: str) -> int:
@@ -104,14 +116,16 @@ def pca_fit(
     axes: Eigenpairs, summary: Summary, standardize: bool, whiten: bool, dtype: jnp.dtype
 ) -> PCAFit:
     """`dtype` is the type that the fit will be rounded to."""
-    (values, vectors, status), scaled = axes, rescaled(summary, standardize)
+    (values, vectors, couplings, status), scaled = axes, rescaled(summary, standardize)
     variance = values * (summary.count / jnp.maximum(summary.count - 1, 1))
     total = with_derivative_of(jnp.sum(scaled.variances), jnp.sum(scaled.spread**2))
     lost = summary.out_of_range | ~jnp.isfinite(total) | jnp.any(unrepresentable(variance, dtype))
     status |= flag(lost, Status.ILL_CONDITIONED)
-    score_scale = jnp.ones_like(values)
+    score_scale, correlations = jnp.ones_like(values), None
     if whiten:
         score_scale = cleared(values > vectors**2 @ tolerances.blur(scaled) ** 2, root(variance))
+        unit = cleared(score_scale > 0, reciprocal(root(values)))
+        correlations = couplings * unit * unit[:, None]
         status |= flag(jnp.any(score_scale == 0), Status.RANK_DEFICIENT)
     scale = column_scale(summary, standardize)
     return PCAFit(
@@ -122,6 +136,7 @@ def pca_fit(
         values * reciprocal(total),
         unless_invalid(summary.valid, status),
         score_scale,
+        correlations,
     )
 
 
@@ -132,13 +147,24 @@ def _from_moments(sums: Stored, *, k: int, standardize: bool, whiten: bool) -> P
     return pca_fit(axes, summary, standardize, whiten, dtype)
 
 
+def _mixed(fit: PCAFit, axes: Array, power: float) -> Array:
+    """`axes`, times (I + correlations) to this power as far as two derivatives can tell."""
+    if fit._correlations is None:
+        return axes
+    once = fit._correlations @ axes
+    series = axes + power * (once + (power - 1) / 2 * (fit._correlations @ once))
+    return with_derivative_of(series, axes)
+
+
 @guarded
 def _transform(fit: PCAFit, X: Array) -> Array:
     axes = fit.components * reciprocal(fit.scale)[None] * reciprocal(fit._score_scale)[:, None]
-    return (X - jnp.broadcast_to(fit.mean, X.shape)) @ axes.T
+    return (X - jnp.broadcast_to(fit.mean, X.shape)) @ _mixed(fit, axes, -0.5).T
 
 
 @guarded
 def _restore(fit: PCAFit, scores: Array) -> Array:
-    centred = scores @ (fit.components * fit.scale[None] * fit._score_scale[:, None])
+    centred = scores @ _mixed(
+        fit, fit.components * fit.scale[None] * fit._score_scale[:, None], 0.5
+    )
     return centred + jnp.broadcast_to(fit.mean, centred.shape)

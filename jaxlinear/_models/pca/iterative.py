@@ -11,9 +11,10 @@ from ..._api import arrays, inputs, options
 from ..._api.arrays import Data
 from ..._api.fitting import fitting
 from ..._api.status import Status
-from ..._descent.loop import Trace, descend, exported
+from ..._descent.loop import minimise
 from ..._descent.settings import DEFAULT_STEPS, Controls, Settings, run, summarise_for_steps
 from ..._descent.subspace import Covariance, covariance_of, orthonormal, ratio_objective
+from ..._descent.trace import Trace, exported
 from ..._descent.verdict import Ending
 from ..._factor import factorise
 from ..._factor.factor import Eigenpairs
@@ -22,7 +23,7 @@ from ..._math.arithmetic import cleared, diagonal, epsilon, length, reciprocal
 from ..._math.rows import Rows
 from ..._stats.summary import Summary, of_covariance
 from .closed_form import components_of
-from .fit import PCAFit, column_scale, pca_fit
+from .fit import PCAFit, column_scale, pca_fit, with_ties_flagged
 
 
 def pca_gd(
@@ -57,18 +58,18 @@ def pca_gd(
         init = arrays.shaped(
             getattr(init, "components", init), "init", (k, rows.X.shape[1]), rows.X.dtype
         )
-    fit, trace = run(
-        _fit, rows, fewest_rows=k + 1, k=k, standardize=options.boolean(standardize, "standardize"),
-        whiten=options.boolean(whiten, "whiten"), init=init, optimizer=optimizer, steps=steps,
-        tol=tol, gradient=gradient, batch_size=batch_size, key=key, progress=progress,
-        keep_iterates=keep_iterates,
+    flags = {"standardize": standardize, "whiten": whiten}
+    fit, trace, hint = run(
+        _fit, rows, static={"k": k} | {name: options.boolean(flags[name], name) for name in flags},
+        fewest_rows=k + 1, init=init, optimizer=optimizer, steps=steps, tol=tol, gradient=gradient,
+        batch_size=batch_size, key=key, progress=progress, keep_iterates=keep_iterates,
     )  # fmt: skip
-    return table.deliver(fit), trace
+    return table.deliver(with_ties_flagged(fit), hint=hint), trace
 
 
 def _fit(
     rows: Rows, controls: Controls, *, settings: Settings, k: int, standardize: bool, whiten: bool
-) -> tuple[PCAFit, Trace]:
+) -> tuple[PCAFit, Trace, Array]:
     shape, dtype = (rows.X.shape[1], k), rows.X.dtype
     start = (
         jax.random.normal(controls.key, shape, dtype) if controls.init is None else controls.init.T
@@ -83,9 +84,9 @@ def _fit(
         covariance.matrix is not None,
         own and (lambda a, covariance, _: own(a, covariance)),
     )
-    ending, trace = descend(objective, start, covariance.reweighted(rows), controls, settings)
+    ending, trace = minimise(objective, start, covariance.reweighted(rows), controls, settings)
     fit = _judged(rows, ending, valid, standardize=standardize, whiten=whiten)
-    return fit, exported(trace, valid, jnp.transpose)
+    return fit, exported(trace, valid, jnp.transpose), ending.mismatch
 
 
 def _scaled(rows: Rows, standardize: bool) -> tuple[Summary, Array, Array, Covariance]:
@@ -112,19 +113,22 @@ def _judged(rows: Rows, ending: Ending, valid: Array, *, standardize: bool, whit
     times, eps, k = covariance.operator(rows), summary.data_epsilon, ending.params.shape[1]
 
     # Rayleigh-Ritz, twice: among axes that are nearly right, small variances keep their digits.
-    def best_axes(_step: int, state: tuple[Array, Array]) -> tuple[Array, Array]:
+    def best_axes(_step: int, state: tuple[Array, ...]) -> tuple[Array, ...]:
         basis = state[1].T
         small = basis.T @ times(basis)
         rounding = epsilon(small) * (summary.spread * unit * reciprocal(size)) ** 2 @ basis**2
         if covariance.matrix is None:
             rounding = eps * (diagonal(small) + eps)
-        values, turn, _ = factorise(of_covariance((small + small.T) / 2, rounding, eps)).eigenpairs(
-            k
-        )
-        return values * size**2, turn @ basis.T
+        values, turn, couplings, _ = factorise(
+            of_covariance((small + small.T) / 2, rounding, eps)
+        ).eigenpairs(k)
+        return values * size**2, turn @ basis.T, couplings * size**2
 
-    values, vectors = lax.fori_loop(
-        0, 2, best_axes, (jnp.zeros(k, size.dtype), orthonormal(ending.params).T)
+    values, vectors, couplings = lax.fori_loop(
+        0,
+        2,
+        best_axes,
+        (jnp.zeros(k, size.dtype), orthonormal(ending.params).T, jnp.zeros((k, k), size.dtype)),
     )
     exact = factorise(summary.scaled(unit)).spectrum(k, jax.random.key(0))
     status = exact.status & ~(Status.TIED_EIGENVALUES.value * (k == min(rows.X.shape)))
@@ -142,7 +146,9 @@ def _judged(rows: Rows, ending: Ending, valid: Array, *, standardize: bool, whit
 
     # Signed like the exact axes, where the sign rule is too close to call.
     signed = oriented(exact.vectors, eps)
-    vectors = oriented(vectors, eps)
-    vectors *= jnp.where(jnp.sum(vectors * signed, 1, keepdims=True) < -0.5, -1.0, 1.0)
+    turned = oriented(vectors, eps)
+    turned *= jnp.where(jnp.sum(turned * signed, 1, keepdims=True) < -0.5, -1.0, 1.0)
+    signs = jnp.where(jnp.sum(turned * vectors, 1) < 0, -1.0, 1.0)
+    pairs = Eigenpairs(values, turned, couplings * signs * signs[:, None], status)
     summary = summary.replace(finite=valid)
-    return pca_fit(Eigenpairs(values, vectors, status), summary, standardize, whiten, rows.X.dtype)
+    return pca_fit(pairs, summary, standardize, whiten, rows.X.dtype)

@@ -60,7 +60,7 @@ def ridge_cv(
     alphas: Data,
     *,
     folds: Data = None,
-    n_folds: int | None = None,
+    n_folds: int | str | None = None,
     per_target: bool = False,
     weights: Data = None,
     penalty_weights: Data = None,
@@ -83,9 +83,10 @@ def ridge_cv(
     table = inputs.supervised(X, y, weights)
     rows, layout, ids = padded(table.rows), None, None
     if folds is not None:
-        layout, ids = folds_of(folds, n_folds, X, table, rows)
+        layout, ids = folds_of(folds, n_folds, table, rows)
     candidates = Candidates(
-        arrays.grid(alphas, "alphas", table.dtype), table.penalty_weights(penalty_weights)
+        arrays.grid(table.penalty(alphas), "alphas", table.dtype),
+        table.penalty_weights(penalty_weights),
     )
     result = _search(
         rows._replace(labels=ids),

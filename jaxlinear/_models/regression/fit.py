@@ -9,11 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from ..._api import arrays, inputs, labels, options, tables
+from ..._api import arrays, frames, inputs, labels, matching, options, tables
 from ..._api.arrays import Data
 from ..._api.fitting import fitting
-from ..._api.padding import padded, row_by_row, shortened
-from ..._api.result import Result, guarded, named, names_of, pytree, static
+from ..._api.keys import Keys
+from ..._api.padding import padded, row_by_row
+from ..._api.result import Result, guarded, keys_of, named, names_of, pytree, static
 from ..._api.status import Status, has
 from ..._math.arithmetic import cleared, length, nan_unless, promote, reciprocal, root
 from ..._math.rows import Rows
@@ -59,12 +60,24 @@ class LinearFit(Result):
         if groups is None:
             self._require_single("predict")
             return row_by_row(_predict, self, self._rows(X))
-        rows = inputs.table(self._rows(X), groups=groups)
-        found = row_by_row(_predict_by_group, self, rows.rows.X, group_ids(self, rows))
-        return shortened(found, rows.n_rows)
+        frames.check_order(X=X, groups=groups)
+        X = arrays.matrix(self._rows(X))
+        ids = labels.look_up(groups, "groups", len(X), groups_of(self))
+        return row_by_row(_predict_by_group, self, X, ids)
 
-    def score(self, X: Data, y: Data, *, weights: Data = None) -> Array:
-        """R², averaged over the targets."""
+    def score(
+        self,
+        X: Data,
+        y: Data,
+        *,
+        weights: Data = None,
+        metric: str = "r2",
+        per_target: bool = False,
+    ) -> Array:
+        """R², or with `metric="correlation"` Pearson's r between y and its prediction.
+
+        It is the mean over the targets, or with `per_target` has the shape of `intercept`.
+        """
         self._require_single("score")
         rows = inputs.supervised(X, y, weights, like=self).rows
         self._rows(rows.X)
@@ -72,7 +85,12 @@ class LinearFit(Result):
             raise ValueError(
                 f"y has {found} targets but the fit has {self.intercept.size}; pass the same ones"
             )
-        return _score(padded(rows), self)
+        return _score(
+            padded(rows),
+            self,
+            metric=options.choice(metric, "metric", ("r2", "correlation")),
+            per_target=options.boolean(per_target, "per_target"),
+        )
 
     def to_table(self) -> dict[str, np.ndarray]:
         """Columns for `pd.DataFrame` or `pl.DataFrame`, with a row for each member and term."""
@@ -97,6 +115,7 @@ class LinearFit(Result):
             intercept=options.boolean(intercept, "intercept"),
             target_shape=m._target_shape,
         )
+        alpha = matching.entries(alpha, names_of(m).get("target_names"), "alpha")
         alpha = arrays.penalties(alpha, m._target_shape, sums["size"][0].dtype)
         fit = named(for_members(lambda sums: model(sums, alpha), sums), **names_of(m))
         inputs.report(fit)
@@ -112,14 +131,13 @@ def linear_fit(found: Estimate, intercept: bool, target_shape: tuple[int, ...]) 
     return LinearFit(coef, offset, *rest, intercept)  # type: ignore[call-arg,arg-type]
 
 
-def group_ids(fits: Result, table: inputs.Table) -> Array:
-    """The member of `fits` that each row of `table` belongs to."""
+def groups_of(fits: Result) -> Keys:
     if len(fits.batch_shape) != 1:
         raise ValueError(
             f"groups is given, but the fit's batch shape is {fits.batch_shape}; pass the result of "
             "jl.ols_by_group"
         )
-    return labels.recode(table.rows.labels, table.keys, names_of(fits).get("groups"), "groups")
+    return keys_of(fits)
 
 
 @fitting("intercept", "target_shape")
@@ -144,17 +162,26 @@ def _predict_by_group(fits: LinearFit, X: Array, ids: Array) -> Array:
     return jax.vmap(_predict)(own, X)
 
 
-@fitting()
-def _score(rows: Rows, fit: LinearFit) -> Array:
+@fitting("metric", "per_target")
+def _score(rows: Rows, fit: LinearFit, *, metric: str, per_target: bool) -> Array:
     valid = rows.weights_valid & ~has(fit.status, Status.INVALID_INPUT)
     rows, (coef, offset) = rows.cleared(valid), cleared(valid, (fit.coef, fit.intercept))
     X, y = promote((rows.masked(rows.X), rows.masked(rows.targets)))
     shares = rows.shares(jnp.sum(promote(rows.row_weights())))
-    residual = length(root(shares)[:, None] * (y - X @ coef.reshape(len(coef), -1) - offset))
-    centred = y - shares @ y
-    spread = length(root(shares)[:, None] * (centred - shares @ centred))
-    # Like scikit-learn, a constant target scores 1 if it is met and 0 if not.
-    explained = jnp.where(
-        (spread == 0) & (residual > 0), 0, 1 - (residual * reciprocal(spread)) ** 2
-    )
-    return nan_unless(valid, jnp.mean(explained))
+    amplitudes, predicted = root(shares)[:, None], X @ coef.reshape(len(coef), -1)
+
+    def centred(table: Array) -> Array:
+        """About a row first, so that a constant column comes out as zeros."""
+        table -= table[jnp.argmax(shares)]
+        return amplitudes * (table - shares @ table)
+
+    spread = length(centred(y))
+    if metric == "correlation":  # it is 0 if either side is constant
+        predicted = centred(predicted)
+        units = centred(y) * reciprocal(spread), predicted * reciprocal(length(predicted))
+        scores = jnp.sum(units[0] * units[1], 0)
+    else:  # like scikit-learn, a constant target scores 1 if it is met and 0 if not
+        residual = length(amplitudes * (y - predicted - offset))
+        missed = (spread == 0) & (residual > 0)
+        scores = jnp.where(missed, 0, 1 - (residual * reciprocal(spread)) ** 2)
+    return nan_unless(valid, scores.reshape(offset.shape) if per_target else jnp.mean(scores))

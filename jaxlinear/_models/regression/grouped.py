@@ -21,7 +21,7 @@ def ols_by_group(
     X: Data,
     y: Data,
     groups: Data,
-    n_groups: int | None = None,
+    n_groups: int | str | None = None,
     *,
     weights: Data = None,
     alpha: Any = 0.0,
@@ -29,23 +29,27 @@ def ols_by_group(
 ) -> LinearFit:
     """`ols`, or `ridge` if `alpha` > 0, on the rows of each group: a batch of `n_groups` fits.
 
-    `groups` is (m,), in any order. It holds keys such as text, and then `fits["Austin"]` picks a
-    fit, or else ids from 0, and `n_groups` is inferred if those are concrete. A group with no rows
-    is `INVALID_INPUT`. A missing key or an id out of range makes every group so, since its row
-    could belong to any: give it a weight of zero to leave it out.
+    `groups` is (m,) or several columns, in any order. It holds keys such as text, and then
+    `fits["Austin"]` picks a fit, or else ids from 0, and `n_groups` is inferred if those are
+    concrete. With `n_groups="distinct"` any numbers are keys, such as years.
+
+    A group with no rows is `INVALID_INPUT`. A missing key or an id out of range makes every group
+    so, since its row could belong to any: give it a weight of zero to leave it out.
 
     >>> import jaxlinear as jl
     >>> jl.ols_by_group([[0], [0], [1], [1]], [1, 0, 3, 5], [0, 1, 0, 1]).coef.round(4).tolist()
     [[2.0], [5.0]]
     """
-    table = inputs.supervised(X, y, weights, groups=groups)
+    table = inputs.supervised(X, y, weights)
+    n_groups, names = table.by_group(groups, n_groups)
+    alpha = arrays.optional_amount(table.penalty(alpha), "alpha", table.dtype)
     fits = _fit(
         padded(table.rows),
-        arrays.optional_amount(alpha, "alpha", table.dtype),
-        n_groups=table.count(n_groups, "n_groups"),
+        alpha,
+        n_groups=n_groups,
         intercept=options.boolean(intercept, "intercept"),
     )
-    return table.deliver(fits, groups=table.keys)
+    return table.deliver(fits, amounts={"alpha": alpha}, **names)
 
 
 @fitting("n_groups", "intercept", linear_in_y=True)

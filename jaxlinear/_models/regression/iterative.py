@@ -10,8 +10,9 @@ from ..._api import arrays, inputs, options
 from ..._api.arrays import Data
 from ..._api.fitting import fitting, sum_over_slabs
 from ..._api.status import Status, flag, unless_invalid
-from ..._descent.loop import Trace, descend, exported
+from ..._descent.loop import minimise
 from ..._descent.settings import DEFAULT_STEPS, Controls, Settings, run, summarise_for_steps
+from ..._descent.trace import Trace, exported
 from ..._descent.verdict import Ending, solve_with_bound
 from ..._factor import factorise, summarise
 from ..._math.arithmetic import cleared, length, promote, reciprocal
@@ -111,17 +112,12 @@ def _descend(
     if init is not None:
         shape = (rows.X.shape[1] + intercept, *rows.target_shape)
         init = arrays.shaped(getattr(init, "theta", init), "init", shape, table.dtype)
-    fit, trace = run(
-        _fit,
-        rows,
-        None if alpha is None else arrays.optional_amount(alpha, "alpha", table.dtype),
-        init=init,
-        summed=alpha is not None,
-        intercept=intercept,
-        standardize=options.boolean(standardize, "standardize"),
-        **shared,
-    )
-    return table.deliver(fit), trace
+    standardize = options.boolean(standardize, "standardize")
+    static = {"summed": alpha is not None, "intercept": intercept, "standardize": standardize}
+    if alpha is not None:
+        alpha = arrays.optional_amount(table.penalty(alpha), "alpha", table.dtype)
+    fit, trace, hint = run(_fit, rows, alpha, static=static, init=init, **shared)
+    return table.deliver(fit, amounts={"alpha": alpha}, hint=hint), trace
 
 
 def _fit(
@@ -133,14 +129,14 @@ def _fit(
     summed: bool,
     intercept: bool,
     standardize: bool,
-) -> tuple[LinearFit, Trace]:
+) -> tuple[LinearFit, Trace, Array]:
     setup = _prepare(rows, alpha, controls.init, intercept=intercept, standardize=standardize)
     frame, valid, seen = setup.frame, setup.columns.valid, rows._replace(weights=setup.weights)
     start = frame.origin()
     if controls.init is not None:
         start = frame.from_theta(cleared(valid, controls.init).reshape(len(controls.init), -1))
-    objective = least_squares(seen, setup, summed, settings.own_gradient)
-    ending, trace = descend(objective, start, seen, controls, settings)
+    objective = least_squares(seen, setup, summed, settings.own_gradient, controls.tol is not None)
+    ending, trace = minimise(objective, start, seen, controls, settings)
 
     def theta(params: Array) -> Array:
         coef, offset = frame.to_coef(params)
@@ -154,7 +150,7 @@ def _fit(
         fit = _judged_on_moments(
             setup._replace(weights=None), ending, target_shape=rows.target_shape
         )
-    return fit, exported(trace, valid, theta)
+    return fit, exported(trace, valid, theta), ending.mismatch
 
 
 @fitting("intercept", "standardize")

@@ -9,8 +9,8 @@ from jax import Array
 
 from ... import losses
 from ..._api.fitting import sum_over_slabs
-from ..._descent.loop import Objective, norm
-from ..._descent.settings import checked_gradient
+from ..._descent.gradients import like_params
+from ..._descent.objective import Objective, norm
 from ..._factor.tolerances import NEGLIGIBLE, TRUSTED_ERROR
 from ..._math.arithmetic import reciprocal, root
 from ..._math.rows import Rows
@@ -34,7 +34,7 @@ def _slopes(params: Array, X: Array, y: Array) -> Array:
 
 
 def least_squares(
-    rows: Rows, setup: Setup, summed: bool, own_gradient: Callable[..., Any] | None
+    rows: Rows, setup: Setup, summed: bool, own_gradient: Callable[..., Any] | None, has_tol: bool
 ) -> Objective:
     """The weighted mean of squared errors with the penalty, or if `summed` their weighted sum."""
     frame, moments, penalties = setup.frame, setup.moments, setup.penalties
@@ -70,9 +70,9 @@ def least_squares(
         X, y = design(rows if batch is None else batch, setup)
         theta, y = (part.reshape(len(part), *rows.target_shape) for part in (params, y))
         if not summed:
-            return checked_gradient(own_gradient(theta, X, y), theta).reshape(params.shape)
+            return like_params(own_gradient(theta, X, y), theta).reshape(params.shape)
         alphas = len(X) * penalties.reshape(-1, *[1] * len(rows.target_shape))
-        found = checked_gradient(own_gradient(theta, X, y, alphas), theta)
+        found = like_params(own_gradient(theta, X, y, alphas), theta)
         return found.reshape(params.shape) * (seen / len(X))
 
     def standardized_norm(gradient: Array) -> Array:
@@ -101,6 +101,6 @@ def least_squares(
         quadratic=True,
         cheap=moments is not None,
         near=None
-        if moments is None
+        if moments is None or not has_tol
         else lambda params: moments.gap(frame, params) <= TRUSTED_ERROR / 4,
     )

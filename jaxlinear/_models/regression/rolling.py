@@ -1,19 +1,20 @@
 """One regression for each window of consecutive rows."""
 
+from types import EllipsisType
 from typing import Any
 
-import jax
-import numpy as np
 from jax import Array
 
 from ..._api import arrays, inputs, options
 from ..._api.arrays import Data
 from ..._api.fitting import fitting
-from ..._api.padding import by_windows
-from ..._api.result import is_concrete
+from ..._api.result import is_concrete, on_host
+from ..._api.windows import windows_of
 from ..._factor import summarise_windows
 from ..._math.rows import Rows
+from ..._stats.ageing import Timeline, arranged
 from ..._stats.summary import Summary
+from ..._stats.windows import Window
 from .fit import LinearFit, linear_fit
 from .solve import estimate
 
@@ -21,8 +22,10 @@ from .solve import estimate
 def rolling_ols(
     X: Data,
     y: Data,
-    window: int | None,
+    window: int | EllipsisType | None = ...,
     *,
+    halflife: Any = None,
+    groups: Data = None,
     weights: Data = None,
     alpha: Any = 0.0,
     intercept: bool = True,
@@ -32,6 +35,10 @@ def rolling_ols(
 
     Args:
         window: member i is the fit to rows i − window + 1 to i. None is all rows so far.
+        halflife: a row that is k rows old has its weight times 0.5 ** (k / halflife). With it,
+            `window` may be left out.
+        groups: (m,) keys of any kind, interleaved in any way. Windows and ages then count only
+            the rows of one's own group.
         min_rows: a member with fewer rows of non-zero weight is `INVALID_INPUT`. The default is
             the number of parameters. The run-in of the first window gives no warning.
 
@@ -39,40 +46,29 @@ def rolling_ols(
     >>> jl.rolling_ols([[0], [1], [2], [3]], [0, 1, 3, 6], 2).coef.round(4).tolist()
     [[nan], [1.0], [2.0], [3.0]]
     """
-    table = inputs.supervised(X, y, weights)
-    intercept, span = options.boolean(intercept, "intercept"), table.window(window)
+    if window is ... and halflife is None:
+        raise TypeError("rolling_ols needs a window or a halflife; for all rows so far pass None")
+    table, intercept = inputs.supervised(X, y, weights), options.boolean(intercept, "intercept")
+    windows = windows_of(table, None if window is ... else window, halflife, groups)
     least = table.rows.X.shape[1] + intercept
     least = least if min_rows is None else options.integer(min_rows, "min_rows")
-    if window is not None and least > int(window):
+    if windows.size is not None and least > windows.size:
         raise ValueError(
             f"window is {window}, but each fit needs {least} rows; widen it, or lower min_rows"
         )
-    alpha = arrays.optional_amount(alpha, "alpha", table.dtype)
-
-    def fit(rows: Rows) -> LinearFit:
-        size = table.window(window, rows)
-        return _fit(rows, alpha, window=size, intercept=intercept, min_rows=least)
-
-    fits = by_windows(fit, table.rows)
-    return table.deliver(fits, window=span, run_in=_run_in(fits, span))
+    alpha = arrays.optional_amount(table.penalty(alpha), "alpha", table.dtype)
+    fits = windows.run(_fit, None, alpha, min_rows=least, intercept=intercept)
+    run_in = windows.run_in(is_concrete(fits.status) and on_host(fits.status) == 0)
+    return table.deliver(fits, window=windows.size, amounts={"alpha": alpha}, run_in=run_in)
 
 
-def _run_in(fits: LinearFit, window: int) -> int:
-    """How many members come before the first full window, or the first good one if all expand."""
-    if window < len(fits.status) or not is_concrete(fits.status):
-        return window - 1
-    good = np.flatnonzero(jax.device_get(fits.status) == 0)
-    return int(good[0]) if len(good) else window - 1
-
-
-@fitting("window", "intercept", "min_rows", linear_in_y=True)
+@fitting("window", "intercept", linear_in_y=True)
 def _fit(
-    rows: Rows, alpha: Array | None, *, window: int, intercept: bool, min_rows: int
-) -> LinearFit:
-    def fit(summary: Summary, alpha: Array | None) -> LinearFit:
-        summary = summary.replace(finite=summary.finite & (summary.count >= min_rows))
-        return linear_fit(
-            estimate(summary, alpha, intercept, rows.X.dtype), intercept, rows.target_shape
-        )
+    rows: Rows, timeline: Timeline, _: None, alpha: Array | None, *, window: Window, intercept: bool
+) -> tuple[LinearFit, Array | None]:
+    def fit(summary: Summary, _: None, alpha: Array | None) -> LinearFit:
+        found = estimate(summary, alpha, intercept, rows.X.dtype)
+        return linear_fit(found, intercept, rows.target_shape)
 
-    return summarise_windows(fit, rows, window, alpha)
+    table = arranged(rows, timeline)
+    return summarise_windows(fit, table, window, None, alpha), table.as_given(table.seniority)

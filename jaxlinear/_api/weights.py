@@ -1,0 +1,41 @@
+"""Weights in the data's type. Float64 ones beyond float32's range keep their exponents apart."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from .._backend import backend_for
+from . import arrays
+from .messages import warn
+
+MOST_EXPONENT = 100  # of two; float32 has room beyond it for a weight's sum and its share
+
+
+def narrowed(weights: Any, dtype: np.dtype) -> tuple[Any, Any]:
+    """`Rows.weights` and `Rows.exponents`."""
+    if weights.dtype == bool:
+        return weights, None
+    if weights.dtype.kind != "f" or weights.dtype.itemsize <= dtype.itemsize:
+        return arrays.cast(weights, dtype), None
+    xp: Any = jnp if isinstance(weights, jax.Array) else np
+    exponents = xp.frexp(jax.lax.stop_gradient(weights) if xp is jnp else weights)[1]
+    excess = exponents - xp.clip(exponents, -MOST_EXPONENT, MOST_EXPONENT)
+    if not arrays.is_traced(excess) and not jax.device_get(excess).any():
+        return arrays.cast(weights, dtype), None
+    return arrays.cast(xp.ldexp(weights, -excess), dtype), excess
+
+
+def warn_of_range(what: str) -> None:
+    warn(
+        f"float32 cannot hold {what}; divide the weights, and any penalty, by the largest weight, "
+        "or pass X as float64 after jax.config.update('jax_enable_x64', True)."
+    )
+
+
+def check_device(result: Any) -> None:
+    """For the concrete result of weights with exponents."""
+    (device, *_) = jax.tree.leaves(result)[0].devices()
+    if not backend_for(device.platform).has_float64:
+        warn_of_range("all of the weights, and this device has no wider type for them")

@@ -1,0 +1,201 @@
+"""Descent on a loss of the user's own."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax import Array, lax
+
+from .._api import arrays, frames, inputs
+from .._api.result import Result, nan_if_invalid, pytree
+from .._api.status import Status, explain, flag, unless_invalid
+from .._backend import varying_like
+from .._math.arithmetic import reciprocal
+from .gradients import like_params
+from .loop import minimise
+from .objective import Objective, default_tol, norm
+from .settings import DEFAULT_STEPS, Controls, Settings, checked, compiled
+from .trace import Trace, exported
+
+MOST_PROBES = 24
+_ADVICE = {
+    Status.INVALID_INPUT: (
+        "the loss or its gradient is not finite at the start, so the result is NaN; mend any "
+        "missing value in the arguments, or start elsewhere"
+    ),
+    Status.NOT_CONVERGED: (
+        "the gradient has not become small; take more steps, bring the parameters to like scales, "
+        "or pass optimizer=optax.lbfgs()"
+    ),
+}
+
+
+@pytree
+class Minimum(Result):
+    """Where `descend` ended.
+
+    Attributes:
+        params: with the structure of the start.
+        status: bits of `Status`. `OK` means that the gradient has become small, and no more.
+    """
+
+    params: Any
+    status: Array
+
+    def _explain(self, status: np.ndarray) -> str:
+        return explain(status, advice=_ADVICE)
+
+    def __repr__(self) -> str:
+        return self._describe("params")
+
+
+def descend(
+    loss: Callable[..., Any],
+    params: Any,
+    *args: Any,
+    gradient: Callable[..., Any] | None = None,
+    optimizer: Any = None,
+    steps: int = DEFAULT_STEPS,
+    tol: Any = None,
+    progress: bool = False,
+    keep_iterates: bool = False,
+) -> tuple[Minimum, Trace]:
+    """Minimise the scalar `loss(params, *args)` from `params`, any pytree of numbers.
+
+    Args:
+        gradient: a function of the same arguments, in place of autodiff. If it disagrees with the
+            loss, the status is `WRONG_GRADIENT`.
+        tol: stop, and be `OK`, once `Trace.gradient_norm` falls to this. By default the run stops
+            at rounding level, and with 0 it never stops early.
+        optimizer, steps, progress, keep_iterates: as for `ols_gd`.
+
+    >>> import jaxlinear as jl
+    >>> found, trace = jl.descend(lambda x, goal: (x - goal) ** 2, 0.0, 3.0)
+    >>> round(float(found.params), 4)
+    3.0
+    """
+    for name, function in [("loss", loss), ("gradient", loss if gradient is None else gradient)]:
+        if not callable(function):
+            raise TypeError(f"{name} is {function!r}; pass a function of (params, *args)")
+    params = jax.tree.map(lambda leaf: arrays.numeric(leaf, "params"), params)
+    if not jax.tree.leaves(params):
+        raise ValueError("params has no arrays; pass the point to start from")
+    dtype = arrays.float_type(*jax.tree.leaves(params))
+    params = jax.tree.map(lambda leaf: arrays.cast(leaf, dtype), params)
+    leaves, structure = jax.tree.flatten(args)
+    data = list(map(_as_data, leaves))
+    fixed = [leaf if array is None else None for leaf, array in zip(leaves, data, strict=True)]
+    settings, controls = checked(
+        dtype, optimizer=optimizer, steps=steps, tol=tol, gradient=gradient or "autodiff",
+        progress=progress, keep_iterates=keep_iterates, also=(loss, fixed),
+    )  # fmt: skip
+    found, trace = compiled(
+        _fit, settings, params, data, controls, call=_Call(structure, loss, fixed)
+    )
+    inputs.report(found)
+    return found, trace
+
+
+def _as_data(leaf: Any) -> Any:
+    """An argument that is traced, or None for one that is static, such as a count or a name."""
+    if frames.is_frame(leaf) or frames.is_series(leaf) or frames.indexed(leaf) is not None:
+        return arrays.numeric(leaf, "args")
+    return leaf if isinstance(leaf, Array | np.ndarray | np.floating | float) else None
+
+
+@dataclasses.dataclass(frozen=True)
+class _Call:
+    """What is static in it. The settings' fingerprint stands for the last two."""
+
+    structure: Any
+    loss: Callable[..., Any] = dataclasses.field(compare=False)
+    fixed: list[Any] = dataclasses.field(compare=False)
+
+    def args(self, data: list[Any]) -> tuple[Any, ...]:
+        pairs = zip(data, self.fixed, strict=True)
+        return self.structure.unflatten([b if a is None else a for a, b in pairs])
+
+
+@jax.default_matmul_precision("highest")
+def _fit(
+    start: Any, data: list[Any], controls: Controls, *, settings: Settings, call: _Call
+) -> tuple[Minimum, Trace]:
+    args, dtype = call.args(data), jax.tree.leaves(start)[0].dtype
+
+    def value(params: Any) -> Array:
+        found = jnp.asarray(call.loss(params, *args))
+        if found.shape:
+            raise ValueError(
+                f"loss returned shape {found.shape}; return a scalar, such as its mean"
+            )
+        return found.astype(dtype)
+
+    @jax.jit
+    def slope(params: Any) -> Any:
+        if settings.own_gradient is None:
+            return jax.grad(value)(params)
+        return like_params(settings.own_gradient(params, *args), params)
+
+    level, first = lax.stop_gradient((value(start), slope(start)))
+    steepness, size = norm(first), norm(start)
+    stride, curvature = _first_stride(slope, lax.stop_gradient(start), first)
+    # How large the parameters would be if they were not near zero.
+    floor = jnp.minimum(stride + jnp.sqrt(2 * jnp.abs(level) * reciprocal(curvature)), 1)
+    scale = steepness + curvature * (size + floor)
+
+    def is_near(params: Any, tolerance: float, floor: Array) -> Array:
+        """Whether the gradient is no larger than its change over such a share of the parameters."""
+        params = lax.stop_gradient(params)
+        here = lax.stop_gradient(slope(params))
+        change = _change(slope, params, here, tolerance * (norm(params) + floor))
+        return norm(here) <= change + tolerance * 1e-3 * jnp.minimum(steepness, 1)
+
+    tol = default_tol(start)
+    objective = Objective(
+        lambda params, _: (value(params),) * 2,
+        lambda params, _: slope(params),
+        lambda _, gradient: norm(gradient) / jnp.where(scale > 0, scale, 1),
+        curvature,
+        step_size=None,
+        ceiling=jnp.abs(level) + scale * stride + jnp.finfo(dtype).tiny,
+        quadratic=False,
+        cheap=True,
+        near=(lambda params: is_near(params, 2 * tol, floor / 100))
+        if controls.tol is None
+        else None,
+    )
+    ending, trace = minimise(objective, start, None, controls, settings)
+    small = (trace.gradient_norm[-1] <= tol**0.5) & is_near(ending.params, 100 * tol, floor)
+    status = ending._replace(at_rounding=small).status(jnp.zeros(()), comparable=False)
+    status |= flag(ending.mismatch, Status.WRONG_GRADIENT)
+    valid = jnp.isfinite(level) & jnp.isfinite(steepness)
+    found = Minimum(ending.params, unless_invalid(valid, status.astype(jnp.int32)))
+    return nan_if_invalid(found), exported(trace, valid, lambda params: params)
+
+
+def _change(slope: Callable[[Any], Any], params: Any, gradient: Any, distance: Array) -> Array:
+    """The size of the gradient's change over this distance downhill."""
+    moved = optax.tree.add_scale(params, -distance * reciprocal(norm(gradient)), gradient)
+    return norm(optax.tree.sub(slope(moved), gradient))
+
+
+def _first_stride(slope: Callable[[Any], Any], start: Any, gradient: Any) -> tuple[Array, Array]:
+    """A distance over which the gradient changes by about its own size, and the curvature there.
+
+    It is searched for, since a loss may have any units.
+    """
+    size = norm(gradient)
+
+    def grow(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        return 8 * state[0], _change(slope, start, gradient, 8 * state[0]), state[2] + 1
+
+    stride, change, _ = lax.while_loop(
+        lambda state: (state[1] < size / 8) & (state[2] < MOST_PROBES),
+        grow,
+        varying_like((1e-5 * (norm(start) + 0.1), 0 * size, jnp.int32(0)), gradient),
+    )
+    return stride, jnp.where(jnp.isfinite(change), jnp.maximum(change, size / 8), 8 * size) / stride

@@ -1,0 +1,38 @@
+"""What the loop descends on. Parameters are any pytree of arrays of one float type."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from .._backend import short_sum
+from .._math.arithmetic import epsilon
+from .._math.rows import Rows
+
+
+class Objective(NamedTuple):
+    """A minibatch argument of None stands for all the rows."""
+
+    value: Callable[[Any, Rows | None], tuple[Array, Array]]  # to minimise; in the user's units
+    gradient: Callable[[Any, Rows | None], Any]  # hand-derived
+    gradient_norm: Callable[[Any, Any], Array]  # free of units, from parameters and gradient
+    curvature: Array  # a lower bound on the largest, to start from
+    step_size: Array | None  # for minibatches: a tenth of the size of each parameter
+    ceiling: Array  # a value that no sensible parameters exceed
+    quadratic: bool
+    cheap: bool  # whether all the rows cost no more than a minibatch
+    near: Callable[[Any], Array] | None = None  # keeps a run from stopping far off
+    # Rescales gradients for the default optimizer.
+    evened: Callable[[Array, Array], Array] | None = None
+
+
+def default_tol(like: Any) -> float:
+    return max(8 * epsilon(jax.tree.leaves(like)[0]), 1e-12)
+
+
+def norm(tree: Any) -> Array:
+    """For judging a run, so it has no derivative."""
+    leaves = jax.tree.leaves(lax.stop_gradient(tree))
+    return jnp.sqrt(short_sum(jnp.concatenate([leaf.ravel() for leaf in leaves]) ** 2))

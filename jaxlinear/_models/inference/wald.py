@@ -1,0 +1,155 @@
+"""The covariance of the coefficients, and tests of linear restrictions on them."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from ..._api import arrays, matching
+from ..._api.arrays import Data
+from ..._api.fitting import fitting
+from ..._api.result import Result, keys_of, pytree
+from ..._api.status import Status, explain, flag, has, unless_invalid
+from ..._factor.inverse import invert_sums
+from ..._factor.tolerances import SUM_ROUNDINGS, TRUSTED_ERROR
+from ..._math.arithmetic import (
+    as_diagonal,
+    cleared,
+    diagonal,
+    epsilon,
+    finite_or_zero,
+    length,
+    nan_unless,
+    promote,
+    reciprocal,
+)
+from .design import RowSpace
+from .distributions import f_tail
+
+if TYPE_CHECKING:
+    from .result import Inference
+
+_ADVICE = {
+    Status.RANK_DEFICIENT: (
+        "restrictions repeat one another, or the data or its clusters cannot decide so many; drop "
+        "some, and see the causes of the inference"
+    ),
+    Status.ILL_CONDITIONED: (
+        "under two digits can be trusted; see the causes of the inference, or use float64"
+    ),
+}
+
+
+@pytree
+class WaldTest(Result):
+    """The outcome of `Inference.wald`.
+
+    Attributes:
+        f_value, p_value: (), or (targets,). They are NaN if the test is undefined.
+        status: bits of `Status`, with those of the inference.
+    """
+
+    f_value: Array
+    p_value: Array
+    status: Array
+
+    def _explain(self, status: np.ndarray) -> str:
+        return explain(status, keys_of(self).table, _ADVICE)
+
+    def __repr__(self) -> str:
+        return self._describe("f_value", "p_value")
+
+
+def checked(R: Data, value: Data, terms: tuple[str, ...], dtype: Any) -> tuple[Array, Array]:
+    """As (q, p) and (q,)."""
+    if isinstance(R, Mapping):
+        if strangers := [name for name in R if name not in terms]:
+            raise ValueError(f"R names {strangers[0]!r}, but the terms are {', '.join(terms)}")
+        R = dict.fromkeys(terms, 0) | dict(R)
+    R = arrays.numeric(matching.entries(matching.columns(R, terms, "R"), terms, "R"), "R")
+    if R.ndim not in (1, 2) or R.shape[-1] != len(terms) or not R.size:
+        first = ", the intercept's first" * (terms[0] == "intercept")
+        raise ValueError(
+            f"R has shape {R.shape}, but theta has {len(terms)} entries; give each restriction "
+            f"{len(terms)} columns{first}"
+        )
+    R, value = arrays.cast(R.reshape(-1, len(terms)), dtype), arrays.numeric(value, "value")
+    if value.shape not in ((), R.shape[:1]):
+        raise ValueError(f"value has shape {value.shape}; pass one number, or {len(R)}")
+    return arrays.on_device(R), arrays.on_device(arrays.cast(value, dtype))
+
+
+def _slopes_of(R: Array, result: "Inference") -> tuple[Array, Array]:
+    """R θ as a part of the fitted mean, (q, 1), and a combination of the slopes, (q, d)."""
+    d = len(result._centre)
+    level = R[:, :1] if R.shape[1] > d else jnp.zeros_like(R[:, :1])
+    return level, R[:, -d:] - level * result._centre
+
+
+@fitting()
+def covariance(result: "Inference") -> Array:
+    result, p = promote(result), len(result.theta)
+    level, slopes = _slopes_of(jnp.eye(p), result)
+    contrasts = jnp.hstack([level, slopes @ result._whiten])
+    found = contrasts @ finite_or_zero(result._covariance) @ contrasts.T
+    found = jnp.moveaxis(found, 0, -1) * result._target_unit**2
+    known = ~jnp.isnan(result.stderr).reshape(p, -1)
+    return nan_unless(known & known[:, None], found).reshape(p, *result.theta.shape)
+
+
+@fitting()
+def test(result: "Inference", R: Array, value: Array) -> WaldTest:
+    eps, (p, *target_shape), result = epsilon(result.theta), result.theta.shape, promote(result)
+    valid = ~has(result.status, Status.INVALID_INPUT) & jnp.all(jnp.isfinite(jnp.append(R, value)))
+    R, value, theta = cleared(valid, (R, value, result.theta.reshape(p, -1)))
+    whiten, centre = cleared(valid, (result._whiten, result._centre))
+    level, slopes = cleared(valid, _slopes_of(R, result))
+    span = RowSpace(*result._span)
+    lengths = length(slopes * span.unit, 1)[:, None]
+    determined = jnp.all(span.holds(slopes * reciprocal(lengths), eps))
+
+    # Restrictions that are orthonormal where XᵀWX is the identity.
+    contrasts = jnp.hstack([level, slopes @ whiten])
+    products = contrasts @ contrasts.T
+    basis = invert_sums(products, (eps**2 + epsilon(products)) * diagonal(products))
+    turned, count = basis.root.T @ contrasts, basis.rank.astype(float)
+    misses = basis.root.T @ (R @ theta - value[..., None]) / result._target_unit
+
+    def of_target(covariance: Array, miss: Array) -> tuple[Array, Array, Array]:
+        size = lax.stop_gradient(jnp.max(jnp.abs(covariance)))
+        matrix = turned @ covariance @ turned.T + as_diagonal(size * ~basis.live)
+        found = invert_sums(matrix, jnp.full(len(matrix), eps * size / SUM_ROUNDINGS))
+        return jnp.sum((miss @ found.root) ** 2), ~found.deficient, jnp.sum(found.root**2) * size
+
+    spreads = finite_or_zero(result._covariance)
+    statistic, testable, gain = jax.vmap(of_target, (0, 1))(spreads, misses)
+    testable &= determined & (count > 0) & (result._cov != "cluster" or count <= result._df_tests)
+    defined = ~jnp.all(jnp.isnan(result.t_values.reshape(p, -1)), 0)
+
+    # The inference holds its arrays rounded, and a restriction may cancel their leading digits.
+    terms = jnp.abs(R[:, -len(centre) :]) + jnp.abs(level * centre)
+    blur = eps / 2 * length((jnp.abs(basis.root.T) @ terms @ jnp.abs(whiten)).ravel())
+    slip = (
+        eps
+        / 2
+        * length(jnp.abs(basis.root.T) @ (jnp.abs(R) @ jnp.abs(theta)))
+        / result._target_unit
+    )
+    slip *= jnp.sqrt(gain * reciprocal(jnp.max(jnp.abs(spreads), (1, 2))))
+    error = blur + eps * gain / 4 + slip / jnp.sqrt(jnp.maximum(statistic, 1))
+
+    f_value = statistic * reciprocal(count)
+    p_value = f_tail(f_value, jnp.maximum(count, 1), jnp.maximum(result._df_tests, 1))
+    status = result.status | flag(
+        basis.deficient | jnp.any(defined & ~testable), Status.RANK_DEFICIENT
+    )
+    status |= flag(
+        jnp.any(defined & testable & (error > TRUSTED_ERROR / 2)), Status.ILL_CONDITIONED
+    )
+    f_value, p_value = (
+        nan_unless(defined & testable, a).reshape(target_shape) for a in (f_value, p_value)
+    )
+    return WaldTest(f_value, p_value, unless_invalid(valid, status))

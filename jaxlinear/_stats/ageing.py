@@ -1,0 +1,73 @@
+"""What time does to a row: it fades with a half-life, and is gone once another group begins."""
+
+from typing import Any, NamedTuple, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from .._backend import stable_order
+from .._math.arithmetic import IN_BOUNDS, choose, nan_unless
+from .._math.rows import Rows
+from .summary import Summary
+
+T = TypeVar("T")
+
+
+class Timeline(NamedTuple):
+    halflife: Array | None
+    groups: tuple[Array, Array] | None  # numbers that are equal within a group; which rows have one
+
+
+class Arranged(NamedTuple):
+    """Each group's rows together and in order. All but `rows` is None if it has no use."""
+
+    rows: Rows
+    order: Array | None
+    seniority: Array | None  # how many rows of its group come before each
+    halflife: Array | None
+
+    def like_rows(self, tree: T) -> T:
+        order = self.order
+        return tree if order is None else jax.tree.map(lambda a: a.at[order].get(**IN_BOUNDS), tree)
+
+    def as_given(self, tree: T) -> T:
+        if self.order is None:
+            return tree
+        places = lax.iota(jnp.int32, len(self.order))
+        back = places.at[self.order].set(places, unique_indices=True, **IN_BOUNDS)
+        return self._replace(order=back).like_rows(tree)
+
+
+def arranged(rows: Rows, timeline: Timeline) -> Arranged:
+    """A row of no group could be in any window, so like a bad half-life it spoils them all."""
+    (halflife, groups), usable = timeline, jnp.array(True)
+    rows = Rows(rows.X, rows.targets, rows.present if rows.weights is None else rows.weights)
+    found = Arranged(rows, None, None, None)
+    if halflife is not None:
+        usable = halflife > 0
+        found = found._replace(halflife=jnp.where(usable, halflife, 1))
+    if groups is not None:
+        usable &= jnp.all(groups[1] | ~rows.present)
+        found = found._replace(order=stable_order(lax.stop_gradient(groups[0])))
+        ids, places = found.like_rows(groups[0]), lax.iota(jnp.int32, len(rows.X))
+        starts = lax.cummax(jnp.where(ids != jnp.roll(ids, 1), places, 0))
+        found = found._replace(seniority=places - starts)
+    if halflife is not None or groups is not None:
+        rows = rows._replace(X=nan_unless(usable, rows.X))
+    return found._replace(rows=found.like_rows(rows))
+
+
+def aged(summary: Summary, steps: Any, seniority: Array | None, halflife: Array | None) -> Summary:
+    """As it is seen from a row that is `steps` later and has this `seniority`."""
+    if halflife is not None:
+        summary = summary.replace(weights=summary.weights * jnp.exp2(-steps / halflife))
+    return summary if seniority is None else choose(seniority >= steps, summary, summary.emptied())
+
+
+def aged_rows(rows: Rows, seniority: Array | None, halflife: Array | None) -> Rows:
+    """As they are seen from the last of them, which has this `seniority`."""
+    ages = jnp.arange(len(rows.X))[::-1]
+    if halflife is not None:
+        rows = rows._replace(weights=rows.row_weights() * jnp.exp2(-ages / halflife))
+    return rows.only(None if seniority is None else seniority >= ages)

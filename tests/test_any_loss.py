@@ -1,0 +1,190 @@
+"""`descend`, and every optimizer of optax."""
+
+import inspect
+import pickle
+import warnings
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pandas as pd
+import pytest
+from matplotlib.figure import Figure
+from oracles import error, regression, theta
+from sklearn.datasets import load_breast_cancer, load_diabetes
+from sklearn.linear_model import LogisticRegression
+
+import jaxlinear as jl
+from jaxlinear import plot
+
+pytestmark = pytest.mark.usefixtures("quick_compilation")
+
+X, y = regression(np.random.default_rng(0), 60, 3)
+LABELS = (y + 3 * np.cos(np.arange(60)) > 12).astype("f4")
+
+
+def logistic(params, X, y, alpha=0.0):
+    scores = X @ params["coef"] + params["intercept"]
+    return jnp.mean(jax.nn.softplus(scores) - y * scores) + alpha * jnp.sum(params["coef"] ** 2)
+
+
+def logistic_grad(params, X, y):
+    residuals = jax.nn.sigmoid(X @ params["coef"] + params["intercept"]) - y
+    return {"coef": X.T @ residuals / len(X), "intercept": jnp.mean(residuals)}
+
+
+def start(d):
+    return {"coef": np.zeros(d), "intercept": 0}
+
+
+def fitted(X, y, alpha=0.0):
+    strength = 1 / (2 * alpha * len(X)) if alpha else np.inf
+    model = LogisticRegression(C=strength, tol=1e-12, solver="newton-cholesky").fit(
+        X.astype(float), y
+    )
+    return np.r_[model.coef_[0], model.intercept_]
+
+
+def flat(found):
+    return np.append(found.params["coef"], found.params["intercept"])
+
+
+@pytest.mark.parametrize("options", [{}, {"gradient": logistic_grad, "optimizer": optax.lbfgs()}])
+def test_logistic_regression_on_a_frame(options):
+    with warnings.catch_warnings(action="error"):
+        found, trace = jl.descend(logistic, start(3), pd.DataFrame(X), pd.Series(LABELS), **options)
+    assert error(flat(pickle.loads(pickle.dumps(found))), fitted(X, LABELS)) < 1e-3
+    assert trace.loss[-1] < trace.loss[0] and "coef" in repr(found) and trace.steps < 2000
+
+
+@pytest.mark.medium
+def test_the_defaults_converge_on_real_data():
+    cancer, diabetes = load_breast_cancer(), load_diabetes()
+    standard = (cancer.data - cancer.data.mean(0)) / cancer.data.std(0)
+    for X, y, alpha in (
+        (standard, cancer.target, 1e-3),
+        (diabetes.data[:, :4], diabetes.target > 140, 0.0),
+    ):
+        found, _ = jl.descend(logistic, start(X.shape[1]), X, y.astype("f4"), alpha)
+        assert found.ok and error(flat(found), fitted(X, y, alpha)) < 2e-3
+
+
+@pytest.mark.medium
+def test_units_offsets_and_warm_starts():
+    def bowl(x, goal, unit, offset):
+        return unit * jnp.sum(jnp.array([1.0, 30]) * (x - goal) ** 2) + offset
+
+    for size, unit, offset in (
+        (1.0, 1.0, -50.0),
+        (1e6, 1e-20, 0.0),
+        (1e-5, 1e12, 0.0),
+        (1.0, 1e-3, 1e4),
+    ):
+        goal = size * np.array([1, -2], "f4")
+        for first in 0 * goal, goal * 1.00001, goal, goal * 1e3:
+            found, _ = jl.descend(bowl, first, goal, unit, offset)
+            assert found.ok and error(found.params, goal) < 1e-3
+    assert jl.descend(bowl, np.ones(2), np.zeros(2), 1.0, 0.0)[0].ok
+
+
+@pytest.mark.medium
+def test_statuses():
+    def halved(params, X, y):
+        return jax.tree.map(lambda leaf: leaf / 2, logistic_grad(params, X, y))
+
+    with pytest.warns(
+        jl.FitWarning, match="WRONG_GRADIENT.*disagrees with the loss.*check_gradient"
+    ):
+        found, _ = jl.descend(logistic, start(3), X, LABELS, gradient=halved)
+    assert found.status == jl.Status.WRONG_GRADIENT
+    assert float(jl.check_gradient(logistic, halved, start(3), X, LABELS).factor) == pytest.approx(
+        0.5
+    )
+    with pytest.warns(jl.FitWarning, match="gradient has not become small"):
+        jl.descend(logistic, start(3), X, LABELS, steps=3)
+    assert jl.descend(lambda x: x**2, 1.0, optimizer=optax.sgd(2.0))[0].status == jl.Status.DIVERGED
+    assert not jl.descend(lambda x: -x, 1.0)[0].ok
+    assert not jl.descend(lambda x: jnp.sum(jnp.cosh(x)), np.array([40.0, 3]), steps=40)[0].ok
+    batch = jax.vmap(lambda X: jl.descend(logistic, start(3), X, LABELS)[0])(
+        np.stack([X, X * np.nan])
+    )
+    assert batch.status.tolist() == [0, jl.Status.INVALID_INPUT] and np.isnan(flat(batch[1])).all()
+
+
+GOAL = 1.0
+
+
+def test_a_loss_is_compiled_once_but_follows_what_it_reads(monkeypatch):
+    def loss(x, name):
+        return (x - GOAL * len(name)) ** 2
+
+    jl.descend(loss, 0.0, "ab")
+    with jax.no_tracing():
+        assert jl.descend(loss, 0.0, "ab")[0].params == pytest.approx(2, rel=1e-4)
+    monkeypatch.setitem(globals(), "GOAL", 5.0)
+    assert jl.descend(loss, 0.0, "ab")[0].params == pytest.approx(10, rel=1e-4)
+
+
+@pytest.mark.medium
+def test_the_trace_plots():
+    runs = {"default": jl.descend(logistic, start(3), X, LABELS, keep_iterates=True)}
+    right = fitted(X, LABELS)
+    for reference in None, {"coef": right[:3], "intercept": right[3]}:
+        gaps = plot.convergence(reference, runs, ax=Figure().subplots()).lines[0].get_ydata()
+        assert gaps[-1] < 1e-3 < gaps[0]
+
+
+def exported_optimizers():
+    """All that take a learning rate or nothing, and an instance of each wrapper."""
+    found = {}
+    for module in optax, optax.contrib:
+        for name, maker in inspect.getmembers(module, inspect.isfunction):
+            wanted = inspect.signature(maker).parameters
+            needed = {key for key, value in wanted.items() if value.default is value.empty}
+            if "learning_rate" in wanted and needed <= {"learning_rate"}:
+                options = dict.fromkeys(needed, 0.05) | ({"key": 0} if "key" in wanted else {})
+                found[name] = partial(maker, **options)
+    sgd, contrib = optax.sgd(0.1), optax.contrib
+    return {name: maker for name, maker in found.items() if not name.startswith("scale_by")} | {
+        "lookahead": lambda: optax.lookahead(sgd, 5, 0.5),
+        "lookahead in a chain": lambda: optax.chain(optax.clip(9), optax.lookahead(sgd, 5, 0.5)),
+        "polyak_sgd": lambda: optax.polyak_sgd(0.1),
+        "cocob": contrib.cocob,
+        "MultiSteps": lambda: optax.MultiSteps(sgd, 2),
+        "apply_if_finite": lambda: optax.apply_if_finite(sgd, 2),
+        "inject_hyperparams": lambda: optax.inject_hyperparams(optax.adam)(0.05),
+        "backtracking": lambda: optax.chain(
+            optax.sgd(1.0), optax.scale_by_backtracking_linesearch(9, store_grad=True)
+        ),
+        "reduce_on_plateau": lambda: optax.chain(sgd, contrib.reduce_on_plateau()),
+        "mechanize": lambda: contrib.mechanize(optax.adam(1.0)),
+        "schedule_free": lambda: contrib.schedule_free(sgd, 0.1),
+        "sam": lambda: contrib.sam(sgd, optax.sgd(0.01)),
+        "opaque sam": lambda: optax.chain(contrib.sam(sgd, optax.sgd(0.01), opaque_mode=True)),
+        "split_real_and_imaginary": lambda: contrib.split_real_and_imaginary(sgd),
+    }
+
+
+OPTIMIZERS = exported_optimizers()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", OPTIMIZERS)
+def test_every_optimizer_goes_downhill(name):
+    def loss(params):
+        return jnp.sum((params - 3) ** 2) / 6
+
+    _, trace = jl.descend(loss, np.ones((3, 2)), optimizer=OPTIMIZERS[name](), steps=500)
+    assert np.min(trace.loss) < 4
+
+
+@pytest.mark.medium
+@pytest.mark.parametrize("name", ["lookahead", "sophia"])
+def test_the_fits_take_them_too(name):
+    optimizer = (
+        optax.contrib.sophia(0.05, weight_decay=0) if name == "sophia" else OPTIMIZERS[name]()
+    )
+    fit, _ = jl.ols_gd(X, y, optimizer=optimizer, gradient="analytic")
+    assert error(fit.coef, theta(X, y)[1:]) < 1e-2
