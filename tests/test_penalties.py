@@ -101,8 +101,8 @@ def test_ridge_cv_with_free_columns(shape, folds):
 def test_scores_for_each_target():
     X, Y, _ = problem(TALL)
     fit = jl.ridge(X[:20], Y[:20], ALPHAS)
-    X, Y = X[20:], Y[20:]
-    predicted = np.asarray(fit.predict(X))
+    X, Y = X[20:], Y[20:].astype(float)
+    predicted = X @ np.asarray(fit.coef, float) + np.asarray(fit.intercept, float)
     right = r2_score(Y, predicted, multioutput="raw_values")
     np.testing.assert_allclose(fit.score(X, Y, per_target=True), right, 1e-4)
     right = scipy.stats.pearsonr(Y, predicted).statistic

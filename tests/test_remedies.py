@@ -47,7 +47,7 @@ def with_x64(call):
 
 def near_twins():
     with jax.enable_x64(True):
-        rows = conditioned(np.random.default_rng(0), 60, 3, 1e13)
+        rows = conditioned(np.random.default_rng(0), 60, 3, 3e13)
         return rows, y.astype(float)
 
 

@@ -19,15 +19,20 @@ def branch_unless_idle(busy: Array) -> Array:
 
 
 def steps_while(
-    busy: Callable[[S], Array],
+    busy: Callable[[S], Array] | None,
     step: Callable[[S, Array], S],
     record: Callable[[S], Any],
     state: S,
     indices: Array,
 ) -> tuple[S, Any]:
-    """The last state and the records of all. `step` must leave a state that is not `busy` alone."""
+    """The last state and the records of all. `step` must leave a state that is not `busy` alone.
+
+    Without `busy` there is no branch, so work that is the same at every step can leave the loop.
+    """
 
     def skipping(state: S, index: Array) -> tuple[S, Any]:
+        if busy is None:
+            return blindly(state, index)
         state = lax.cond(any_member(busy(state)), step, lambda state, _: state, state, index)
         return state, record(state)
 

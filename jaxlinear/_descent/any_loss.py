@@ -21,7 +21,7 @@ from .objective import Objective, default_tol, norm
 from .settings import DEFAULT_STEPS, Controls, Settings, checked, compiled
 from .trace import Trace, exported
 
-MOST_PROBES = 24
+MOST_PROBES, MOST_GROWTH = 12, 256
 _ADVICE = {
     Status.INVALID_INPUT: (
         "the loss or its gradient is not finite at the start, so the result is NaN; mend any "
@@ -191,11 +191,12 @@ def _first_stride(slope: Callable[[Any], Any], start: Any, gradient: Any) -> tup
     size = norm(gradient)
 
     def grow(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        return 8 * state[0], _change(slope, start, gradient, 8 * state[0]), state[2] + 1
+        stride = state[0] * jnp.minimum(size / (4 * state[1] + 1e-3 * size), MOST_GROWTH)
+        return stride, _change(slope, start, gradient, stride), state[2] + 1
 
     stride, change, _ = lax.while_loop(
         lambda state: (state[1] < size / 8) & (state[2] < MOST_PROBES),
         grow,
-        varying_like((1e-5 * (norm(start) + 0.1), 0 * size, jnp.int32(0)), gradient),
+        varying_like((1e-4 / MOST_GROWTH * (norm(start) + 0.1), 0 * size, jnp.int32(0)), gradient),
     )
     return stride, jnp.where(jnp.isfinite(change), jnp.maximum(change, size / 8), 8 * size) / stride

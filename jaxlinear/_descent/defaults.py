@@ -13,14 +13,14 @@ from .settings import Settings
 
 
 def default_optimizer(objective: Objective, settings: Settings) -> optax.GradientTransformation:
-    if settings.batch_size is not None:
-        return _stochastic(lax.stop_gradient(objective.step_size), settings.steps)
-    nesterov = optax.flatten(
-        _accelerated(objective.curvature, 1.0 if objective.quadratic else 0.98)
-    )
-    if (evened := objective.evened) is None:
-        return nesterov
-    return optax.chain(optax.stateless(lambda gradient, params: evened(params, gradient)), nesterov)
+    if settings.batch_size is None:
+        memory = 1.0 if objective.quadratic else 0.98
+        found = optax.flatten(_accelerated(objective.curvature, memory))
+    else:
+        found = _stochastic(lax.stop_gradient(objective.step_size), settings.steps)
+    if (evened := objective.evened) is None or not (settings.batch_size is None or objective.cheap):
+        return found
+    return optax.chain(optax.stateless(lambda gradient, params: evened(params, gradient)), found)
 
 
 class _State(NamedTuple):
@@ -63,7 +63,7 @@ def _accelerated(curvature: Array, memory: float) -> optax.GradientTransformatio
 def _stochastic(step_size: Any, steps: int) -> optax.GradientTransformation:
     """For minibatches: Adam, with a step that falls to zero so that their noise averages out."""
     return optax.chain(
-        optax.scale_by_adam(eps_root=1e-16),
+        optax.scale_by_adam(b2=0.99, eps_root=1e-16),
         optax.scale_by_schedule(optax.cosine_decay_schedule(1.0, steps, exponent=2)),
         optax.stateless(lambda updates, _: -step_size * updates),
     )

@@ -62,7 +62,9 @@ def minimise(
             (value, loss), gradient = jax.value_and_grad(objective.value, has_aux=True)(
                 params, batch
             )
-        if anchor is not None:
+        if anchor is not None and (steadied := objective.steadied) is not None:
+            gradient = steadied(params, batch) + anchor.gradient - steadied(anchor.params, batch)
+        elif anchor is not None:
             gradient += anchor.gradient - visit(anchor.params, batch).gradient
         if batch is not None and objective.cheap:
             return visit(params, None)._replace(value=value, gradient=gradient)
@@ -116,8 +118,9 @@ def minimise(
     def block(state: _State, indices: Array) -> tuple[_State, Any]:
         def run(state: _State) -> tuple[_State, Any]:
             go_on = jax.jit(jax.checkpoint(advance, prevent_cse=False))
+            busy = (lambda state: state.running) if settings.stops_early else None
             state = anchored(state, indices[0] // len(indices))
-            return steps_while(lambda state: state.running, go_on, record, state, indices)
+            return steps_while(busy, go_on, record, state, indices)
 
         def rest(state: _State) -> tuple[_State, Any]:
             return state, jax.vmap(lambda _: record(state))(indices)

@@ -26,6 +26,8 @@ class Objective(NamedTuple):
     near: Callable[[Any], Array] | None = None  # keeps a run from stopping far off
     # Rescales gradients for the default optimizer.
     evened: Callable[[Array, Array], Array] | None = None
+    # For the same: a minibatch's gradient with less noise, where `gradient` is not linear in it.
+    steadied: Callable[[Array, Rows | None], Array] | None = None
 
 
 def default_tol(like: Any) -> float:

@@ -94,6 +94,15 @@ def ratio_objective(
             reciprocal(share)
         )
 
+    def steadied(params: Array, batch: Rows | None) -> Array:
+        """With WᵀBW and M of all rows. A minibatch's own would mix strong noise into weak axes."""
+        apart, together = (dot(params.T, times(params)) for times in matrices(None))
+        (above, below), inverse = (
+            (times(params) for times in matrices(batch)),
+            small_inverse(together),
+        )
+        return -2 * share * dot(above - dot(below, dot(inverse, apart)), inverse)
+
     return Objective(
         value,
         gradient,
@@ -104,4 +113,5 @@ def ratio_objective(
         quadratic=False,
         cheap=cheap,
         evened=evened,
+        steadied=steadied if cheap and own_gradient is None else None,
     )

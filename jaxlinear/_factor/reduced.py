@@ -6,6 +6,7 @@ a span of their own.
 
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -53,7 +54,7 @@ def reduced_summary(summary: UnformedSummary, weights: Array | None) -> tuple[Su
 
 
 def reduced_rows(rows: Rows, intercept: bool, weights: Array | None) -> tuple[Rows, Array | None]:
-    """Rows and penalty weights that give the same predictions, and are not very wide."""
+    """Rows and penalty weights that give the same predictions, and are not wide."""
     if not rows.wide:
         return rows, weights
     plain = rows._replace(labels=None)
@@ -61,6 +62,8 @@ def reduced_rows(rows: Rows, intercept: bool, weights: Array | None) -> tuple[Ro
     summary = summary if intercept else summary.about_zero()
     X = plain.centred(rows.X, summary.x_centre)
     found = reduction(X, summary, summary.count - intercept, weights)
-    return rows._replace(
-        X=X @ found.basis, y=promote(rows.y)
-    ), None if weights is None else found.weights
+    rows = rows._replace(X=X @ found.basis, y=promote(rows.y))
+    if weights is None:
+        return rows, None
+    rows = rows._replace(weights=rows.present if rows.weights is None else rows.weights)
+    return jax.tree.map(lambda a: jnp.concatenate([a, jnp.zeros_like(a)]), rows), found.weights
