@@ -115,7 +115,7 @@ class Module:
         return max(map(self.count, taken), key=lambda counts: counts.bytes)
 
     def _traffic(self, kernel: Instruction) -> float:
-        if kernel.kind != "fusion":
+        if kernel.kind not in ("fusion", "fusion-start"):
             return kernel.bytes + sum({id(o): o.bytes for o in kernel.operands}.values())
         body = self.computations[kernel.called("calls")]
         return body[-1].written() + sum(

@@ -123,3 +123,15 @@ def test_axes_and_leading_eigenpairs(name, count, rng):
     for found in axes, vectors:
         cosines = np.sum(found * right_axes[:, : found.shape[1]], -1)
         np.testing.assert_allclose(np.abs(cosines), 1, rtol=1e-10)
+
+
+@pytest.mark.slow
+def test_windows_through_the_program_of_a_gpu(rng):
+    X, y = regression(rng, 90, 2)
+    X[50:, 1] = 1  # the last windows need the retry
+    with running_as("gpu"):
+        fits = jax.jit(lambda X, y: jl.rolling_ols(X, y, 37, halflife=20))(X, y)
+    weights = 0.5 ** (np.arange(37)[::-1] / 20)
+    assert error(fits.theta[60], theta(X[24:61], y[24:61], 0, weights)) < 1e-6
+    assert fits.status[-1] == jl.Status.RANK_DEFICIENT
+    assert error(fits.coef[-1, :1], theta(X[-37:, :1], y[-37:], 0, weights)[1:]) < 1e-6

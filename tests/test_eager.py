@@ -107,6 +107,16 @@ def test_the_route_for_hard_data_is_compiled_when_some_data_needs_it(rng):
     assert error(fit.coef, np.linalg.pinv(X - X.mean(0, float), 1e-9) @ y) < 1e-6
 
 
+def test_a_shape_that_is_predicted_often_gets_its_own_program(rng):
+    X, y = regression(rng, 31, 3)
+    fit = jl.ols(X, y)
+    first = fit.predict(X)
+    with compilations() as found:
+        for _ in range(200):
+            last = fit.predict(X)
+    assert len(found) == 1 and error(last, first) < 1e-6
+
+
 def test_a_result_stays_on_the_device_of_its_data(rng):
     device = jax.devices("cpu")[1]
     X, y = jax.device_put(regression(rng, 30, 3), device)

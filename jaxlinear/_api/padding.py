@@ -1,6 +1,8 @@
 """Rounding the number of rows up, so that tables of many lengths share a few compiled programs."""
 
-from collections.abc import Callable
+import functools
+import itertools
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 import jax
@@ -17,6 +19,7 @@ T = TypeVar("T")
 MOST_VALUES = 1 << 19  # a larger copy is no longer cheap beside a compilation
 SHORT_LENGTHS = 256, 1024, 4096  # longer tables go to the next power of two
 CHEAP_WORK = 1 << 22  # multiplications, up to which a table may grow more than twofold
+CALLS_FOR_OWN_PROGRAM = 100  # padding so many predictions has cost as much as compiling one
 
 
 def _length(m: int, d: int) -> int:
@@ -63,13 +66,23 @@ def padded(rows: Rows) -> Rows:
         return rows
     m, d = rows.X.shape
     length = min(_length(m, CHEAP_WORK), d - 1) if rows.wide else _length(m, d)
-    weights: Any = np.ones(m, bool) if rows.weights is None else rows.weights
+    weights: Any = np.arange(length) < m if rows.weights is None else rows.weights
     return Rows(*[lengthened(part, length) for part in rows._replace(weights=weights)])
+
+
+@functools.lru_cache(256)
+def _calls(name: str, shape: tuple[int, ...]) -> Iterator[int]:
+    return itertools.count()
 
 
 def row_by_row(function: Callable[..., T], fit: Any, X: Any, *more: Any) -> T:
     """`function(fit, X, *more)`, whose results have a row for each row of X and of `more`."""
-    if X.ndim != 2 or not outside_transformations() or not _can_pad(X, *more):
+    eager = X.ndim == 2 and outside_transformations()
+    if not (
+        eager
+        and next(_calls(function.__name__, X.shape)) < CALLS_FOR_OWN_PROGRAM
+        and _can_pad(X, *more)
+    ):
         return function(fit, X, *more)
     length = _length(len(X), 1)
     with jax.transfer_guard_host_to_device("allow"):

@@ -273,6 +273,7 @@ def guarded(function: Callable[..., Array]) -> Callable[..., Array]:
             found = function(fit, *data)
         return jnp.where(valid, found, 0 / valid.astype(found.dtype))
 
+    run.__name__ = function.__name__
     return jax.jit(run)
 
 

@@ -156,25 +156,45 @@ def _step(numbers: _Numbers, equation: Any, values: list[Any]) -> list[Any]:
     if (found := _of_entries(numbers, equation, values)) is not None:
         return [_Apart(found)]
     arrays = list(map(numbers.whole, values, (variable.aval for variable in equation.invars)))
-    is_scan = equation.primitive.name == "scan"
-    if is_scan and all(map(_is_small, equation.params["jaxpr"].jaxpr.invars)):
+    if equation.primitive.name == "scan" and all(
+        map(_is_small, equation.params["jaxpr"].jaxpr.invars)
+    ):
         return _scan(equation, arrays)
     return bind_again(equation, *arrays)
 
 
 def _scan(equation: Any, arrays: list[Any]) -> list[Any]:
-    """With its body taken apart too."""
+    """With its body taken apart too. It carries single numbers, and stores floats in one row."""
     params, (fixed, carried) = equation.params, scan_layout(equation)
+    kinds = [variable.aval for variable in params["jaxpr"].jaxpr.outvars]
+    floats = [i for i in range(carried, len(kinds)) if kinds[i].dtype == np.float64]
 
-    def step(carry: list[Array], row: list[Array]) -> tuple[list[Array], list[Array]]:
-        found = by_entries(jaxpr_as_function(params["jaxpr"]), *arrays[:fixed], *carry, *row)
-        return [jnp.asarray(a) for a in found[:carried]], found[carried:]
+    def whole(numbers: list[list[Array]]) -> list[Array]:
+        pairs = zip(numbers, kinds, strict=False)
+        return [jnp.array(own, kind.dtype).reshape(kind.shape) for own, kind in pairs]
 
-    moving = list(map(jnp.asarray, arrays[fixed:]))
-    last, rows = lax.scan(
-        step, moving[:carried], moving[carried:], params["length"], params["reverse"]
+    def body(shared: list[Array], carry: list[list[Array]], row: list[Array]) -> Any:
+        found = jaxpr_as_function(params["jaxpr"])(*shared, *whole(carry), *row)
+        others = {i: found[i] for i in range(carried, len(kinds)) if i not in floats}
+        packed = [number for i in floats for number in found[i].ravel()]
+        return [list(array.ravel()) for array in found[:carried]], (packed, others)
+
+    def step(carry: Any, row: Any) -> Any:
+        leaves, structure = jax.tree.flatten((arrays[:fixed], carry, row))
+        carry, (packed, others) = by_entries(
+            lambda *leaves: body(*structure.unflatten(leaves)), *leaves
+        )
+        return carry, (jnp.array(packed, np.float64), others)
+
+    start = [list(jnp.ravel(array)) for array in arrays[fixed : fixed + carried]]
+    last, (packed, rows) = lax.scan(
+        step, start, arrays[fixed + carried :], params["length"], params["reverse"]
     )
-    return last + rows
+    parts = jnp.split(packed, np.cumsum([kinds[i].size for i in floats]), 1)
+    rows |= {
+        i: part.reshape(len(part), *kinds[i].shape) for i, part in zip(floats, parts, strict=False)
+    }
+    return whole(last) + [rows[i] for i in sorted(rows)]
 
 
 def by_entries(function: Callable[..., Any], *arrays: Array) -> Any:

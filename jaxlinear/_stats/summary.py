@@ -148,6 +148,12 @@ class Summary:
             xy=self.xy * unit[:, None],
         )
 
+    def with_targets_over(self, unit: Array) -> "Summary":
+        """The sums with each target divided by its `unit`."""
+        y_centre = Pair(self.y_centre.high / unit, self.y_centre.low / unit)
+        scaled = {"y_centre": y_centre, "xy": self.xy / unit, "yy": self.yy / unit / unit}
+        return Summary(**self.sums() | scaled)
+
     def times(self, share: Array) -> Self:
         """With the features' covariance multiplied by `share`."""
         return self.replace(xx=share * self.xx, rounding=share * self.rounding)

@@ -14,7 +14,7 @@ from ..._api.folds import folds_of
 from ..._api.padding import padded
 from ..._api.result import Result, named, names_of, pytree
 from ..._api.status import Status, flag, unless_invalid
-from ..._factor import summarise
+from ..._factor import Route, summarise
 from ..._factor.reduced import reduced_rows
 from ..._factor.tolerances import TRUSTED_ERROR, unrepresentable
 from ..._math.arithmetic import length, promote, reciprocal, root
@@ -104,7 +104,8 @@ def ridge_cv(
 def _search(
     rows: Rows, candidates: Candidates, *, folds: Folds | None, per_target: bool, intercept: bool
 ) -> RidgeCV:
-    summary = summarise(rows._replace(labels=None), route="auto" if intercept else "unrounded")
+    route: Route = "auto" if intercept and folds is not None else "unrounded"
+    summary = summarise(rows._replace(labels=None), route=route)
     valid = summary.valid & (summary.count > 1)
     valid &= amounts(jnp.concatenate(jax.tree.leaves(candidates)))[1]
     if folds is not None:
@@ -128,10 +129,14 @@ def _held_out(
 ) -> tuple[Array, Array]:
     """Root mean squared errors, (alphas, targets), and their likely relative error."""
     # In units of the target's spread, so that squares stay in range.
-    spread = power_of_two(pose(summary, None, intercept).summary.y_spread)
+    summary = lax.stop_gradient(pose(summary, None, intercept).summary)
+    spread = power_of_two(summary.y_spread)
     rows = rows._replace(y=(promote(rows.targets) / spread).astype(rows.X.dtype))
-    by_path = leave_one_out.errors if folds is None else partial(k_fold.errors, folds)
-    by_fits = leave_one_out.by_fits if folds is None else partial(k_fold.by_fits, folds)
+    if folds is None:
+        sums = summary.with_targets_over(spread)
+        by_path, by_fits = partial(leave_one_out.errors, sums), partial(leave_one_out.by_fits)
+    else:
+        by_path, by_fits = partial(k_fold.errors, folds), partial(k_fold.by_fits, folds)
     found = by_path(*lax.stop_gradient((rows, candidates)), intercept)
 
     # A decomposition has no derivative at tied values, so it is that of one fit for each penalty.

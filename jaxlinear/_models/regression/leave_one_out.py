@@ -21,10 +21,10 @@ from .search import Candidates, Errors
 from .solve import pose
 
 
-def errors(rows: Rows, candidates: Candidates, intercept: bool) -> Errors:
+def errors(summary: Summary, rows: Rows, candidates: Candidates, intercept: bool) -> Errors:
+    """`summary` is that of the rows, and posed."""
     if rows.wide:
         return by_svd(rows, candidates, intercept)
-    summary = pose(summarise(rows, route="sums"), None, intercept).summary
     found = _by_pencil(rows, summary, candidates, intercept)
     needed = ~found.are_exact(summary) & (summary.total > 0)
     return retry(needed, found, partial(by_svd, intercept=intercept), rows, candidates)
