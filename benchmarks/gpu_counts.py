@@ -104,7 +104,9 @@ def workloads() -> Iterator[Case]:
         tall,
         readings=152,
     )
-    yield unpeered("leave-one-out 1000000x30", partial(jl.ridge_cv, alphas=alphas), tall)
+    yield unpeered(
+        "leave-one-out 1000000x30", partial(jl.ridge_cv, alphas=alphas), tall, readings=60
+    )
     for cov, most in [("classical", 7.6), ("HC3", None)]:
         inferred = partial(lambda X, y, cov: jl.inference(jl.ols(X, y), X, y, cov=cov), cov=cov)
         yield unpeered(f"inference, {cov} 1000000x30", inferred, tall, readings=most)

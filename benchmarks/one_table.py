@@ -72,6 +72,32 @@ def rolling(scale: int) -> Races:
         yield f"windows of {window} in {len(X)}x5", found
 
 
+def panel(scale: int) -> Races:
+    X, y = MODELS["ols"].data((500_000 * scale, 5))
+    firms = np.random.default_rng(0).permutation(len(X)).astype("i4") % 500
+    table, columns = _in_polars(X, y, firm=firms)
+    last = np.arange(len(X) - 64, len(X))
+    for window in (250, 30, 900)[: 3 if scale == 1 else 1]:
+        error = _checked(
+            last, X, y, lambda i, n=window: np.flatnonzero(firms[: i + 1] == firms[i])[-n:]
+        )
+        ours = jitted(
+            "jaxlinear",
+            lambda X, y, firms, n=window: jl.rolling_ols(X, y, n, groups=firms),
+            *jax.device_put((X, y, firms)),
+            error=error,
+        )
+        fit = pl.col("y").least_squares.rolling_ols(
+            *columns, window_size=window, add_intercept=True, mode="coefficients"
+        )
+        peer = Contender(
+            "polars-ols",
+            partial(table.select, fit.over("firm")),
+            lambda r, error=error: error(r.to_series().struct.unnest()),
+        )
+        yield f"windows of {window} within 500 firms, {len(X)}x5", [ours, peer]
+
+
 def decoding(scale: int) -> Races:
     X, labels = MODELS["lda"].data((200 * scale, 400, 64))
     labels, amounts = labels[0], np.linspace(0.05, 0.95, 10)
@@ -127,11 +153,12 @@ def groups(scale: int) -> Races:
     yield f"{count} groups in {len(X)}x8", [ours, peer]
 
 
-def cross_validation(scale: int) -> Races:
+def _search(m: int, d: int, t: int, alphas: np.ndarray, **options: Any) -> tuple[Any, ...]:
+    """X and y, the error of the first target's coefficients at its penalty, and our contender."""
     rng = np.random.default_rng(0)
-    X = rng.standard_normal((5000 * scale, 200), "f4")
-    y = X @ rng.standard_normal((200, 500), "f4") / 20 + rng.standard_normal((len(X), 500), "f4")
-    alphas = np.geomspace(0.1, 1e5, 30)
+    X = rng.standard_normal((m, d), "f4")
+    y = X @ rng.standard_normal((d, t), "f4") * rng.random(t, "f4") / 10
+    y += rng.standard_normal((m, t), "f4")
 
     def error(coef: Any, alpha: Any) -> float:
         right = ridge_one_liner(
@@ -139,22 +166,32 @@ def cross_validation(scale: int) -> Races:
         )
         return worst_error(np.asarray(coef)[None, :, 0], right[None])
 
-    def ours(**options: Any) -> Contender:
-        search = partial(jl.ridge_cv, alphas=alphas, **options)
-        return jitted(
-            "jaxlinear", search, *jax.device_put((X, y)), error=lambda r: error(r.fit.coef, r.alpha)
-        )
+    search, arrays = partial(jl.ridge_cv, alphas=alphas, **options), jax.device_put((X, y))
+    return (
+        X,
+        y,
+        error,
+        jitted("jaxlinear", search, *arrays, error=lambda r: error(r.fit.coef, r.alpha)),
+    )
 
+
+def leave_one_out(scale: int) -> Races:
+    alphas = np.geomspace(0.1, 1e5, 30)
+    X, y, error, ours = _search(5000 * scale, 200, 500, alphas)
     peer = Contender(
         "scikit-learn", lambda: RidgeCV(alphas).fit(X, y), lambda r: error(r.coef_.T, r.alpha_)
     )
-    yield f"leave-one-out of {len(X)}x200, 500 targets", [ours(), peer]
-    if scale == 1:
-        himalaya = HimalayaRidgeCV(alphas, fit_intercept=True, cv=5)
-        peer = Contender(
-            "himalaya", lambda: himalaya.fit(X, y), lambda r: error(r.coef_, r.best_alphas_)
-        )
-        yield "5 folds, an alpha per target", [ours(folds=5, per_target=True), peer]
+    yield f"leave-one-out of {len(X)}x200, 500 targets", [ours, peer]
 
 
-WORKLOADS = rolling, decoding, groups, cross_validation
+def encoding(scale: int) -> Races:
+    alphas = np.geomspace(0.1, 1e5, 20)
+    X, y, error, ours = _search(3000, 500, 2000 * scale, alphas, folds=5, per_target=True)
+    himalaya = HimalayaRidgeCV(alphas, fit_intercept=True, cv=5)
+    peer = Contender(
+        "himalaya", lambda: himalaya.fit(X, y), lambda r: error(r.coef_, r.best_alphas_)
+    )
+    yield f"5 folds of 3000x500, an alpha for each of {y.shape[1]} targets", [ours, peer]
+
+
+WORKLOADS = rolling, panel, decoding, groups, leave_one_out, encoding

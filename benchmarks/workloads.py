@@ -12,6 +12,7 @@ import optax
 import shared_work
 from adam_scan import adam_scan
 from harness import compare, machine, save, show
+from own_loss import logistic
 from shared_work import Races
 
 import jaxlinear as jl
@@ -43,7 +44,7 @@ def singular_member(scale: int) -> Races:
 def main() -> None:
     workloads = {
         f.__name__: f
-        for f in (*shared_work.WORKLOADS, *one_table.WORKLOADS, descent, singular_member)
+        for f in (*shared_work.WORKLOADS, *one_table.WORKLOADS, descent, logistic, singular_member)
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=workloads, default=list(workloads))

@@ -117,7 +117,12 @@ GOAL = 1.0
 
 
 def test_a_loss_is_compiled_once_but_follows_what_it_reads(monkeypatch):
+    traces, names = 0, []
+
     def loss(x, name):
+        nonlocal traces
+        traces += 1
+        names.append(name)
         return (x - GOAL * len(name)) ** 2
 
     jl.descend(loss, 0.0, "ab")

@@ -3,11 +3,12 @@
 import jax
 import numpy as np
 import pytest
-from backends import BACKENDS
+from backends import BACKENDS, running_as
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from oracles import conditioned, error
+from oracles import conditioned, error, regression, theta
 
+import jaxlinear as jl
 from jaxlinear._backend import context
 from jaxlinear._backend.attempts import Attempt
 from jaxlinear._math.rows import Rows

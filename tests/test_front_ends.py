@@ -83,3 +83,13 @@ def test_a_diverged_run_does_not_stretch_the_contours(rng):
     ax = plot.loss_contours(jl.ols(X, y), X, y, runs, ax=Figure().subplots())
     assert np.abs([ax.get_xlim(), ax.get_ylim()]).max() < 10
     assert "fast (diverged)" in ax.get_legend_handles_labels()[1]
+
+
+@pytest.mark.medium
+@pytest.mark.parametrize("count", [3, 25])
+def test_the_legend_of_a_projection_covers_no_point(rng, count):
+    X, labels = classes(rng, 600, 3, n_classes=count)
+    ax = plot.projection(jl.pca(X, 2), X, labels, ax=Figure().subplots())
+    ax.figure.draw_without_rendering()
+    legend = ax.get_legend().get_window_extent()
+    assert ax.get_window_extent().x1 <= legend.x0 and legend.x1 <= ax.figure.bbox.x1

@@ -21,6 +21,7 @@ matplotlib.use("agg")
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 EXAMPLES = {
+    "banded_ridge": "banded: test R² 0.4",
     "carats_and_grams": "RANK_DEFICIENT",
     "cross_validation": "leave-one-out: alpha 0.00",
     "diamonds": "price = -2255.77 + 7755.77 * carat",

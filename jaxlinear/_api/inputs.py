@@ -277,7 +277,7 @@ def complete_rows(X: Data, y: Data = None) -> Any:
     ):
         parts.append(arrays.per_row(arrays.numeric(y, "y"), "y", len(parts[0]), most_axes=2))
     elif y is not None:
-        missing = arrays.per_row(keys.missing_rows(y, "y"), "y", len(parts[0]))
+        missing = arrays.per_row(keys.missing_rows(y, "y", len(parts[0])), "y", len(parts[0]))
         parts.append(np.where(missing, np.nan, 0))
     complete = [
         ~(jnp if isinstance(part, Array) else np).isnan(part).any(tuple(range(1, part.ndim)))

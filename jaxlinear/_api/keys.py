@@ -25,7 +25,7 @@ class Keys(NamedTuple):
     columns: tuple[str, ...] | None = None  # the names of the parts of a key of several columns
 
 
-def columns_of(value: Data, name: str) -> list[Any]:
+def columns_of(value: Data, name: str, n_rows: int) -> list[Any]:
     """Those of a frame, a matrix or a list of columns. One column is a list of one."""
     value = frames.native(value)
     if frames.is_frame(value):
@@ -33,7 +33,8 @@ def columns_of(value: Data, name: str) -> list[Any]:
     if isinstance(value, list | tuple):
         if not (value and all(map(_is_column, value))):
             return [value]
-        return list(value) if len(value) < len(value[0]) else list(zip(*value, strict=True))
+        by_row = len(value) == n_rows
+        return list(zip(*value, strict=True)) if by_row else list(value)
     return list(value.T) if getattr(value, "ndim", 1) == 2 and value.shape[1] else [value]
 
 
@@ -108,9 +109,9 @@ def _table(keys: list[Any]) -> np.ndarray:
     return typed if typed.dtype.kind in "Mm" or typed.tolist() == keys else objects
 
 
-def distinct(value: Data, name: str) -> Keys:
+def distinct(value: Data, name: str, n_rows: int) -> Keys:
     """Codes for the values that occur. A key of several columns is a tuple."""
-    parts = [_of_column(column, name) for column in columns_of(value, name)]
+    parts = [_of_column(column, name) for column in columns_of(value, name, n_rows)]
     if len(parts) == 1:
         return parts[0]
     if len(lengths := {len(part.codes) for part in parts}) != 1:
@@ -127,12 +128,12 @@ def distinct(value: Data, name: str) -> Keys:
     return Keys(codes, np.fromiter(table, object, len(first)), names)
 
 
-def missing_rows(value: Data, name: str) -> np.ndarray:
+def missing_rows(value: Data, name: str, n_rows: int) -> np.ndarray:
     def of_column(column: Data) -> np.ndarray:
         values, missing = _known(column, name)
         return _of_column(column, name).codes < 0 if values.dtype == object else missing
 
-    return np.any(list(map(of_column, columns_of(value, name))), 0)
+    return np.any(list(map(of_column, columns_of(value, name, n_rows))), 0)
 
 
 def _items(table: np.ndarray) -> list[Any]:

@@ -19,10 +19,10 @@ def wants_distinct(count: Any, name: str) -> bool:
     return isinstance(count, str) and bool(options.choice(count, name, [DISTINCT]))
 
 
-def _plain_numbers(value: Data, name: str) -> Any:
+def _plain_numbers(value: Data, name: str, n_rows: int) -> Any:
     """`value` as an array if it is one column of numbers that needs no decoding, or else None."""
     if arrays.is_traced(value):
-        columns = keys.columns_of(value, name)
+        columns = keys.columns_of(value, name, n_rows)
         if len(columns) > 1:
             raise TypeError(f"{name} is traced and has several columns; combine them into one id")
         return arrays.numeric(columns[0], name)
@@ -39,7 +39,7 @@ def _decoded(value: Data, name: str, n_rows: int) -> Keys:
             f"{name} is traced, so its distinct values are unknown; outside the transformation, "
             f"number them from 0 with np.unique({name}, return_inverse=True)[1]"
         )
-    found = keys.distinct(value, name)
+    found = keys.distinct(value, name, n_rows)
     arrays.per_row(found.codes, name, n_rows)
     return found
 
@@ -50,7 +50,7 @@ def _holds_numbers(table: Any) -> bool:
 
 def encode(value: Data, name: str, n_rows: int, distinct: bool = False) -> Keys:
     """Unless `distinct`, numbers are ids, and one that is unusable becomes −1."""
-    array = None if distinct else _plain_numbers(value, name)
+    array = None if distinct else _plain_numbers(value, name, n_rows)
     if array is None:
         found = _decoded(value, name, n_rows)
         if distinct or not _holds_numbers(found.table):
@@ -88,7 +88,7 @@ def without_absent(found: Keys, weights: Any) -> Keys:
 def distinguishing(value: Data, name: str, n_rows: int) -> tuple[Array, Array]:
     """Numbers that are equal where the keys are, whatever those are; and which rows have one."""
     if arrays.is_traced(value):
-        array = arrays.per_row(_plain_numbers(value, name), name, n_rows)
+        array = arrays.per_row(_plain_numbers(value, name, n_rows), name, n_rows)
         return array, array == array
     codes = _decoded(value, name, n_rows).codes
     return codes, codes >= 0
@@ -98,7 +98,7 @@ def look_up(value: Data, name: str, n_rows: int, known: Keys) -> Array:
     """The places of `value` in the table of a fit. Beside other keys, numbers are places."""
     value, table = matching.columns(frames.native(value), known.columns, name), known.table
     if _holds_numbers(table) and arrays.is_traced(value):
-        return _search(arrays.per_row(_plain_numbers(value, name), name, n_rows), table)
+        return _search(arrays.per_row(_plain_numbers(value, name, n_rows), name, n_rows), table)
     found = encode(value, name, n_rows, _holds_numbers(table))
     if found.table is None:
         refuse_ambiguous(found.codes, table, name)
@@ -182,7 +182,8 @@ def positions(index: Any, table: np.ndarray | None) -> Any:
         several = array.ndim == 1
     if table is None:
         raise KeyError(f"{index!r} is not an integer, and this batch has no group keys")
-    found = keys.distinct(index if several else [index], "the index")
+    column = index if several else [index]
+    found = keys.distinct(column, "the index", len(column))
     try:
         places = keys.places_among(found.table, table, "the index")  # type: ignore[arg-type]
     except (TypeError, ValueError) as error:

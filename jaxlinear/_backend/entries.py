@@ -182,7 +182,7 @@ def _scan(equation: Any, arrays: list[Any]) -> list[Any]:
     def step(carry: Any, row: Any) -> Any:
         leaves, structure = jax.tree.flatten((arrays[:fixed], carry, row))
         carry, (packed, others) = by_entries(
-            lambda *leaves: body(*structure.unflatten(leaves)), *leaves
+            lambda *leaves: body(*jax.tree.unflatten(structure, leaves)), *leaves
         )
         return carry, (jnp.array(packed, np.float64), others)
 

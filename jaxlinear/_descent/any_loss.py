@@ -9,15 +9,16 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 from jax import Array, lax
+from jax.flatten_util import ravel_pytree
 
 from .._api import arrays, frames, inputs
 from .._api.result import Result, nan_if_invalid, pytree
 from .._api.status import Status, explain, flag, unless_invalid
 from .._backend import varying_like
-from .._math.arithmetic import reciprocal
+from .._math.arithmetic import length, reciprocal
 from .gradients import like_params
 from .loop import minimise
-from .objective import Objective, default_tol, norm
+from .objective import Objective, default_tol
 from .settings import DEFAULT_STEPS, Controls, Settings, checked, compiled
 from .trace import Trace, exported
 
@@ -141,24 +142,25 @@ def _fit(
         return like_params(settings.own_gradient(params, *args), params)
 
     level, first = lax.stop_gradient((value(start), slope(start)))
-    steepness, size = norm(first), norm(start)
-    stride, curvature = _first_stride(slope, lax.stop_gradient(start), first)
+    steepness, size = _size(first), _size(start)
+    curvature = _first_curvature(slope, lax.stop_gradient(start), first)
+    stride = steepness * reciprocal(curvature)
     # How large the parameters would be if they were not near zero.
-    floor = jnp.minimum(stride + jnp.sqrt(2 * jnp.abs(level) * reciprocal(curvature)), 1)
+    floor = jnp.minimum(stride + jnp.sqrt(2 * jnp.abs(level)) * jnp.sqrt(reciprocal(curvature)), 1)
     scale = steepness + curvature * (size + floor)
 
     def is_near(params: Any, tolerance: float, floor: Array) -> Array:
         """Whether the gradient is no larger than its change over such a share of the parameters."""
         params = lax.stop_gradient(params)
         here = lax.stop_gradient(slope(params))
-        change = _change(slope, params, here, tolerance * (norm(params) + floor))
-        return norm(here) <= change + tolerance * 1e-3 * jnp.minimum(steepness, 1)
+        change = _change(slope, params, here, tolerance * (_size(params) + floor))
+        return _size(here) <= change + tolerance * 1e-3 * jnp.minimum(steepness, 1)
 
     tol = default_tol(start)
     objective = Objective(
         lambda params, _: (value(params),) * 2,
         lambda params, _: slope(params),
-        lambda _, gradient: norm(gradient) / jnp.where(scale > 0, scale, 1),
+        lambda _, gradient: _size(gradient) / jnp.where(scale > 0, scale, 1),
         curvature,
         step_size=None,
         ceiling=jnp.abs(level) + scale * stride + jnp.finfo(dtype).tiny,
@@ -177,18 +179,25 @@ def _fit(
     return nan_if_invalid(found), exported(trace, valid, lambda params: params)
 
 
+def _size(tree: Any) -> Array:
+    """A loss may have any units, so the squares must not leave the range of floats."""
+    return length(ravel_pytree(lax.stop_gradient(tree))[0])
+
+
 def _change(slope: Callable[[Any], Any], params: Any, gradient: Any, distance: Array) -> Array:
     """The size of the gradient's change over this distance downhill."""
-    moved = optax.tree.add_scale(params, -distance * reciprocal(norm(gradient)), gradient)
-    return norm(optax.tree.sub(slope(moved), gradient))
+    moved = optax.tree.add_scale(
+        params, -distance, optax.tree.scale(reciprocal(_size(gradient)), gradient)
+    )
+    return _size(optax.tree.sub(slope(moved), gradient))
 
 
-def _first_stride(slope: Callable[[Any], Any], start: Any, gradient: Any) -> tuple[Array, Array]:
-    """A distance over which the gradient changes by about its own size, and the curvature there.
+def _first_curvature(slope: Callable[[Any], Any], start: Any, gradient: Any) -> Array:
+    """Over a distance in which the gradient changes by about its own size.
 
-    It is searched for, since a loss may have any units.
+    That is searched for, since a loss may have any units.
     """
-    size = norm(gradient)
+    size = _size(gradient)
 
     def grow(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         stride = state[0] * jnp.minimum(size / (4 * state[1] + 1e-3 * size), MOST_GROWTH)
@@ -197,6 +206,6 @@ def _first_stride(slope: Callable[[Any], Any], start: Any, gradient: Any) -> tup
     stride, change, _ = lax.while_loop(
         lambda state: (state[1] < size / 8) & (state[2] < MOST_PROBES),
         grow,
-        varying_like((1e-4 / MOST_GROWTH * (norm(start) + 0.1), 0 * size, jnp.int32(0)), gradient),
+        varying_like((1e-4 / MOST_GROWTH * (_size(start) + 0.1), 0 * size, jnp.int32(0)), gradient),
     )
-    return stride, jnp.where(jnp.isfinite(change), jnp.maximum(change, size / 8), 8 * size) / stride
+    return jnp.where(jnp.isfinite(change), jnp.maximum(change, size / 8), 8 * size) / stride

@@ -1,7 +1,9 @@
 """Telling when the functions that a user passes are those of an earlier call."""
 
 import dataclasses
+import dis
 import types
+from collections.abc import Iterator
 from typing import Any
 
 import jax
@@ -49,15 +51,20 @@ class Fingerprints:
             return type(value), *map(self.of, value)
         if not isinstance(value, types.FunctionType):
             return _SameObject(value)
-        module, known = value.__globals__.get("__name__", ""), value.__globals__
+        module = value.__globals__.get("__name__", "")
         self.modules.add(module)
-        cells = [cell.cell_contents for cell in value.__closure__ or () if cell != types.CellType()]
-        held = self.of([cells, value.__defaults__, value.__kwdefaults__])
+        cells = zip(value.__code__.co_freevars, value.__closure__ or (), strict=True)
+        closed = {name: cell.cell_contents for name, cell in cells if cell != types.CellType()}
+        held = self.of([closed, value.__defaults__, value.__kwdefaults__])
         if module.startswith("optax."):
             return value.__code__, held
-        read = [known[name] for name in value.__code__.co_names if name in known]
-        return (
-            _SameObject(value),
-            held,
-            *(self.of(item) if np.isscalar(item) else _SameObject(item) for item in read),
-        )
+        return _SameObject(value), *_what_it_reads(value, closed)
+
+
+def _what_it_reads(function: types.FunctionType, closed: dict[str, Any]) -> Iterator[Any]:
+    """Its outer variables, which may have been bound anew since the last call."""
+    steps = dis.get_instructions(function)
+    written = {step.argval for step in steps if step.opname in ("STORE_DEREF", "STORE_GLOBAL")}
+    known = {name: function.__globals__.get(name) for name in function.__code__.co_names} | closed
+    for name in sorted(known.keys() - written):
+        yield (known[name],) if np.isscalar(known[name]) else _SameObject(known[name])

@@ -40,7 +40,8 @@ def solution(
     if isinstance(summary, UnformedSummary):
         reduced, (basis, weights, undetermined) = reduced_summary(summary, weights)
         found = solution(reduced, penalty, weights, route)
-        rank = jnp.where(jnp.all(penalty > 0), len(basis) - undetermined, found.rank)
+        lost = undetermined + len(weights) - found.rank
+        rank = jnp.where(jnp.all(penalty > 0), len(basis) - lost, found.rank)
         return found._replace(coef=basis @ found.coef, rank=rank)
     weights = jnp.ones_like(summary.rounding) if weights is None else weights
     if penalty.ndim:

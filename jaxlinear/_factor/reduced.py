@@ -11,13 +11,14 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from .._backend import zero_unless
-from .._math.arithmetic import cleared, promote, reciprocal, root
+from .._math.arithmetic import as_diagonal, cleared, length, promote, reciprocal, root
 from .._math.rows import Rows
 from .._stats.summary import Summary
 from .._stats.unformed import UnformedSummary
+from .inverse import with_bases
 from .routes import summarise, summarise_whole
 from .span import basis_of
-from .tolerances import DATA_ROUNDINGS, varies
+from .tolerances import DATA_ROUNDINGS, resolution, varies
 
 
 class Reduction(NamedTuple):
@@ -32,13 +33,22 @@ def reduction(X: Array, summary: Summary, most_rank: Array, weights: Array | Non
         return Reduction(basis_of(X, most_rank)[0], jnp.ones(len(X)), jnp.int32(0))
     spread, eps = lax.stop_gradient((summary.spread, summary.data_epsilon))
 
-    def block(unit: Array, blur: Array | float) -> Array:
-        return unit[:, None] * basis_of(X * unit, most_rank, blur)[0]
-
-    penalised = block(reciprocal(root(weights)), 0.0)
     unit = cleared((weights == 0) & varies(spread, summary.level, eps), reciprocal(spread))
-    free = zero_unless(jnp.any(unit > 0), lambda: block(unit, DATA_ROUNDINGS * eps), penalised)
-    used = jnp.any(free != 0, 0)
+
+    def of_free_columns() -> Array:
+        found = unit[:, None] * basis_of(X * unit, most_rank, DATA_ROUNDINGS * eps)[0]
+        images = X @ found
+        gains = as_diagonal(reciprocal(length(lax.stop_gradient(images))))
+        return found @ with_bases(images.T @ images, gains, 0 * gains)[0]
+
+    # The penalised columns count only for what the free ones leave of them.
+    free = zero_unless(jnp.any(unit > 0), of_free_columns, X.T)
+    used, gains = jnp.any(free != 0, 0), reciprocal(root(weights))
+    overlap = (X @ free).T @ X
+    left = X - (X @ free) @ overlap
+    gains = cleared(length(left) > resolution(X) * length(X), gains)
+    penalised = gains[:, None] * basis_of(left * gains, most_rank - jnp.sum(used))[0]
+    penalised -= free @ (overlap @ penalised)
     return Reduction(
         jnp.hstack([penalised, free]),
         jnp.append(jnp.ones(len(X)), ~used),

@@ -151,8 +151,8 @@ class Summary:
     def with_targets_over(self, unit: Array) -> "Summary":
         """The sums with each target divided by its `unit`."""
         y_centre = Pair(self.y_centre.high / unit, self.y_centre.low / unit)
-        scaled = {"y_centre": y_centre, "xy": self.xy / unit, "yy": self.yy / unit / unit}
-        return Summary(**self.sums() | scaled)
+        sums = Summary(**self.sums())
+        return sums.replace(y_centre=y_centre, xy=self.xy / unit, yy=self.yy / unit / unit)
 
     def times(self, share: Array) -> Self:
         """With the features' covariance multiplied by `share`."""

@@ -92,7 +92,7 @@ def inference(
 
 def _ways(table: inputs.Table, clusters: Data) -> from_rows.Clusters:
     frames.check_order(X=table.given, clusters=clusters)
-    columns = keys.columns_of(clusters, "clusters")
+    columns = keys.columns_of(clusters, "clusters", table.n_rows)
     if len(columns) > 2:
         raise ValueError(
             f"clusters has {len(columns)} columns; pass one, or two to cluster two ways"
