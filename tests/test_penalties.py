@@ -109,3 +109,23 @@ def test_scores_for_each_target():
     np.testing.assert_allclose(fit.score(X, Y, metric="correlation", per_target=True), right, 1e-4)
     assert float(fit.score(X, Y, metric="correlation")) == pytest.approx(right.mean(), rel=1e-4)
     assert fit.score(X, 0 * Y + 0.1, metric="correlation") == 0
+
+
+@pytest.mark.parametrize("name", ["folds", "one target at a time"])
+def test_second_derivatives_through_inner_loops(name, x64):
+    X, Y, _ = (part.astype(float) for part in problem(TALL))
+    alphas, step = np.array([1e-3, 1, 1e12]), np.cos(np.arange(X.size)).reshape(X.shape)
+    X[:, 2] *= 1e4  # too far apart for one decomposition
+
+    def ours(h):
+        if name == "folds":
+            return jl.ridge_cv(X + h * step, Y[:, 1], [30.0], folds=4).scores[0]
+        return jnp.sum(jl.ridge(X + h * step, Y, alphas).coef)
+
+    def right(h):
+        if name == "folds":
+            return held_out(X + h * step, Y, 30, 1, np.arange(40) // 10)[1]
+        return np.sum(thetas(X + h * step, Y, alphas, 1)[1:])
+
+    expected = (right(1e-4) - 2 * right(0) + right(-1e-4)) / 1e-8
+    assert float(jax.jit(jax.hessian(ours))(0.0)) == pytest.approx(expected, rel=1e-3)

@@ -19,6 +19,9 @@ CASES = [
         ("tpu", "tall", "f4", True, name)
         for name in ("ridge", "pca", "lda", "moments", "inference", "HC3")
     ),
+    ("cpu", "wide", "f8", True, "penalty for each"),
+    ("cpu", "tall", "f8", True, "rolling inference"),
+    ("tpu", "tall", "f4", True, "rolling inference"),
     ("slow gpu", "many", "f4", False, "ols"),
     ("gpu", "tall", "f4", True, "ridge"),
 ]

@@ -114,14 +114,19 @@ def mapped_in_tiles(
     *shared: Any,
     member_bytes: int,
     features: int | None = None,
+    for_derivatives: Callable[..., T] | None = None,
 ) -> T:
     """`function(member, *shared)` for each member of `batch`, a tile at a time.
 
     Given the number of `features` it is tuned, and must then take every array as an argument.
-    A derivative repeats each tile's work.
+    A derivative then repeats each tile's work, by `for_derivatives` if that is given.
     """
     leaves, structure = jax.tree.flatten((batch, *shared))
-    member = jax.jit(lambda *arrays: function(*jax.tree.unflatten(structure, arrays)))
+
+    def flattened(function: Callable[..., T]) -> Callable[..., T]:
+        return jax.jit(lambda *arrays: function(*jax.tree.unflatten(structure, arrays)))
+
+    member = flattened(function)
     flags = [(place < len(jax.tree.leaves(batch)),) for place in range(len(leaves))]
 
     def vmap(member: Callable[..., T], axes: Any) -> Callable[..., T]:
@@ -129,7 +134,8 @@ def mapped_in_tiles(
             return jax.vmap(member, axes)
 
         def plainly(_: T, __: Any, moved: tuple[Array, ...]) -> T:
-            return jax.checkpoint(jax.vmap(member, axes))(*moved)
+            plain = flattened(for_derivatives) if for_derivatives else member
+            return jax.checkpoint(jax.vmap(plain, axes))(*moved)
 
         tuned = current().vmap(member, axes, features)
         return lambda *arrays: with_derivative(plainly, tuned(*lax.stop_gradient(arrays)), arrays)

@@ -38,11 +38,11 @@ def solution(
     if penalty is None or (weights is None and not penalty.ndim):
         return factorise(summary, penalty, route).solve()
     if isinstance(summary, UnformedSummary):
-        reduced, (basis, weights, undetermined) = reduced_summary(summary, weights)
-        found = solution(reduced, penalty, weights, route)
-        lost = undetermined + len(weights) - found.rank
-        rank = jnp.where(jnp.all(penalty > 0), len(basis) - lost, found.rank)
-        return found._replace(coef=basis @ found.coef, rank=rank)
+        reduced, reduction = reduced_summary(summary, weights)
+        coef, error, rank, condition = solution(reduced, penalty, reduction.weights, route)
+        lost = reduction.undetermined + len(coef) - rank
+        rank = jnp.where(jnp.all(penalty > 0), len(reduction.basis) - lost, rank)
+        return Solution(reduction.basis @ coef, error + reduction.error(penalty), rank, condition)
     weights = jnp.ones_like(summary.rounding) if weights is None else weights
     if penalty.ndim:
         return solve_by_target(summary, penalty, weights, route)

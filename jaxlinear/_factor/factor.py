@@ -18,8 +18,9 @@ S = TypeVar("S", bound=Summary)
 # sums        the sums alone
 # qr, svd     QR of the rows, and then a triangular solve or an SVD
 # triangle    a triangle that is as good as QR's, even for the residual
+# residuals   unrounded, and the same triangle if there is no wider type
 # rows        no covariance at all
-Route = Literal["auto", "unrounded", "sums", "qr", "svd", "triangle", "rows"]
+Route = Literal["auto", "unrounded", "sums", "qr", "svd", "triangle", "residuals", "rows"]
 
 
 class Solution(NamedTuple):

@@ -18,19 +18,27 @@ from .._stats.unformed import UnformedSummary
 from .inverse import with_bases
 from .routes import summarise, summarise_whole
 from .span import basis_of
-from .tolerances import DATA_ROUNDINGS, resolution, varies
+from .tolerances import DATA_ROUNDINGS, SOLVER_ROUNDINGS, resolution, varies
 
 
 class Reduction(NamedTuple):
     basis: Array  # (d, r): the coefficients are this times those of the new columns
     weights: Array  # (r,): their penalty weights
     undetermined: Array  # how many of the columns with no penalty depend on the others
+    singular: Array  # of the penalised columns, and a generous bound on the error of each
+    noise: Array
+
+    def error(self, penalty: Array) -> Array:
+        """The likely relative error that the basis adds to a solution."""
+        sizes = jnp.hypot(self.singular, root(jnp.min(penalty)))
+        return lax.stop_gradient(jnp.max(2 / SOLVER_ROUNDINGS * self.noise * reciprocal(sizes)))
 
 
 def reduction(X: Array, summary: Summary, most_rank: Array, weights: Array | None) -> Reduction:
     """For the centred rows X of `summary`."""
     if weights is None:
-        return Reduction(basis_of(X, most_rank)[0], jnp.ones(len(X)), jnp.int32(0))
+        basis, *sizes = basis_of(X, most_rank)
+        return Reduction(basis, jnp.ones(len(X)), jnp.int32(0), *sizes)
     spread, eps = lax.stop_gradient((summary.spread, summary.data_epsilon))
 
     unit = cleared((weights == 0) & varies(spread, summary.level, eps), reciprocal(spread))
@@ -46,13 +54,21 @@ def reduction(X: Array, summary: Summary, most_rank: Array, weights: Array | Non
     used, gains = jnp.any(free != 0, 0), reciprocal(root(weights))
     overlap = (X @ free).T @ X
     left = X - (X @ free) @ overlap
-    gains = cleared(length(left) > resolution(X) * length(X), gains)
-    penalised = gains[:, None] * basis_of(left * gains, most_rank - jnp.sum(used))[0]
+    blur = resolution(X) * length(X)
+    lost, gains = (
+        length(cleared(length(left) <= blur, gains * blur)),
+        cleared(length(left) > blur, gains),
+    )
+    basis, singular, noise = basis_of(left * gains, most_rank - jnp.sum(used))
+    penalised = gains[:, None] * basis
+    noise = jnp.maximum(noise, length(penalised * blur[:, None]))
     penalised -= free @ (overlap @ penalised)
     return Reduction(
         jnp.hstack([penalised, free]),
         jnp.append(jnp.ones(len(X)), ~used),
         jnp.sum(weights == 0, dtype=jnp.int32) - jnp.sum(used, dtype=jnp.int32),
+        jnp.append(singular, 0),
+        jnp.append(noise, lost),
     )
 
 

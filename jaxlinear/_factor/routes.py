@@ -64,7 +64,7 @@ def _parts(n_classes: int, route: Route, rows: Rows) -> tuple[dict[str, Any], di
     of_y = {name: of_X.pop(name) for name in OF_TARGETS}
     if not _needs_triangle(rows, route):
         return of_X, of_y
-    if route in ("qr", "svd") or (route == "triangle" and is_working_type(rows.X)):
+    if route in ("qr", "svd") or (route in ("triangle", "residuals") and is_working_type(rows.X)):
         triangle = triangle_of(rows, summary)
     else:
         quick = _quick_triangle(summary, for_residuals=route == "triangle")
@@ -73,7 +73,7 @@ def _parts(n_classes: int, route: Route, rows: Rows) -> tuple[dict[str, Any], di
 
 
 def _needs_triangle(rows: Rows, route: Route) -> bool:
-    if route in ("auto", "unrounded"):
+    if route in ("auto", "unrounded", "residuals"):
         return is_working_type(rows.X)
     return route not in ("sums", "rows")
 

@@ -110,14 +110,16 @@ class Span(Factor[UnformedSummary]):
         sizes = (jnp.where(penalised, length(lax.stop_gradient(a).ravel()), 1) for a in parts)
         spanning = jnp.vstack([a * reciprocal(size) for a, size in zip(parts, sizes, strict=True)])
         blur = cleared(~penalised, DATA_ROUNDINGS * eps)
-        basis, real = (a[..., : len(inside)] for a in basis_of(spanning, summary.count - 1, blur))
+        basis, singular, _ = (
+            a[..., : len(inside)] for a in basis_of(spanning, summary.count - 1, blur)
+        )
         basis *= unit[:, None]
 
         # In this basis the penalty is the identity. Unused directions get it too, to be harmless.
         reduced = summarise_whole(rows._replace(X=inside @ basis), len(offsets))
         reduced = reduced.replace(x_centre=exact(offsets @ basis), data_epsilon=eps)
         reduced = reduced if summary.share is None else reduced.times(summary.share)
-        factor = square_factor(reduced, (penalised | ~real).astype(float))
+        factor = square_factor(reduced, (penalised | (singular == 0)).astype(float))
         found = factor.whitening_in_any_basis(points @ basis)
         return Whitening(basis @ found.matrix, found.deficient | ~penalised, found.error)
 
@@ -180,14 +182,16 @@ def _by_svd(Z: Array, y: Array, penalty: Array, *limits: Array) -> Dual:
     return found, left * inverse, cleared(inverse == 0, left)
 
 
-def basis_of(rows: Array, most: Array, blur: Array | float = 0.0) -> tuple[Array, Array]:
-    """An orthonormal basis, (d, m), that follows the span of wide rows; and which columns it uses.
+def basis_of(rows: Array, most: Array, blur: Array | float = 0.0) -> tuple[Array, Array, Array]:
+    """An orthonormal basis, (d, m), that follows the span of wide rows, with its singular values
+    and their noise.
 
-    It has at most `most` directions, and none under `blur` times the largest.
+    It has at most `most` directions, and none under `blur` times the largest. The rest are zero.
     """
     left, singular, right, noise = graded_svd(lax.stop_gradient(rows))
-    real = (singular > noise + blur * singular[0]) & (jnp.arange(len(singular)) < most)
-    return _following(rows, left, cleared(real, singular), right), real
+    possible = jnp.arange(len(singular)) < most
+    singular = cleared(possible & (singular > noise + blur * singular[0]), singular)
+    return _following(rows, left, singular, right), singular, cleared(possible, noise)
 
 
 def _following(rows: Array, left: Array, singular: Array, right: Array) -> Array:

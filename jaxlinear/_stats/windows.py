@@ -82,12 +82,13 @@ def over_windows(
 
     def everywhere(model: Callable[..., tuple[T, Array]]) -> tuple[T, Array]:
         found, doubts = mapped_in_tiles(
-            partial(_within_block, model, window, triangles),
+            partial(_within_block, model, window, triangles, True),
             parts,
             halflife,
             shared,
             member_bytes=4 * size * (d + 3) * (d + rows.targets.shape[1] + 1),
             features=d,
+            for_derivatives=partial(_within_block, model, window, triangles, False),
         )
         return found, jnp.any(doubts.ravel()[:m])
 
@@ -99,31 +100,40 @@ def _within_block(
     model: Callable[..., T],
     window: Window,
     triangles: bool,
+    at_once: bool,
     block: _Block,
     halflife: Array | None,
     shared: tuple[Any, ...],
 ) -> T:
-    """Of the windows that end in one block."""
+    """Of the windows that end in one block.
+
+    A model that runs `at_once`, within the scan, saves storing the summaries. But reversing a scan
+    inside a checkpoint would lose its second derivatives.
+    """
     size, dtype = len(block.tail.X), block.tail.X.dtype
     empty = _of_row(jax.tree.map(lambda leaf: leaf[0], block.tail), triangles).emptied()
 
     def with_earlier(seen: Summary, row: Rows) -> tuple[Summary, Summary]:
         return seen.merge(_of_row(row, triangles)), seen
 
-    def with_later(seen: Summary, step: tuple[Any, ...]) -> tuple[Summary, T]:
-        row, seniority, own, head, since_head = step
-        found = seen = aged(seen, 1, seniority, halflife).merge(_of_row(row, triangles))
+    def with_later(seen: Summary, step: tuple[Any, ...]) -> tuple[Summary, Any]:
+        row, seniority, *rest = step
+        seen = aged(seen, 1, seniority, halflife).merge(_of_row(row, triangles))
+        return seen, of_window(seen, seniority, *rest) if at_once else seen
+
+    def of_window(found: Summary, seniority: Any, own: Any, head: Any, since_head: Array) -> T:
         if head is not None:
-            found = aged(head, since_head, seniority, halflife).merge(seen)
+            found = aged(head, since_head, seniority, halflife).merge(found)
         if window.min_rows:
             found = choose(found.count >= window.min_rows, found, _invalid(empty))
         found = jax.tree.map(lambda a: backend().hold(a) if is_float(a) else a, found)
         result = model(found, own, *shared)
-        return seen, jax.tree.map(lambda a: a.astype(dtype) if is_float(a) else a, result)
+        return jax.tree.map(lambda a: a.astype(dtype) if is_float(a) else a, result)
 
     heads = block.head and lax.scan(with_earlier, empty, block.head, reverse=True)[1]
-    since_head = lax.iota(jnp.int32, size) + (window.rows - size + 1)
-    return lax.scan(with_later, block.middle or empty, (*block[:3], heads, since_head))[1]
+    steps = *block[:3], heads, lax.iota(jnp.int32, size) + (window.rows - size + 1)
+    found = lax.scan(with_later, block.middle or empty, steps)[1]
+    return found if at_once else jax.vmap(of_window)(found, *steps[1:])
 
 
 def _invalid(empty: Summary) -> Summary:
@@ -176,31 +186,27 @@ def _middles(
     part: int,
     halflife: Array | None,
 ) -> Summary:
-    """For each block the `whole` ones before it, from runs that double in length, and `part` rows.
+    """For each block, the `whole` ones before it and `part` rows before those.
 
-    `seniority` is that of each block's last row.
+    Runs of blocks double or gain a block, as the bits of `whole` say. `seniority` is that of each
+    block's last row.
     """
-    size, before = blocks.X.shape[1], None if seniority is None else jnp.roll(seniority, 1)
+    size, single = blocks.X.shape[1], jax.vmap(summarise)(blocks)
 
-    def joined(early: Summary, gap: Any, late: Summary, seniority: Array | None) -> Summary:
-        def of_one(early: Summary, late: Summary, seniority: Array | None) -> Summary:
-            return aged(early, gap * size, seniority, halflife).merge(late)
+    def lengthened(runs: Summary, length: Any, earlier: Summary) -> Summary:
+        def joined(early: Summary, late: Summary, seniority: Array | None) -> Summary:
+            return aged(early, length * size, seniority, halflife).merge(late)
 
-        return jax.vmap(of_one)(early, late, seniority)
+        return jax.vmap(joined)(_delayed(earlier, length), runs, seniority)
 
-    def double(bit: Array, state: tuple[Summary, Summary]) -> tuple[Summary, Summary]:
-        runs, found = state
-        covered = whole & ((1 << bit) - 1)
-        found = lax.cond(
-            whole >> bit & 1,
-            lambda: joined(_delayed(runs, covered + 1), covered, found, before),
-            lambda: found,
-        )
-        return joined(_delayed(runs, 1 << bit), 1 << bit, runs, seniority), found
+    def grow(runs: Summary, step: Array) -> tuple[Summary, None]:
+        return lengthened(runs, step[0], choose(step[1] == 1, single, runs)), None
 
-    runs = jax.vmap(summarise)(blocks)
-    found = lax.fori_loop(0, whole.bit_length(), double, (runs, runs.emptied()))[1]
-    if not part:
-        return found
-    ends = jax.vmap(summarise)(jax.tree.map(lambda leaf: leaf[:, -part:], blocks))
-    return joined(_delayed(ends, whole + 1), whole, found, before)
+    steps: list[tuple[int, int]] = []  # the runs' length, and what they gain
+    while (length := steps[0][0] if steps else whole) > 1:
+        steps.insert(0, (length - 1, 1) if length % 2 else (length // 2, length // 2))
+    runs = lax.scan(grow, single, jnp.array(steps, jnp.int32))[0] if steps else single
+    if part:
+        ends = jax.vmap(summarise)(jax.tree.map(lambda leaf: leaf[:, -part:], blocks))
+        runs = lengthened(runs, whole, ends)
+    return _delayed(runs, 1)

@@ -102,7 +102,7 @@ def of_windows(
         return of_table(seen, fit, own, cov=cov, lags=lags)
 
     if cov == "classical":
-        found = summarise_windows(classical, table, window, fits)
+        found = summarise_windows(classical, table, window, fits, route="residuals")
     else:
         ends = lax.iota(jnp.int32, len(rows.X))
         seniority = ends if table.seniority is None else table.seniority
