@@ -10,7 +10,7 @@ import jax
 import numpy as np
 from jax import Array
 
-from ._api import arrays, inputs, keys, matching
+from ._api import arrays, inputs, keys, labels, matching
 from ._api import weights as weighting
 from ._api.arrays import Data
 from ._api.fitting import fitting
@@ -267,17 +267,22 @@ def _aligned(first: Any, second: Any) -> tuple[Any, Any]:
 
 
 def _with_all_keys(first: Any, second: Any, kind: str) -> tuple[Any, Any]:
-    """A side that has no keys, as after a transformation, goes by position."""
-    names, take = (names_of(first), names_of(second)), stored.with_classes
+    """A side that has lost its keys or ids, as in a transformation, goes by position."""
+    if kind == "groups" and not len(first.batch_shape) == len(second.batch_shape) == 1:
+        return first, second
+    names = names_of(first), names_of(second)
+    take = stored.with_members if kind == "groups" else stored.with_classes
     tables: list[Any] = [own.get(kind) for own in names]
-    if kind == "groups" and len(first.batch_shape) == len(second.batch_shape) == 1:
-        take = stored.with_members
-        keyed = [table is not None and keys.kind_of(table) == "numbers" for table in tables]
-        selected = all(table is None for table in tables) and any("ids" in own for own in names)
-        if any(keyed) or selected:
-            sides = zip((first, second), names, tables, strict=True)
-            tables = [m.groups if "by_id" in own else table for m, own, table in sides]
-            kind = kind if any(keyed) else "ids"
+    ids = [
+        getattr(m, kind) if own.get("by_id") == kind else None
+        for m, own in zip((first, second), names, strict=True)
+    ]
+    for side in 0, 1:
+        if ids[side] is not None and tables[side] is None and tables[1 - side] is not None:
+            labels.refuse_ambiguous(ids[side], tables[1 - side], "one side")
+            tables[side] = ids[side] if keys.kind_of(tables[1 - side]) == "numbers" else None
+    if kind == "groups" and tables[0] is tables[1] is None and any("ids" in own for own in names):
+        kind, tables = "ids", ids
     if tables[0] is None or tables[1] is None or keys.are_same(*tables):
         return first, second
     union = keys.union(tables[0], tables[1], "other")
@@ -354,7 +359,10 @@ def moments(
         )
     elif groups is not None:
         n_groups, names = table.by_group(groups, n_groups)
-        sums, names = _of_groups(padded(table.rows), n_groups=n_groups), names or {"by_id": True}
+        sums, names = (
+            _of_groups(padded(table.rows), n_groups=n_groups),
+            names or {"by_id": "groups"},
+        )
     else:
         sums = _of_rows(padded(table.rows), n_classes=1)
     found = Moments(sums, None if y is None else table.rows.target_shape)
@@ -377,7 +385,9 @@ def class_moments(
     table, classes, n_classes = inputs.classified(X, y, weights, n_classes)
     sums = _of_rows(padded(table.rows), n_classes=n_classes)
     _check_range(table, True)
-    return table.deliver(ClassMoments(sums), **key_names(classes, "classes"))
+    return table.deliver(
+        ClassMoments(sums), **key_names(classes, "classes") or {"by_id": "classes"}
+    )
 
 
 def _check_range(table: inputs.Table, in_parts: bool) -> None:
@@ -385,5 +395,5 @@ def _check_range(table: inputs.Table, in_parts: bool) -> None:
     if table.rows.exponents is not None and is_concrete(table.rows):
         rows = jax.device_get(table.rows)
         exponents = rows.exponents[rows.weights != 0]
-        if in_parts or exponents.max() != 0:
+        if np.abs(exponents if in_parts else exponents.max()).max() > weighting.SPARE_EXPONENT:
             weighting.warn_of_range("the sums of these weights")

@@ -29,6 +29,7 @@ FORMS = {
     "object": lambda a: a.astype(object),
     "masked": np.ma.asarray,
     "pandas": lambda a: pd.DataFrame(a).astype({0: bool, 1: "Int64", 2: "Float32"}),
+    "polars arrays": pl.Series,
     "polars": lambda a: pl.DataFrame(a).cast({"column_0": pl.Boolean, "column_1": pl.Int64}),
 }
 

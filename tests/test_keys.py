@@ -133,6 +133,15 @@ def test_selections_and_distinct_numbers_merge_by_key():
     assert error(jl.LinearFit.from_moments(first.merge(second))[1936].theta, THETAS[1]) < 1e-6
 
 
+@pytest.mark.medium
+def test_plain_ids_merge_with_keys_as_numbers_or_not_at_all():
+    signs = jl.class_moments(X, 2 * (SHOP % 2) - 1, "distinct")
+    both = signs.merge(jl.class_moments(X, SHOP % 2))
+    assert both.classes.tolist() == [-1, 0, 1] and both.weights.tolist() == [60, 60, 120]
+    with pytest.raises(TypeError, match="could be the key '1' or a place"):
+        jl.moments(X, groups=(SHOP + 1).astype(str)).merge(jl.moments(X, groups=SHOP))
+
+
 DAYS = np.array(VALUES["dates"], "M8[D]")[SHOP]
 
 

@@ -102,6 +102,10 @@ CASES = {
             X, y, [None, *TOWNS[1:]], weights=jl.complete_rows(X, [None, *TOWNS[1:]])
         ),
     ),
+    "groups has a key that the fit lacks in 20 rows; give them a weight of 0": (
+        lambda: jl.inference(jl.ols_by_group(X, y, TOWNS)[:2], X, y, groups=TOWNS),
+        lambda: jl.inference(jl.ols_by_group(X, y, TOWNS)[:2], X, y, groups=TOWNS, weights=IDS > 0),
+    ),
     "1935 of the ids up to 1937 have no rows.*n_groups='distinct'": (
         lambda: jl.ols_by_group(X, y, 1935 + IDS),
         lambda: jl.ols_by_group(X, y, 1935 + IDS, "distinct"),

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import jax
 import numpy as np
 
+from .keys import UNKNOWN
 from .result import is_concrete
 
 if TYPE_CHECKING:
@@ -59,6 +60,8 @@ def _of_keys(name: str, ids: np.ndarray, coded: bool, count: int | None) -> Iter
     if coded or name not in _COUNTS:
         if unusable:
             yield f"{name} has a missing key in {unusable} rows; {absent}"
+        if unknown := np.count_nonzero(ids == UNKNOWN):
+            yield f"{name} has a key that the fit lacks in {unknown} rows; give them a weight of 0"
         return
     remedy = (
         f"plain integers are places from 0, so for other labels pass {_COUNTS[name]}='distinct'"

@@ -20,7 +20,8 @@ def is_series(value: Any) -> bool:
     library = type(value).__module__.partition(".")[0]
     if library not in _LIBRARIES or is_frame(value) or not hasattr(value, "__len__"):
         return False
-    return not isinstance(getattr(value, "dtype", None), np.dtype)
+    dtype = getattr(value, "dtype", None)
+    return not (isinstance(dtype, np.dtype) or hasattr(dtype, "inner"))  # polars' rows of arrays
 
 
 def native(value: Any) -> Any:
@@ -94,6 +95,8 @@ def blocks(table: Any, name: str) -> Iterator[tuple[Any, str]]:
     else:
         for column, label, kind in zip(frame.iter_columns(), names, kinds, strict=True):
             where = f"column {label!r} of {name}"
+            if kind.is_nested():
+                raise TypeError(f"{where} holds several values in a cell; make each a column")
             yield column.to_native(), where
             if name == "X" and kind in (narwhals.Categorical, narwhals.Enum):
                 warn(

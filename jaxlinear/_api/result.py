@@ -81,7 +81,7 @@ def named(result: T, **names: Any) -> T:
     feature_names, target_names   of the columns
     classes, groups               tables of keys, and key_columns for the names of their parts
     ids                           the places that a selection's members had in their batch
-    by_id                         whether a batch of moments was made from plain group ids
+    by_id                         "groups" or "classes", if moments were made from plain ids of those
     run_in                        which members of a rolling batch are expected to be short of rows
     """
     known = {name: value for name, value in names.items() if value is not None}

@@ -10,7 +10,7 @@ from .._backend import backend_for
 from . import arrays
 from .messages import warn
 
-MOST_EXPONENT = 100  # of two; float32 has room beyond it for a weight's sum and its share
+MOST_EXPONENT, SPARE_EXPONENT = 100, 24  # of two; together they span the range of float32
 
 
 def narrowed(weights: Any, dtype: np.dtype) -> tuple[Any, Any]:

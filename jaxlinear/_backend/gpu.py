@@ -155,10 +155,6 @@ class GPU(Reference):
     def vmap(self, member: Callable[..., T], axes: Any, features: int) -> Callable[..., T]:
         return jax.vmap(partial(by_entries, member) if features <= FEW_FEATURES else member, axes)
 
-    def gathered(self, table: Array, places: Array) -> Array:
-        """Behind a barrier, or each pass would gather them again, and store them in float64."""
-        return lax.optimization_barrier(super().gathered(table, places))
-
     def rewrite(self, name: str, types: list[Any], params: dict[str, Any]) -> Any:
         if name != "dot_general" or not is_float(types[0]):
             return None

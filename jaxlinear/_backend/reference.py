@@ -91,10 +91,6 @@ class Reference:
         """`array`, with its derivative, and computed once however often it is read."""
         return array
 
-    def gathered(self, table: Array, places: Array) -> Array:
-        """A copy of the rows at `places`, for several passes to read."""
-        return table.at[places].get(mode="clip")
-
     def library(self, function: Callable[..., T]) -> Callable[..., T]:
         """How a factorisation from the platform's library is to meet a batch."""
         return function

@@ -13,7 +13,7 @@ from jax.flatten_util import ravel_pytree
 
 from .._api import arrays, frames, inputs
 from .._api.result import Result, nan_if_invalid, pytree
-from .._api.status import Status, explain, flag, unless_invalid
+from .._api.status import Status, explain, unless_invalid
 from .._backend import varying_like
 from .._math.arithmetic import length, reciprocal
 from .gradients import like_params
@@ -173,7 +173,9 @@ def _fit(
     ending, trace = minimise(objective, start, None, controls, settings)
     small = (trace.gradient_norm[-1] <= tol**0.5) & is_near(ending.params, 100 * tol, floor)
     status = ending._replace(at_rounding=small).status(jnp.zeros(()), comparable=False)
-    status |= flag(ending.mismatch, Status.WRONG_GRADIENT)
+    status = jnp.where(
+        ending.mismatch, Status.WRONG_GRADIENT.value, status
+    )  # the cause of the rest
     valid = jnp.isfinite(level) & jnp.isfinite(steepness)
     found = Minimum(ending.params, unless_invalid(valid, status.astype(jnp.int32)))
     return nan_if_invalid(found), exported(trace, valid, lambda params: params)

@@ -133,10 +133,7 @@ def into_chunks(rows: Rows, n_groups: int) -> Chunks:
     within = (jnp.arange(n_chunks, dtype=jnp.int32) - first[group])[:, None] * length
     within += jnp.arange(length, dtype=jnp.int32)
     places = order.at[first_row[group][:, None] + within].get(mode="clip")
-    chunked = jax.tree.map(
-        lambda leaf: backend().gathered(leaf, places), rows._replace(labels=None)
-    )
-    chunked = chunked.only(within < size[group][:, None])
+    chunked = rows._replace(labels=None).at(places).only(within < size[group][:, None])
     return Chunks(chunked, places, group, first, counts, jnp.any(rows.present & ~known))
 
 
