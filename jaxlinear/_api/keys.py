@@ -24,6 +24,10 @@ class Keys(NamedTuple):
     table: np.ndarray | None  # None for plain ids, which are their own codes
     columns: tuple[str, ...] | None = None  # the names of the parts of a key of several columns
 
+    def recoded(self, places: Any) -> Any:
+        """Each row's entry of `places`, which has one for each key."""
+        return np.append(places, MISSING).astype(np.int32)[self.codes]
+
 
 def columns_of(value: Data, name: str, n_rows: int) -> list[Any]:
     """Those of a frame, a matrix or a list of columns. One column is a list of one."""
@@ -166,6 +170,10 @@ def _nanoseconds(time: Any) -> int:
 
 def kind_of(table: np.ndarray) -> str:
     return spelt(table[0])[0] if len(table) else "numbers"
+
+
+def are_numbers(table: np.ndarray | None) -> bool:
+    return table is not None and kind_of(table) == "numbers"
 
 
 def places_among(values: np.ndarray, table: np.ndarray, name: str) -> np.ndarray:

@@ -10,7 +10,6 @@ from jax import Array
 from . import arrays, frames, keys, matching, options
 from .arrays import Data
 from .keys import MISSING, UNKNOWN, Keys
-from .messages import listing
 
 DISTINCT = "distinct"
 
@@ -44,18 +43,14 @@ def _decoded(value: Data, name: str, n_rows: int) -> Keys:
     return found
 
 
-def _holds_numbers(table: Any) -> bool:
-    return table is not None and keys.kind_of(table) == "numbers"
-
-
 def encode(value: Data, name: str, n_rows: int, distinct: bool = False) -> Keys:
     """Unless `distinct`, numbers are ids, and one that is unusable becomes −1."""
     array = None if distinct else _plain_numbers(value, name, n_rows)
     if array is None:
         found = _decoded(value, name, n_rows)
-        if distinct or not _holds_numbers(found.table):
+        if distinct or not keys.are_numbers(found.table):
             return found
-        array = _recoded(found, _whole(np.asarray(found.table, float)))
+        array = found.recoded(_whole(np.asarray(found.table, float)))
     array = arrays.per_row(array, name, n_rows)
     if array.dtype == np.int32 or array.dtype == bool:
         return Keys(arrays.cast(array, np.int32), None)
@@ -71,10 +66,6 @@ def _whole(array: Any, xp: Any = np) -> Array:
 _whole_on_device = jax.jit(lambda array: _whole(array, jnp))
 
 
-def _recoded(found: Keys, places: Any) -> np.ndarray:
-    return np.append(places, MISSING).astype(np.int32)[found.codes]
-
-
 def without_absent(found: Keys, weights: Any) -> Keys:
     """A key that only absent rows have is no key."""
     if found.table is None:
@@ -82,7 +73,7 @@ def without_absent(found: Keys, weights: Any) -> Keys:
     used = np.zeros(len(found.table) + 1, bool)
     used[present_ids(found.codes, weights)] = True
     places = np.where(used, np.cumsum(used) - 1, MISSING)[:-1]
-    return found._replace(codes=_recoded(found, places), table=found.table[used[:-1]])
+    return found._replace(codes=found.recoded(places), table=found.table[used[:-1]])
 
 
 def distinguishing(value: Data, name: str, n_rows: int) -> tuple[Array, Array]:
@@ -97,9 +88,9 @@ def distinguishing(value: Data, name: str, n_rows: int) -> tuple[Array, Array]:
 def look_up(value: Data, name: str, n_rows: int, known: Keys) -> Array:
     """The places of `value` in the table of a fit. Beside other keys, numbers are places."""
     value, table = matching.columns(frames.native(value), known.columns, name), known.table
-    if _holds_numbers(table) and arrays.is_traced(value):
+    if keys.are_numbers(table) and arrays.is_traced(value):
         return _search(arrays.per_row(_plain_numbers(value, name, n_rows), name, n_rows), table)
-    found = encode(value, name, n_rows, _holds_numbers(table))
+    found = encode(value, name, n_rows, keys.are_numbers(table))
     if found.table is None:
         refuse_ambiguous(found.codes, table, name)
         return found.codes
@@ -108,7 +99,7 @@ def look_up(value: Data, name: str, n_rows: int, known: Keys) -> Array:
             f"{name} holds keys such as {found.table[0]}, but the fit knows only numbers, as it "
             "does after a JAX transformation; pass integers from 0"
         )
-    return _recoded(found, keys.places_among(found.table, table, name))  # type: ignore[return-value]
+    return found.recoded(keys.places_among(found.table, table, name))
 
 
 def _search(values: Array, table: Any) -> Array:
@@ -158,52 +149,7 @@ def decode(ids: Array, table: np.ndarray | None) -> Any:
     if arrays.is_traced(ids):
         return ids
     places = jax.device_get(ids)
-    return (
-        np.append(table.astype(object), np.array([None]))[places]
-        if (places < 0).any()
-        else table[places]
-    )
-
-
-def positions(index: Any, table: np.ndarray | None) -> Any:
-    """An index into a batch, with any keys of its `table` turned into places."""
-    tuples = table is not None and isinstance(table[0], tuple)
-    if isinstance(index, slice | None) or index is Ellipsis or arrays.is_traced(index):
-        return index
-    if isinstance(index, tuple) and not (tuples and len(index) == len(table[0])):  # type: ignore[index]
-        return index
-    several = isinstance(index, list) or frames.is_series(index)
-    if not (tuples and isinstance(index[0] if several and len(index) else index, tuple)):
-        array = np.asarray(jax.device_get(index) if isinstance(index, Array) else index)
-        if array.dtype == bool or (array.dtype.kind in "iu" and not _holds_numbers(table)):
-            return index if isinstance(index, int | Array) else array
-        if array.ndim > 1 or not array.size:
-            return array.astype(int)
-        several = array.ndim == 1
-    if table is None:
-        raise KeyError(f"{index!r} is not an integer, and this batch has no group keys")
-    column = index if several else [index]
-    found = keys.distinct(column, "the index", len(column))
-    try:
-        places = keys.places_among(found.table, table, "the index")  # type: ignore[arg-type]
-    except (TypeError, ValueError) as error:
-        raise KeyError(str(error)) from None
-    places = _recoded(found, _keys_or_places(found.table, places, len(table)))
-    if not np.all((places >= 0) & (places < len(table))):
-        raise KeyError(f"{index!r} is not among the groups {listing(list(map(str, table[:99])))}")
-    return places if several else int(places[0])
-
-
-def _keys_or_places(values: Any, as_keys: np.ndarray, size: int) -> np.ndarray:
-    """Among keys that are numbers, integers may be either, as long as that is clear."""
-    if values.dtype.kind not in "iu" or not np.all((values >= -size) & (values < size)):
-        return as_keys
-    if np.all(as_keys != UNKNOWN) and np.any(as_keys != values % size):
-        raise KeyError(
-            f"{values[0]} is both a key and a place in this batch; for the key write a float, "
-            f"[{values[0]}.0], and for the place take list(fits)[{values[0]}]"
-        )
-    return values % size
+    return (np.fromiter([*table, None], object) if (places < 0).any() else table)[places]
 
 
 def count(given: Any, name: str, found: Keys, weights: Any) -> int:

@@ -12,7 +12,7 @@ import numpy as np
 from jax import Array, lax
 
 from .._math.arithmetic import nan_unless
-from . import labels
+from .indexing import positions
 from .keys import Keys
 from .messages import listing, warn
 from .status import FitError, Status, explain, has
@@ -81,7 +81,7 @@ def named(result: T, **names: Any) -> T:
     feature_names, target_names   of the columns
     classes, groups               tables of keys, and key_columns for the names of their parts
     ids                           the places that a selection's members had in their batch
-    by_id                         "groups" or "classes", if moments were made from plain ids of those
+    by_id                         "groups" or "classes", if moments came from plain ids of those
     run_in                        which members of a rolling batch are expected to be short of rows
     """
     known = {name: value for name, value in names.items() if value is not None}
@@ -118,7 +118,7 @@ class Batchable:
     def __getitem__(self, index: Any) -> Self:
         """Members of a batch, by group key, or indexed as an array of `batch_shape` would be."""
         self._require_batch()
-        return self._members(labels.positions(index, names_of(self).get("groups")))
+        return self._members(positions(index, names_of(self).get("groups")))
 
     def _members(self, index: Any) -> Self:
         names = names_of(self)

@@ -173,9 +173,7 @@ def _fit(
     ending, trace = minimise(objective, start, None, controls, settings)
     small = (trace.gradient_norm[-1] <= tol**0.5) & is_near(ending.params, 100 * tol, floor)
     status = ending._replace(at_rounding=small).status(jnp.zeros(()), comparable=False)
-    status = jnp.where(
-        ending.mismatch, Status.WRONG_GRADIENT.value, status
-    )  # the cause of the rest
+    status = jnp.where(ending.mismatch, Status.WRONG_GRADIENT.value, status)  # it causes the rest
     valid = jnp.isfinite(level) & jnp.isfinite(steepness)
     found = Minimum(ending.params, unless_invalid(valid, status.astype(jnp.int32)))
     return nan_if_invalid(found), exported(trace, valid, lambda params: params)

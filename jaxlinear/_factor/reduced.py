@@ -40,7 +40,6 @@ def reduction(X: Array, summary: Summary, most_rank: Array, weights: Array | Non
         basis, *sizes = basis_of(X, most_rank)
         return Reduction(basis, jnp.ones(len(X)), jnp.int32(0), *sizes)
     spread, eps = lax.stop_gradient((summary.spread, summary.data_epsilon))
-
     unit = cleared((weights == 0) & varies(spread, summary.level, eps), reciprocal(spread))
 
     def of_free_columns() -> Array:
@@ -55,10 +54,8 @@ def reduction(X: Array, summary: Summary, most_rank: Array, weights: Array | Non
     overlap = (X @ free).T @ X
     left = X - (X @ free) @ overlap
     blur = resolution(X) * length(X)
-    lost, gains = (
-        length(cleared(length(left) <= blur, gains * blur)),
-        cleared(length(left) > blur, gains),
-    )
+    lost = length(cleared(length(left) <= blur, gains * blur))
+    gains = cleared(length(left) > blur, gains)
     basis, singular, noise = basis_of(left * gains, most_rank - jnp.sum(used))
     penalised = gains[:, None] * basis
     noise = jnp.maximum(noise, length(penalised * blur[:, None]))

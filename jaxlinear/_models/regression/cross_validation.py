@@ -1,5 +1,6 @@
 """Ridge regression with the penalty chosen by cross-validation."""
 
+from collections.abc import Callable
 from functools import partial
 
 import jax
@@ -132,9 +133,10 @@ def _held_out(
     summary = lax.stop_gradient(pose(summary, None, intercept).summary)
     spread = power_of_two(summary.y_spread)
     rows = rows._replace(y=(promote(rows.targets) / spread).astype(rows.X.dtype))
+    by_fits: Callable[..., Array]
     if folds is None:
         sums = summary.with_targets_over(spread)
-        by_path, by_fits = partial(leave_one_out.errors, sums), partial(leave_one_out.by_fits)
+        by_path, by_fits = partial(leave_one_out.errors, sums), leave_one_out.by_fits
     else:
         by_path, by_fits = partial(k_fold.errors, folds), partial(k_fold.by_fits, folds)
     found = by_path(*lax.stop_gradient((rows, candidates)), intercept)

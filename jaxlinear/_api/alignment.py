@@ -1,0 +1,62 @@
+"""Two moments that are to be merged, lined up by their names and keys."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+
+from .._stats import stored
+from . import keys, labels, matching
+from .result import named, names_of
+
+
+def aligned(first: Any, second: Any) -> tuple[Any, Any]:
+    """Both with the first one's order of columns, and with all groups and classes of either."""
+    names = names_of(first), names_of(second)
+    for kind, take in [
+        ("feature_names", stored.with_features),
+        ("target_names", stored.with_targets),
+    ]:
+        if kind in names[0] and kind in names[1]:
+            order = matching.places_of(names[0][kind], names[1][kind], "other")
+            if order is not None:
+                second = dataclasses.replace(second, _sums=take(second._sums, order))
+                if kind == "target_names":
+                    second = dataclasses.replace(second, _target_shape=(len(order),))
+                named(second, **names[1])
+    columns = [own.get("key_columns") for own in names]
+    if all(columns) and columns[0] != columns[1] and set(columns[0]) == set(columns[1]):  # type: ignore[arg-type]
+        raise ValueError(f"other has the keys {columns[1]}; pass them in the order {columns[0]}")
+    for kind in ("groups", "classes"):
+        first, second = _with_all_keys(first, second, kind)
+    return first, second
+
+
+def _with_all_keys(first: Any, second: Any, kind: str) -> tuple[Any, Any]:
+    """A side that has lost its keys or ids, as in a transformation, goes by position."""
+    if kind == "groups" and not len(first.batch_shape) == len(second.batch_shape) == 1:
+        return first, second
+    names = names_of(first), names_of(second)
+    take = stored.with_members if kind == "groups" else stored.with_classes
+    tables: list[Any] = [own.get(kind) for own in names]
+    ids = [
+        getattr(m, kind) if own.get("by_id") == kind else None
+        for m, own in zip((first, second), names, strict=True)
+    ]
+    for side in 0, 1:
+        if ids[side] is not None and tables[side] is None and tables[1 - side] is not None:
+            labels.refuse_ambiguous(ids[side], tables[1 - side], "one side")
+            tables[side] = ids[side] if keys.are_numbers(tables[1 - side]) else None
+    if kind == "groups" and tables[0] is tables[1] is None and any("ids" in own for own in names):
+        kind, tables = "ids", ids
+    if tables[0] is None or tables[1] is None or keys.are_same(*tables):
+        return first, second
+    union = keys.union(tables[0], tables[1], "other")
+    places = (keys.places_among(union, table, "other") for table in tables)
+    return tuple(
+        m._holding(
+            m._sums if np.array_equal(own, range(len(table))) else take(m._sums, own),
+            **{kind: union},
+        )
+        for m, own, table in zip((first, second), places, tables, strict=True)
+    )
