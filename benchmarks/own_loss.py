@@ -1,5 +1,6 @@
 """Descent on a loss of one's own, beside the same steps in a hand-written scan."""
 
+from functools import partial
 from typing import Any
 
 import jax
@@ -20,17 +21,21 @@ def loss(theta: Any, X: Any, y: Any) -> Any:
     return jnp.mean(jax.nn.softplus(scores) - y * scores)
 
 
-def by_descend(X: Any, y: Any) -> Any:
-    return jl.descend(loss, jnp.zeros(X.shape[1]), X, y, optimizer=ADAM, steps=STEPS, tol=0)
+def by_descend(X: Any, y: Any, traced: bool) -> Any:
+    start = jnp.zeros(X.shape[1])
+    found, trace = jl.descend(loss, start, X, y, optimizer=ADAM, steps=STEPS, tol=0)
+    return found, trace if traced else None
 
 
-def by_hand(X: Any, y: Any) -> Any:
+def by_hand(X: Any, y: Any, traced: bool) -> Any:
     def step(state: Any, _: None) -> Any:
-        updates, memory = ADAM.update(jax.grad(loss)(state[0], X, y), state[1])
-        return (state[0] + updates, memory), None
+        value, slope = jax.value_and_grad(loss)(state[0], X, y)
+        updates, memory = ADAM.update(slope, state[1])
+        return (state[0] + updates, memory), value if traced else None
 
     start = jnp.zeros(X.shape[1])
-    return jax.lax.scan(step, (start, ADAM.init(start)), length=STEPS)[0][0]
+    (theta, _), losses = jax.lax.scan(step, (start, ADAM.init(start)), length=STEPS)
+    return theta, losses
 
 
 def logistic(scale: int) -> Races:
@@ -41,8 +46,13 @@ def logistic(scale: int) -> Races:
     right = np.array([model.fit(X[i].astype(float), y[i]).coef_[0] for i in range(16)])
 
     def error(found: Any) -> float:
-        return worst_error(found[0].params if isinstance(found, tuple) else found, right)
+        return worst_error(getattr(found[0], "params", found[0]), right)
 
-    fits, arrays = {"jaxlinear": by_descend, "optax scan": by_hand}, jax.device_put((X, y))
-    found = [jitted(name, jax.vmap(fit), *arrays, error=error) for name, fit in fits.items()]
-    yield f"{STEPS} Adam steps on the logistic loss, {len(X)}x500x7", found
+    arrays = jax.device_put((X, y))
+    for traced in True, False:
+        found = [
+            jitted(name, jax.vmap(partial(fit, traced=traced)), *arrays, error=error)
+            for name, fit in [("jaxlinear", by_descend), ("optax scan", by_hand)]
+        ]
+        kept = "with" if traced else "without"
+        yield f"{STEPS} Adam steps on the logistic loss, {len(X)}x500x7, {kept} a trace", found

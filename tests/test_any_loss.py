@@ -106,6 +106,8 @@ def test_statuses():
         jl.descend(logistic, start(3), X, LABELS, steps=3)
     assert jl.descend(lambda x: x**2, 1.0, optimizer=optax.sgd(2.0))[0].status == jl.Status.DIVERGED
     assert not jl.descend(lambda x: -x, 1.0)[0].ok
+    outside, _ = jl.descend(lambda x: x - jnp.log(x), 3.0, optimizer=optax.sgd(9.0), steps=9)
+    assert outside.status == jl.Status.DIVERGED
     assert not jl.descend(lambda x: jnp.sum(jnp.cosh(x)), np.array([40.0, 3]), steps=40)[0].ok
     batch = jax.vmap(lambda X: jl.descend(logistic, start(3), X, LABELS)[0])(
         np.stack([X, X * np.nan])

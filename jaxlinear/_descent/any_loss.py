@@ -125,7 +125,7 @@ class _Call:
 def _fit(
     start: Any, data: list[Any], controls: Controls, *, settings: Settings, call: _Call
 ) -> tuple[Minimum, Trace]:
-    args, dtype = call.args(data), jax.tree.leaves(start)[0].dtype
+    args, dtype, tol = call.args(data), jax.tree.leaves(start)[0].dtype, default_tol(start)
 
     def value(params: Any) -> Array:
         found = jnp.asarray(call.loss(params, *args))
@@ -154,9 +154,10 @@ def _fit(
         params = lax.stop_gradient(params)
         here = lax.stop_gradient(slope(params))
         change = _change(slope, params, here, tolerance * (_size(params) + floor))
-        return _size(here) <= change + tolerance * 1e-3 * jnp.minimum(steepness, 1)
+        # A kink changes it much over no distance, so it must also have fallen since the start.
+        most = jnp.minimum(change + tolerance * 1e-3 * jnp.minimum(steepness, 1), tol**0.5 * scale)
+        return _size(here) <= most
 
-    tol = default_tol(start)
     objective = Objective(
         lambda params, _: (value(params),) * 2,
         lambda params, _: slope(params),
@@ -166,12 +167,13 @@ def _fit(
         ceiling=jnp.abs(level) + scale * stride + jnp.finfo(dtype).tiny,
         quadratic=False,
         cheap=True,
+        checks_value=False,
         near=(lambda params: is_near(params, 2 * tol, floor / 100))
         if controls.tol is None
         else None,
     )
     ending, trace = minimise(objective, start, None, controls, settings)
-    small = (trace.gradient_norm[-1] <= tol**0.5) & is_near(ending.params, 100 * tol, floor)
+    small = is_near(ending.params, 100 * tol, floor)
     status = ending._replace(at_rounding=small).status(jnp.zeros(()), comparable=False)
     status = jnp.where(ending.mismatch, Status.WRONG_GRADIENT.value, status)  # it causes the rest
     valid = jnp.isfinite(level) & jnp.isfinite(steepness)

@@ -87,7 +87,10 @@ def minimise(
         params, memory = optimizer.step(point.params, memory, point.value, point.gradient, function)
         new = visit(params, minibatch(step + 1), anchor)
         # The last point that is in range is kept, so that the trace and the fit stay finite.
-        in_range = (new.value <= 1e12 * worst) & jnp.isfinite(new.value + new.gradient_norm)
+        if objective.checks_value:
+            in_range = (new.value <= 1e12 * worst) & jnp.isfinite(new.gradient_norm)
+        else:
+            in_range = new.gradient_norm <= 1e12
         moves = running & in_range
         return _State(
             choose(moves, new, point),
@@ -143,6 +146,9 @@ def minimise(
         last = visit(last.params, None)
         loss, norms = loss.at[-1].set(last.loss), norms.at[-1].set(last.gradient_norm)
 
+    if not objective.checks_value:
+        last = last._replace(value=objective.value(last.params, None)[0])
+
     mismatch = jnp.array(False)
     if settings.own_gradient is not None:
         mismatch = _disagrees(objective, *lax.stop_gradient((start, last.params)))
@@ -150,7 +156,14 @@ def minimise(
     grew = (last.value > 1.5 * worst) & (~mismatch | (last.gradient_norm > first.gradient_norm))
     at_rounding = last.gradient_norm <= 30 * default_tol(start)
     asked = (None, None) if controls.tol is None else (last.gradient_norm <= tol, controls.tol > 0)
-    ending = Ending(last.params, at_rounding, asked[0], asked[1], state.exploded | grew, mismatch)
+    ending = Ending(
+        last.params,
+        at_rounding,
+        asked[0],
+        asked[1],
+        state.exploded | grew | ~jnp.isfinite(last.value),
+        mismatch,
+    )
     return ending, Trace(loss, norms, state.taken, iterates, export(start))
 
 

@@ -23,6 +23,8 @@ class Objective(NamedTuple):
     ceiling: Array  # a value that no sensible parameters exceed
     quadratic: bool
     cheap: bool  # whether all the rows cost no more than a minibatch
+    # Unless each step checks the value, a caller who drops the trace does not pay for it.
+    checks_value: bool = True
     near: Callable[[Any], Array] | None = None  # keeps a run from stopping far off
     # Rescales gradients for the default optimizer.
     evened: Callable[[Array, Array], Array] | None = None
