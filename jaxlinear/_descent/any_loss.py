@@ -7,7 +7,6 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 from jax import Array, lax
 from jax.flatten_util import ravel_pytree
 
@@ -18,7 +17,7 @@ from .._backend import varying_like
 from .._math.arithmetic import length, reciprocal
 from .gradients import like_params
 from .loop import minimise
-from .objective import Objective, default_tol
+from .objective import Objective, default_tol, norm
 from .settings import DEFAULT_STEPS, Controls, Settings, checked, compiled
 from .trace import Trace, exported
 
@@ -143,7 +142,15 @@ def _fit(
 
     level, first = lax.stop_gradient((value(start), slope(start)))
     steepness, size = _size(first), _size(start)
-    curvature = _first_curvature(slope, lax.stop_gradient(start), first)
+    unit = jnp.where(steepness > 0, steepness, 1)
+
+    def relative(params: Any) -> Array:
+        """The gradient as one vector, in units of the first, so that its squares stay in range."""
+        return ravel_pytree(lax.stop_gradient(slope(params)))[0] / unit
+
+    curvature = unit * _first_curvature(
+        relative, lax.stop_gradient(start), size, ravel_pytree(first)[0] / unit
+    )
     stride = steepness * reciprocal(curvature)
     # How large the parameters would be if they were not near zero.
     floor = jnp.minimum(stride + jnp.sqrt(2 * jnp.abs(level)) * jnp.sqrt(reciprocal(curvature)), 1)
@@ -152,16 +159,18 @@ def _fit(
     def is_near(params: Any, tolerance: float, floor: Array) -> Array:
         """Whether the gradient is no larger than its change over such a share of the parameters."""
         params = lax.stop_gradient(params)
-        here = lax.stop_gradient(slope(params))
-        change = _change(slope, params, here, tolerance * (_size(params) + floor))
+        here = relative(params)
+        change = unit * _change(relative, params, here, tolerance * (_size(params) + floor))
         # A kink changes it much over no distance, so it must also have fallen since the start.
         most = jnp.minimum(change + tolerance * 1e-3 * jnp.minimum(steepness, 1), tol**0.5 * scale)
-        return _size(here) <= most
+        return unit * norm(here) <= most
 
     objective = Objective(
         lambda params, _: (value(params),) * 2,
         lambda params, _: slope(params),
-        lambda _, gradient: _size(gradient) / jnp.where(scale > 0, scale, 1),
+        lambda _, gradient: norm(
+            jax.tree.map(lambda leaf: leaf / jnp.where(scale > 0, scale, 1), gradient)
+        ),
         curvature,
         step_size=None,
         ceiling=jnp.abs(level) + scale * stride + jnp.finfo(dtype).tiny,
@@ -186,28 +195,30 @@ def _size(tree: Any) -> Array:
     return length(ravel_pytree(lax.stop_gradient(tree))[0])
 
 
-def _change(slope: Callable[[Any], Any], params: Any, gradient: Any, distance: Array) -> Array:
+def _change(slope: Callable[[Any], Array], params: Any, gradient: Array, distance: Array) -> Array:
     """The size of the gradient's change over this distance downhill."""
-    moved = optax.tree.add_scale(
-        params, -distance, optax.tree.scale(reciprocal(_size(gradient)), gradient)
+    flat, unravel = ravel_pytree(params)
+    return norm(
+        slope(unravel(flat - distance * (gradient * reciprocal(norm(gradient))))) - gradient
     )
-    return _size(optax.tree.sub(slope(moved), gradient))
 
 
-def _first_curvature(slope: Callable[[Any], Any], start: Any, gradient: Any) -> Array:
-    """Over a distance in which the gradient changes by about its own size.
+def _first_curvature(
+    slope: Callable[[Any], Array], start: Any, size: Array, gradient: Array
+) -> Array:
+    """Over a distance in which the gradient, of length 1 or 0, changes by about as much.
 
-    That is searched for, since a loss may have any units.
+    That is searched for, since a loss may have any units. `size` is that of `start`.
     """
-    size = _size(gradient)
+    steepness = norm(gradient)
 
     def grow(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        stride = state[0] * jnp.minimum(size / (4 * state[1] + 1e-3 * size), MOST_GROWTH)
+        stride = state[0] / jnp.maximum(4 * state[1], 1 / MOST_GROWTH)
         return stride, _change(slope, start, gradient, stride), state[2] + 1
 
     stride, change, _ = lax.while_loop(
-        lambda state: (state[1] < size / 8) & (state[2] < MOST_PROBES),
+        lambda state: (state[1] < steepness / 8) & (state[2] < MOST_PROBES),
         grow,
-        varying_like((1e-4 / MOST_GROWTH * (_size(start) + 0.1), 0 * size, jnp.int32(0)), gradient),
+        varying_like((1e-4 / MOST_GROWTH * (size + 0.1), 0 * size, jnp.int32(0)), gradient),
     )
-    return jnp.where(jnp.isfinite(change), jnp.maximum(change, size / 8), 8 * size) / stride
+    return jnp.where(jnp.isfinite(change), jnp.maximum(change, steepness / 8), 8) / stride
