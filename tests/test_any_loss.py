@@ -151,6 +151,7 @@ def exported_optimizers():
             wanted = inspect.signature(maker).parameters
             needed = {key for key, value in wanted.items() if value.default is value.empty}
             if "learning_rate" in wanted and needed <= {"learning_rate"}:
+                needed |= {"learning_rate"} if name == "adadelta" else set()  # or it goes uphill
                 options = dict.fromkeys(needed, 0.05) | ({"key": 0} if "key" in wanted else {})
                 found[name] = partial(maker, **options)
     sgd, contrib = optax.sgd(0.1), optax.contrib

@@ -202,7 +202,8 @@ def test_too_few_clusters_give_nan_and_a_cause(rng):
     X, y = regression(rng, 30, 3)
     for count in (1, 3):
         found = jl.inference(jl.ols(X, y), X, y, cov="cluster", clusters=np.arange(30) % count)
-        assert not found.ok and np.isnan(found.f_value) and "few clusters" in " ".join(found.causes)
+        assert found.ok == (count == 3) and np.isnan(found.f_value)
+        assert ("more clusters" if count == 3 else "only one cluster") in " ".join(found.causes)
         assert np.isfinite(found.p_values).all() == (count == 3)
 
 

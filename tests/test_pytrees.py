@@ -49,6 +49,7 @@ def test_the_stored_fields_do_not_change():
     assert [sorted(vars(result)) for result in results()[:5]] == [
         ["_has_intercept", "coef", "condition", "intercept", "rank", "status"],
         [
+            "_correlations",
             "_score_scale",
             "components",
             "explained_variance",

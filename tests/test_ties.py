@@ -106,3 +106,14 @@ def test_lda_with_classes_at_the_corners_of_a_triangle():
         differences(reference, X.astype(float))[0], rel=1e-4
     )
     assert status == jl.Status.TIED_EIGENVALUES
+
+
+@pytest.mark.usefixtures("quick_compilation")
+def test_variances_that_tie_to_the_last_bit():
+    signs = np.array([[1, 1], [1, -1], [-1, 1], [-1, -1]] * 15)
+    batch = np.array(
+        [np.c_[signs, np.arange(60) % 3 * size] for size in np.linspace(0.1, 1, 40)], "f4"
+    )
+    right = np.var(batch, 1, float, ddof=1)
+    np.testing.assert_allclose(jax.vmap(jl.pca)(batch).explained_variance, right, 1e-6)
+    np.testing.assert_allclose([jl.pca(X).explained_variance for X in batch], right, 1e-6)

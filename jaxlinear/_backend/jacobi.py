@@ -6,7 +6,7 @@ from jax import Array, lax
 
 from .._math.arithmetic import IN_BOUNDS, epsilon, reciprocal
 from .batching import places
-from .fusing import SHORT
+from .fusing import SHORT, held
 
 MAX_SWEEPS = 30
 ORTHOGONAL_ROUNDINGS = 128  # rows whose cosine is this small are orthogonal
@@ -41,7 +41,7 @@ def two_rows_svd(matrix: Array) -> tuple[Array, Array]:
     for _ in range(2 * (len(rows) - 1)):
         (a, b), cross = jnp.sum(rows * rows, 1), 2 * jnp.sum(rows[0] * rows[1])
         slope = jnp.abs(a - b) + lax.sqrt((a - b) ** 2 + cross**2)
-        slope = jnp.where(slope > 0, slope, 1)
+        slope, cross = held(jnp.where(slope > 0, slope, 1)), held(cross)  # as in `_orthogonalize`
         gain = lax.rsqrt(slope**2 + cross**2)
         cosine, sine = (
             jnp.where(a >= b, slope, cross) * gain,
@@ -92,13 +92,15 @@ def _orthogonalize(rows: Array, floor: float, accuracy: Array | float) -> Array:
         busy |= turns & (
             cross**2 > accuracy / 16 * least + (ORTHOGONAL_ROUNDINGS * eps) ** 2 * a * b
         )
-        slope, cross = (
-            jnp.where(turns, slope, 1),
-            jnp.where(turns, jnp.where(b < a, -cross, cross), 0),
+        # Once, since at a tie an FMA in one use and not in another would change all their digits.
+        turn = held(
+            jnp.stack(
+                [jnp.where(turns, slope, 1), jnp.where(turns, jnp.where(b < a, -cross, cross), 0)],
+                1,
+            )
         )
-        cosine, sine = pick(
-            jnp.stack([slope, cross], 1) / lax.sqrt(slope**2 + cross**2)[:, None], source % half
-        ).swapaxes(0, 1)[:, :, None]
+        turn /= lax.sqrt(turn[:, 0] ** 2 + turn[:, 1] ** 2)[:, None]
+        cosine, sine = pick(turn, source % half).swapaxes(0, 1)[:, :, None]
         partner = pick(rows, (source + half) % (2 * half))
         return cosine * pick(rows, source) + sign * sine * partner, busy
 

@@ -89,7 +89,8 @@ def _differentiable(
         operators = (_operator(c[0], is_rows) for c in (inputs, moved))
         return _correction(pairs, known, together, *operators)
 
-    couplings = jnp.zeros(found.values.shape * 2, found.values.dtype)
+    # Zeros that `vmap` maps, as it does their derivative.
+    couplings = cleared(found.values[:, None] < 0, found.values)
     return with_derivative(correction, (*found[:2], couplings), (covariance, found, eps, args))
 
 
