@@ -142,6 +142,21 @@ def test_plain_ids_merge_with_keys_as_numbers_or_not_at_all():
         jl.moments(X, groups=(SHOP + 1).astype(str)).merge(jl.moments(X, groups=SHOP))
 
 
+@pytest.mark.medium
+def test_a_chunk_with_no_rows_merges_with_any_keys():
+    for labels, count in (np.array(list("abcd"))[SHOP], None), (1935 + SHOP, "distinct"):
+        empty, full = (
+            jl.moments(X[:m], y[:m], groups=labels[:m], n_groups=count) for m in (0, len(X))
+        )
+        for both in empty.merge(full), full.merge(empty):
+            fits = jl.LinearFit.from_moments(both)
+            assert fits.groups.tolist() == sorted(set(labels)) and error(fits.theta, THETAS) < 1e-6
+        absent = jl.class_moments(X, labels, count, weights=np.zeros(len(X)))
+        both = absent.merge(jl.class_moments(X, labels, count))
+        assert both.classes.tolist() == sorted(set(labels))
+        assert error(both.means, [X[shop == SHOP].mean(0) for shop in range(4)]) < 1e-6
+
+
 DAYS = np.array(VALUES["dates"], "M8[D]")[SHOP]
 
 

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import scipy.linalg
-from oracles import scatters
+from oracles import error, scatters
 
 import jaxlinear as jl
 
@@ -33,6 +33,11 @@ def differences(function, X, size=1e-4):
     return (ahead - behind) / (2 * size), (ahead - 2 * here + behind) / size**2
 
 
+def whole_gradient(function, X, size=1e-5):
+    steps = size * np.eye(X.size).reshape(-1, *X.shape)
+    return np.reshape([function(X + s) - function(X - s) for s in steps], X.shape) / (2 * size)
+
+
 FITS = {
     "rows": lambda X, k: jl.pca(X, k, whiten=True),
     "moments": lambda X, k: jl.PCAFit.from_moments(jl.moments(X), k, whiten=True),
@@ -49,15 +54,16 @@ def test_a_whitened_distance(name, k):
     def gradient(X):
         return jnp.sum(FITS[name](X, k).transform(ROW) ** 2)
 
-    for gap in 0, 1e-6, 1e-5, 1e-4:
+    for gap in 0, 1e-6, 1e-5, 5e-5, 1e-4:
         for variances in (
             [2, 2 + gap, 2, 1],
             [5, 2, 2 + gap, 1],
             [3 + gap, 3, 1, 1 if k == 4 else 0.5],
         ):
             X = with_variances(variances).astype("f4")
-            right, _ = differences(lambda X: spectral(X, k, -1), X.astype(float))
-            assert np.vdot(gradient(X), STEP) == pytest.approx(right, rel=1e-2 if gap else 1e-4)
+            right = whole_gradient(lambda X: spectral(X, k, -1), X.astype(float))
+            # Just outside a tie, rounding is divided by the gap.
+            assert error(gradient(X), right) < (1e-5 if gap <= 1e-5 else 1e-2)
 
 
 def test_second_derivatives_and_the_inverse_transform(x64):

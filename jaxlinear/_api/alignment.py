@@ -7,7 +7,7 @@ import numpy as np
 
 from .._stats import stored
 from . import keys, labels, matching
-from .result import named, names_of
+from .result import is_concrete, named, names_of, on_host
 
 
 def aligned(first: Any, second: Any) -> tuple[Any, Any]:
@@ -32,6 +32,10 @@ def aligned(first: Any, second: Any) -> tuple[Any, Any]:
     return first, second
 
 
+def _is_empty(m: Any) -> bool:
+    return is_concrete(m.count) and bool(np.all(on_host(m.count) == 0))
+
+
 def _with_all_keys(first: Any, second: Any, kind: str) -> tuple[Any, Any]:
     """A side that has lost its keys or ids, as in a transformation, goes by position."""
     if kind == "groups" and not len(first.batch_shape) == len(second.batch_shape) == 1:
@@ -44,9 +48,13 @@ def _with_all_keys(first: Any, second: Any, kind: str) -> tuple[Any, Any]:
         for m, own in zip((first, second), names, strict=True)
     ]
     for side in 0, 1:
-        if ids[side] is not None and tables[side] is None and tables[1 - side] is not None:
-            labels.refuse_ambiguous(ids[side], tables[1 - side], "one side")
-            tables[side] = ids[side] if keys.are_numbers(tables[1 - side]) else None
+        if ids[side] is None or tables[side] is not None or (others := tables[1 - side]) is None:
+            continue
+        if _is_empty((first, second)[side]):  # it has no keys to tell their kind by
+            tables[side] = others[:0]
+        else:
+            labels.refuse_ambiguous(ids[side], others, "one side")
+            tables[side] = ids[side] if keys.are_numbers(others) else None
     if kind == "groups" and tables[0] is tables[1] is None and any("ids" in own for own in names):
         kind, tables = "ids", ids
     if tables[0] is None or tables[1] is None or keys.are_same(*tables):

@@ -85,7 +85,7 @@ def measure(cell: Cell, device: Any, limits: dict[str, float], budget: float) ->
 
 @functools.lru_cache(1)  # both kinds of column share them
 def _programs(cell: Cell, device: Any) -> list[Contender]:
-    model, where = MODELS[cell.model], jax.sharding.SingleDeviceSharding(device)
+    model, where = MODELS[cell.model], jax.device_put(0, device).sharding
     assert model.one_liner and model.careful_peer
     one = model.data(cell.shape[1:], cell.dtype)
     shapes = [jax.ShapeDtypeStruct((cell.shape[0], *a.shape), a.dtype, sharding=where) for a in one]
