@@ -41,17 +41,20 @@ def release_compiled_programs():
 
 
 def pytest_addoption(parser):
-    parser.addoption("--all", action="store_true", help="also run the tests marked medium or slow")
+    parser.addoption("--all", action="store_true", help="also run the tests that are not quick")
 
 
 def is_quick(item):
-    return not (item.get_closest_marker("medium") or item.get_closest_marker("slow"))
+    return not any(map(item.get_closest_marker, ("medium", "table", "slow")))
 
 
+@pytest.hookimpl(tryfirst=True)  # before `-m` reads the marks
 def pytest_collection_modifyitems(config, items):
     for item in items:
         if "quick_compilation" in item.fixturenames:
             item.add_marker("unoptimised")
+        if is_quick(item):
+            item.add_marker("quick")
     if not config.getoption("--all"):
         config.hook.pytest_deselected(items=[item for item in items if not is_quick(item)])
         items[:] = filter(is_quick, items)

@@ -289,7 +289,7 @@ def table():
             f"vmap_{ARGUMENTS[place]}": functools.partial(vmap_alone, place) for place in used
         }
         for title, cell in cells.items():
-            marks = [] if name == "ols" else [pytest.mark.medium]
+            marks = [] if name == "ols" else [pytest.mark.table]
             yield pytest.param(name, cell, id=f"{name}-{title}", marks=marks)
 
 
