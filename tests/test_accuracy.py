@@ -40,7 +40,7 @@ def householder(X, y):
     return scipy.linalg.solve_triangular(R, Q.T @ (y - y.mean(dtype=float)).astype("f4")) / scale
 
 
-@pytest.mark.slow
+@pytest.mark.medium
 @pytest.mark.parametrize("shape", [(12, 2), (60, 6), (2500, 12), (200, 30)])
 def test_ok_is_right_and_well_posed_is_ok(shape):
     X, y, condition, offset = problems(*shape)
@@ -77,7 +77,7 @@ def test_other_methods_flag_what_they_cannot_do(method):
     assert ok[(condition < 1e5) & (condition * offset < 1e5)].all()
 
 
-@pytest.mark.slow
+@pytest.mark.medium
 def test_precise_is_exact_or_flagged():
     X, y, condition, offset = (part[:120] for part in problems(60, 6))
     fits = jax.vmap(functools.partial(jl.ols, method="precise"))(X, y)

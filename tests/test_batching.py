@@ -95,7 +95,7 @@ def test_the_smallest_batches(rng, count):
     np.testing.assert_allclose(found, right, rtol=1e-4)
 
 
-@pytest.mark.slow
+@pytest.mark.medium
 def test_several_fits_and_their_gradients_in_one_program_do_not_deadlock(rng):
     X, labels = classes(rng, 256, 70, 32)
     X[::2, :, 1] = X[::2, :, 0]
@@ -114,7 +114,7 @@ def test_a_repeated_call_compiles_nothing(rng):
     assert fit.ok
 
 
-@pytest.mark.slow
+@pytest.mark.medium
 @pytest.mark.parametrize(
     ("model", "shape"),
     [
@@ -215,7 +215,7 @@ def eigenvalue(X, labels):
     return jl.lda(X, labels, 2000, n_components=1).eigenvalues[0]
 
 
-@pytest.mark.slow
+@pytest.mark.medium
 @pytest.mark.parametrize(
     ("function", "shapes", "last", "megabytes"),
     [

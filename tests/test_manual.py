@@ -15,7 +15,7 @@ import pytest
 
 import jaxlinear as jl
 
-pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("quick_compilation")]
+pytestmark = [pytest.mark.medium, pytest.mark.usefixtures("quick_compilation")]
 
 matplotlib.use("agg")
 ROOT = Path(__file__).parents[1]

@@ -36,7 +36,7 @@ def assert_same(found, right):
     jax.tree.map(functools.partial(np.testing.assert_allclose, rtol=1e-5, atol=1e-6), found, right)
 
 
-@pytest.mark.slow
+@pytest.mark.medium
 def test_pickles_name_no_private_module():
     stored = pickle.dumps(results())
     assert b"jaxlinear._" not in stored
@@ -73,7 +73,7 @@ def test_the_stored_fields_do_not_change():
     ]
 
 
-@pytest.mark.slow
+@pytest.mark.medium
 def test_export_round_trip():
     exported = jax.export.export(everything)(X)
     assert_same(jax.export.deserialize(exported.serialize()).call(X), results())

@@ -71,7 +71,7 @@ def test_results_print_predict_and_store_again(old):
     assert error(result.prediction_interval(X)[1] - fitted.astype(X.dtype), margin) < 1e-4
 
 
-@pytest.mark.slow
+@pytest.mark.medium
 def test_moments_merge_with_new_ones(old, release):
     X, y, labels = old["data"]
     whole = old["moments"].merge(jl.moments(X[20:], y[20:]))
@@ -85,7 +85,7 @@ def test_moments_merge_with_new_ones(old, release):
     )
 
 
-@pytest.mark.slow
+@pytest.mark.medium
 def test_estimators_go_on_learning(old):
     X, y, labels = old["data"]
     for name, alpha in [("LinearRegression", 0), ("Ridge", 2)]:

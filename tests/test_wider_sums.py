@@ -104,13 +104,13 @@ def fusions(name):
     return lowered.compile().as_text().count(" fusion(")
 
 
-@pytest.mark.slow
+@pytest.mark.medium
 @pytest.mark.parametrize("name", BUDGETS)
 def test_programs_stay_within_their_budget(name):
     assert fusions(name) <= BUDGETS[name][0]
 
 
-@pytest.mark.slow
+@pytest.mark.medium
 def test_no_large_product_is_fused_into_another():
     """XLA would form the first again for each tile of the second."""
     shapes = (jax.ShapeDtypeStruct(shape, "f4") for shape in [(30000, 1000), (30000,)])
