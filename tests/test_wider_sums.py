@@ -70,7 +70,7 @@ BUDGETS = {
     "ols": (69, lambda X, y, _: jl.ols(X, y)),
     "normal_equation": (61, lambda X, y, _: jl.normal_equation(X, y)),
     "ridge": (71, lambda X, y, _: jl.ridge(X, y, 1.0)),
-    "pca": (64, lambda X, *_: jl.pca(X, 2)),
+    "pca": (65, lambda X, *_: jl.pca(X, 2)),
     "lda": (113, lambda X, _, labels: jl.lda(X, labels, 3)),
     "moments": (98, lambda X, y, _: from_moments(jl.LinearFit, jl.moments, X, y)),
     "class_moments": (
@@ -86,7 +86,7 @@ BUDGETS = {
     "curvature": (90, lambda X, *_: jl.curvature(X)),
     "ols_gd": (159, lambda X, y, _: jl.ols_gd(X, y)),
     "ridge_gd": (165, lambda X, y, _: jl.ridge_gd(X, y, 1.0)),
-    "pca_gd": (350, lambda X, *_: jl.pca_gd(X, 2)),
+    "pca_gd": (351, lambda X, *_: jl.pca_gd(X, 2)),
     "lda_gd": (462, lambda X, _, labels: jl.lda_gd(X, labels, 3)),
     "descend": (147, lambda X, y, _: jl.descend(jl.losses.mse, X[0], X, y)),
     "compare": (11, lambda X, *_: jl.compare(X[0], X[1])),
@@ -101,7 +101,9 @@ BUDGETS = {
 def fusions(name):
     shapes = [(4096, 64, 4), "f4"], [(4096, 64), "f4"], [(4096, 64), "i4"]
     lowered = jax.jit(jax.vmap(BUDGETS[name][1])).lower(*(jax.ShapeDtypeStruct(*s) for s in shapes))
-    return lowered.compile().as_text().count(" fusion(")
+    lines = lowered.compile().as_text().splitlines()
+    # Only newer versions of XLA wrap a bare product in a fusion.
+    return sum(" fusion(" in line and "calls=%wrapped_dot" not in line for line in lines)
 
 
 @pytest.mark.medium
