@@ -24,6 +24,12 @@ def error(found, right):
     return np.linalg.norm(found - right) / np.linalg.norm(right)
 
 
+def central_differences(function, point, size=1e-6):
+    steps = size * np.eye(point.size).reshape(-1, *point.shape)
+    changes = [function(point + step) - function(point - step) for step in steps]
+    return np.reshape(changes, point.shape) / (2 * size)
+
+
 def regression(rng, *shape, dtype="f4"):
     X = rng.normal(size=shape) + 2
     y = X @ np.linspace(1, 2, shape[-1]) + 3 + rng.normal(size=shape[:-1])

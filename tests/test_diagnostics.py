@@ -7,19 +7,12 @@ import pytest
 import scipy.linalg
 from hypothesis import given
 from hypothesis import strategies as st
-from oracles import SIZES, classes, diamonds, regression, scatters
+from oracles import SIZES, central_differences, classes, diamonds, regression, scatters
 
 import jaxlinear as jl
 from jaxlinear import losses
 
 pytestmark = pytest.mark.usefixtures("quick_compilation")
-
-
-def central_differences(function, point):
-    steps = 1e-6 * np.eye(point.size).reshape(-1, *point.shape)
-    return (
-        np.reshape([function(point + h) - function(point - h) for h in steps], point.shape) / 2e-6
-    )
 
 
 def test_each_loss_and_derivative_against_numpy(x64, rng):

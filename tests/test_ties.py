@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import scipy.linalg
-from oracles import error, scatters
+from oracles import central_differences, error, scatters
 
 import jaxlinear as jl
 
@@ -33,11 +33,6 @@ def differences(function, X, size=1e-4):
     return (ahead - behind) / (2 * size), (ahead - 2 * here + behind) / size**2
 
 
-def whole_gradient(function, X, size=1e-5):
-    steps = size * np.eye(X.size).reshape(-1, *X.shape)
-    return np.reshape([function(X + s) - function(X - s) for s in steps], X.shape) / (2 * size)
-
-
 FITS = {
     "rows": lambda X, k: jl.pca(X, k, whiten=True),
     "moments": lambda X, k: jl.PCAFit.from_moments(jl.moments(X), k, whiten=True),
@@ -61,7 +56,7 @@ def test_a_whitened_distance(name, k):
             [3 + gap, 3, 1, 1 if k == 4 else 0.5],
         ):
             X = with_variances(variances).astype("f4")
-            right = whole_gradient(lambda X: spectral(X, k, -1), X.astype(float))
+            right = central_differences(lambda X: spectral(X, k, -1), X.astype(float), 1e-5)
             # Just outside a tie, rounding is divided by the gap.
             assert error(gradient(X), right) < (1e-5 if gap <= 1e-5 else 1e-2)
 
