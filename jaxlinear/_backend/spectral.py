@@ -77,6 +77,8 @@ def _with_small_entries(upper: Array, left: Array, values: Array, right: Array) 
     """A huge column magnifies the rounding in its entry of v. Solving R v = σu avoids that."""
     regular = upper + as_diagonal((diagonal(upper) == 0).astype(upper.dtype))
     solve = current().library(partial(lax.linalg.triangular_solve, left_side=True))
-    solved, tolerance = solve(regular, left * values).T, epsilon(values) ** (1 / 3)
-    stray = jnp.abs(length(upper @ right.T) - values) > tolerance * values
-    return jnp.where((stray & (length(solved - right, 1) < tolerance))[:, None], solved, right)
+    solved = solve(regular, left * values).T
+    # For a leading vector the solve magnifies the rounding of u instead, so the lesser error wins.
+    moved, stray = length(solved - right, 1), length(upper @ right.T - left * values)
+    better = (moved * values < stray) & (moved < epsilon(values) ** (1 / 3))
+    return jnp.where(better[:, None], solved, right)

@@ -153,7 +153,8 @@ def _fit(
     )
     stride = steepness * reciprocal(curvature)
     # How large the parameters would be if they were not near zero.
-    floor = jnp.minimum(stride + jnp.sqrt(2 * jnp.abs(level)) * jnp.sqrt(reciprocal(curvature)), 1)
+    reach = jnp.sqrt(2 * jnp.abs(level)) * jnp.sqrt(reciprocal(curvature))
+    floor = jnp.minimum(stride + reach, 1)
     scale = steepness + curvature * (size + floor)
 
     def is_near(params: Any, tolerance: float, floor: Array) -> Array:
@@ -182,7 +183,8 @@ def _fit(
         else None,
     )
     ending, trace = minimise(objective, start, None, controls, settings)
-    small = is_near(ending.params, 100 * tol, floor)
+    # A loss that no parameter can lower excuses the gradient's rounding, and no more.
+    small = is_near(ending.params, 100 * tol, jnp.minimum(stride + reach / 100, 1))
     status = ending._replace(at_rounding=small).status(jnp.zeros(()), comparable=False)
     status = jnp.where(ending.mismatch, Status.WRONG_GRADIENT.value, status)  # it causes the rest
     valid = jnp.isfinite(level) & jnp.isfinite(steepness)
