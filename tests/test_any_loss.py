@@ -115,6 +115,15 @@ def test_statuses():
     assert batch.status.tolist() == [0, jl.Status.INVALID_INPUT] and np.isnan(flat(batch[1])).all()
 
 
+def test_a_loss_that_stays_large_does_not_excuse_a_gradient():
+    def loss(x):
+        return 40 + 4e9 * (x - 1e-7) ** 2
+
+    slow = optax.sgd(1e-11)  # each step takes 8% off the gradient
+    assert jl.descend(loss, 0.0, optimizer=slow, steps=30)[0].status == jl.Status.NOT_CONVERGED
+    assert jl.descend(loss, 0.0, optimizer=slow, steps=200)[0].ok
+
+
 GOAL = 1.0
 
 

@@ -1,5 +1,7 @@
 """A quick part of the sweep that `benchmarks/accuracy.py` runs in full."""
 
+from functools import partial
+
 import jax
 import numpy as np
 import pytest
@@ -56,3 +58,24 @@ def test_leave_one_out_is_right_beside_a_far_cell(shape, far, rng, x64):
         result, exact = jl.ridge_cv(X, y, sweep.PENALTIES), Exact(X, y, np.ones(len(y)))
         right = [*map(exact.leave_one_out, sweep.PENALTIES)]
         assert result.ok and sweep.miss(result.scores, right) < 1e-3
+
+
+@pytest.mark.medium
+def test_folds_of_close_fits_are_right_with_a_free_column(rng, x64):
+    """In a few of them the free column is all but orthogonal to a singular vector of the rest."""
+    X, folds = 30 * rng.normal(size=(300, 40, 4)), np.arange(40) % 3
+    y, costs = X.sum(2) + 1e-3 * rng.normal(size=(300, 40)), np.array([0, 1, 64, 0.25])
+
+    def held_out(X, y, alpha, own):
+        design = np.c_[np.ones(len(X)), X]
+        train, penalty = design[~own], alpha * np.diag([0, *costs])
+        theta = np.linalg.solve(train.T @ train + penalty, train.T @ y[~own])
+        return np.mean((y - design @ theta)[own] ** 2)
+
+    search = partial(jl.ridge_cv, alphas=sweep.PENALTIES, folds=folds, penalty_weights=costs)
+    found = jax.vmap(search)(X, y)
+    right = [
+        [np.mean([held_out(*data, a, folds == k) for k in range(3)]) for a in sweep.PENALTIES]
+        for data in zip(X, y, strict=True)
+    ]
+    assert found.ok.all() and sweep.miss(found.scores, right) < 1e-6
