@@ -65,6 +65,14 @@ def theta(X, y, alpha=0.0, weights=None):
     return np.concatenate([[y_mean - x_mean @ coef], coef])
 
 
+def held_out(X, Y, alpha, costs, folds):
+    def of_fold(out):
+        found = theta(X[~out], Y[~out], alpha * costs)
+        return np.mean((found[0] + X[out] @ found[1:] - Y[out]) ** 2, 0)
+
+    return np.mean([of_fold(folds == fold) for fold in set(folds)], 0)
+
+
 def exact_theta(X, y, alpha=0, weights=None):
     """The same from the normal equation in 150 digits."""
     with mpmath.workdps(150):

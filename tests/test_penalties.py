@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import scipy.stats
-from oracles import error, theta
+from oracles import error, held_out, theta
 from sklearn.metrics import r2_score
 
 import jaxlinear as jl
@@ -25,14 +25,6 @@ def problem(shape):
 
 def thetas(X, Y, alphas, costs):
     return np.array([theta(X, y, a * costs) for y, a in zip(Y.T, alphas, strict=True)]).T
-
-
-def held_out(X, Y, alpha, costs, folds):
-    def of_fold(out):
-        found = theta(X[~out], Y[~out], alpha * costs)
-        return np.mean((found[0] + X[out] @ found[1:] - Y[out]) ** 2, 0)
-
-    return np.mean([of_fold(folds == fold) for fold in set(folds)], 0)
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import sweep
 from exact import Exact
+from oracles import held_out
 
 import jaxlinear as jl
 
@@ -65,17 +66,10 @@ def test_folds_of_close_fits_are_right_with_a_free_column(rng, x64):
     """In a few of them the free column is all but orthogonal to a singular vector of the rest."""
     X, folds = 30 * rng.normal(size=(300, 40, 4)), np.arange(40) % 3
     y, costs = X.sum(2) + 1e-3 * rng.normal(size=(300, 40)), np.array([0, 1, 64, 0.25])
-
-    def held_out(X, y, alpha, own):
-        design = np.c_[np.ones(len(X)), X]
-        train, penalty = design[~own], alpha * np.diag([0, *costs])
-        theta = np.linalg.solve(train.T @ train + penalty, train.T @ y[~own])
-        return np.mean((y - design @ theta)[own] ** 2)
-
     search = partial(jl.ridge_cv, alphas=sweep.PENALTIES, folds=folds, penalty_weights=costs)
     found = jax.vmap(search)(X, y)
     right = [
-        [np.mean([held_out(*data, a, folds == k) for k in range(3)]) for a in sweep.PENALTIES]
+        [held_out(*data, alpha, costs, folds) for alpha in sweep.PENALTIES]
         for data in zip(X, y, strict=True)
     ]
     assert found.ok.all() and sweep.miss(found.scores, right) < 1e-6
