@@ -8,12 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from backends import running_as
-from jax.extend.core import jaxprs_in_params
 from oracles import axes, classes, discriminants, error, regression, theta
 
 import jaxlinear as jl
-from jaxlinear._backend import backend_for, context
-from jaxlinear._backend.gpu import GPU
+from jaxlinear._backend import backend_for
 
 
 def summaries(X, y, labels):
@@ -122,6 +120,16 @@ def test_no_product_runs_at_default_precision(name):
         assert not re.search(r"lapack|callback", text)
 
 
+@pytest.mark.parametrize(
+    "name", [n if n in ("ols", "lda") else pytest.param(n, marks=pytest.mark.slow) for n in CALLS]
+)
+def test_no_gpu_product_widens_only_its_result(name):
+    """A GPU would sum such a product in float32."""
+    (text,) = lowered(CALLS[name], ["cuda"], 500, 15)
+    assert "dot_general" in text
+    assert not re.findall(r"dot_general.*: \(.*f32>.*\) -> tensor<\S*f64>", text)
+
+
 PLAIN = {
     "ols": lambda X, y, _: jl.ols(X, y),
     "pca": lambda X, *_: jl.pca(X, 2),
@@ -129,38 +137,13 @@ PLAIN = {
 }
 
 
-def equations(function, backend, *shape):
-    """What runs unless a branch is taken, in the program that `backend` would get."""
-    data = [
-        jax.ShapeDtypeStruct(s, t)
-        for s, t in [(shape, "f4"), (shape[:-1], "f4"), (shape[:-1], "i4")]
-    ]
-
-    def flat(jaxpr):
-        for equation in jaxpr.eqns:
-            if equation.primitive.name == "jaxlinear":
-                with context.tracing_for(backend, True):
-                    types = (variable.aval for variable in equation.invars)
-                    yield from list(flat(jax.make_jaxpr(equation.params["program"].body)(*types)))
-            elif equation.primitive.name in ("jit", "custom_vmap_call", "custom_jvp_call"):
-                for inner in jaxprs_in_params(equation.params):
-                    yield from flat(inner)
-            else:
-                yield equation
-
-    return list(flat(jax.make_jaxpr(function)(*data)))
-
-
-@pytest.mark.parametrize("shape", [(2**20, 32), (2**15, 64, 4), (2**12, 512, 16)])
+@pytest.mark.parametrize("shape", [(2**23, 32), (2**15, 512, 16)])
 @pytest.mark.parametrize("name", PLAIN)
-def test_a_gpu_waits_for_the_host_once_and_has_no_loop_or_float64_copy(name, shape):
-    found = equations(jax.vmap(PLAIN[name]) if len(shape) == 3 else PLAIN[name], GPU(), *shape)
-    names = [equation.primitive.name for equation in found]
-    assert names.count("cond") == 1 and not {"while", "scan"} & set(names)
-    products = [equation for equation in found if equation.primitive.name == "dot_general"]
-    assert all(
-        v.aval.dtype == "f4" for e in products for v in e.invars if v.aval.size >= np.prod(shape)
-    )
+def test_a_gpu_casts_its_rows_in_blocks(name, shape):
+    (text,) = lowered(jax.vmap(PLAIN[name]) if len(shape) == 3 else PLAIN[name], ["cuda"], *shape)
+    products = "".join(re.findall(r"dot_general.*", text))
+    sizes = re.findall(r"tensor<([\dx]+)xf64>", products)
+    assert 0 < max(8 * np.prod(list(map(int, size.split("x")))) for size in sizes) <= 2**29
 
 
 @pytest.mark.parametrize(

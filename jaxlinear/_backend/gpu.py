@@ -1,4 +1,4 @@
-"""The GPU's back end: read the rows once or twice, copy nothing, and wait for the host once."""
+"""The GPU's back end: cast and sum a block of rows at a time, and wait for the host once."""
 
 import dataclasses
 from collections.abc import Callable
@@ -53,31 +53,14 @@ def _heaviest_row(rows: Rows) -> sums.Origins:
     return promote((finite_or_zero(row.X), finite_or_zero(row.targets)))
 
 
-def _raw_products(rows: Rows, n_classes: int) -> Products:
-    """Of float32 rows about zero. Tensor cores widen them as they read, so nothing is copied."""
-    X, y = rows.masked(rows.X), rows.masked(rows.targets)
-    members = sums.memberships(rows, n_classes)
-    # Behind a barrier, or XLA would make one product of the two, from a copy of X.
-    thin = jnp.matmul(
-        jnp.vstack([members, y.T]), lax.optimization_barrier(X), preferred_element_type=float
-    )
-    xx = jnp.matmul(X.T, X, preferred_element_type=float)
-    x, xy = thin[:n_classes], thin[n_classes:].T
-    weights, y = jnp.sum(members, 1, float), promote(y)
-    return Products(weights, x, xx, jnp.sum(y, 0), xy, jnp.sum(y * y, 0))
-
-
 def _in_float64(rows: Rows, n_classes: int, extent: Extent) -> Sums:
     again = partial(sums.in_two_passes, multiply=_multiply, n_classes=n_classes, extent=extent)
     if is_working_type(rows.X):
         return again(rows)
-    counted, few = sums.tally(rows, n_classes), products.count_terms(rows, n_classes, extent)
-    if few > MOST_TERMS and extent == "covariance" and not rows.weighted:
-        found = sums.centred(_raw_products(rows, n_classes), sums.zero_origins(rows), counted)
-    else:
-        origins = sums.typical_row(rows) if rows.weights is None else _heaviest_row(rows)
-        about = sums.products_about(origins, rows, counted.scale, _multiply, n_classes, extent)
-        found = sums.centred(about, origins, counted)
+    counted = sums.tally(rows, n_classes)
+    origins = sums.typical_row(rows) if rows.weights is None else _heaviest_row(rows)
+    about = sums.products_about(origins, rows, counted.scale, _multiply, n_classes, extent)
+    found = sums.centred(about, origins, counted)
     return retry(sums.far_from_origin(found), found, again, rows)
 
 
@@ -115,7 +98,7 @@ class GPU(Reference):
     fast_float64: bool = True
 
     has_float64 = True
-    tile_bytes = 1 << 33
+    tile_bytes = 1 << 27  # of float32 rows, so that their float64 copy stays under 512 MiB
     shared_bytes = 1 << 30
     retries_last = True
     most_rotated = 64
