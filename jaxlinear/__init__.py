@@ -27,7 +27,7 @@ from ._models.regression.iterative import ols_gd, ridge_gd
 from ._models.regression.rolling import rolling_ols
 from ._moments import ClassMoments, Moments, class_moments, moments
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 __all__ = [
     "LDACV",

@@ -10,7 +10,7 @@ import jax
 import numpy as np
 from jax import Array
 
-from ._api import arrays, inputs
+from ._api import arrays, digests, inputs
 from ._api import weights as weighting
 from ._api.alignment import aligned
 from ._api.arrays import Data
@@ -74,7 +74,7 @@ class _Mergeable(OfColumns):
             key=lambda s: -s["size"][0].dtype.itemsize,
         )
         merged = for_members(_merge, *both)
-        return named(first._holding(merged), **names_of(second) | names_of(first))
+        return first._holding(merged, **names_of(second) | names_of(first))
 
     def decay(self, factor: Any) -> Self:
         """With every weight so far multiplied by `factor`, so that a stream can forget.
@@ -90,16 +90,39 @@ class _Mergeable(OfColumns):
         stack = from_all_devices(sums_of(self, type(self)), axis_name)
         return self._holding(fold(partial(for_members, _merge), stack))
 
+    @property
+    def _digest(self) -> Array:
+        return self._sums["digest"][0]
+
+    def _stamp(self, names: dict[str, Any]) -> None:
+        vars(self)["_sums"] = self._sums | {"digest": (digests.stamped(self._digest, names),)}
+
+    def _with_columns(self, features: Any = None, targets: Any = None) -> Self:
+        """In this order."""
+        *_, c, d = self._sums["covariance"][0].shape
+        features, targets = (
+            np.asarray(range(count) if order is None else order, np.int32)
+            for order, count in [(features, d), (targets, c - d)]
+        )
+        sums = sums_of(self, type(self))
+        return self._holding(for_members(lambda sums: _with_columns(sums, features, targets), sums))
+
     def _holding(self, sums: Stored, **names: Any) -> Self:
         new = dataclasses.replace(self, _sums=sums)  # type: ignore[type-var]
         return named(new, **names_of(self) | names)
 
     def _upgrade(self, state: dict[str, Any]) -> None:
-        if "unit" in self._sums:
+        if "digest" in (old := self._sums):
             return
-        state["_sums"] = stored.upgraded(self._sums)
-        high, low = np.abs(jax.device_get(self._sums["mean"]))
-        if high.dtype == np.float32 and low.any() and (low <= 1e-13 * high).all():
+        state["_sums"] = stored.upgraded(old)
+        self._stamp(names_of(self))
+        high, low = np.abs(jax.device_get(old["mean"]))
+        if (
+            "unit" not in old
+            and high.dtype == np.float32
+            and low.any()
+            and (low <= 1e-13 * high).all()
+        ):
             warn(
                 "these moments were saved in float64, and JAX has rounded them to float32; call "
                 "jax.config.update('jax_enable_x64', True) before loading them."
@@ -151,7 +174,7 @@ class ClassMoments(_Mergeable):
     @property
     def classes(self) -> np.ndarray:
         """The label of each class: sorted keys, or else 0, 1, 2, ..."""
-        return names_of(self).get("classes", np.arange(self._sums["weight"][0].shape[-1]))
+        return self._classes(self._sums["weight"][0].shape[-1])
 
     @property
     def weights(self) -> Array:
@@ -174,7 +197,8 @@ class ClassMoments(_Mergeable):
         return _figure(self, "between")
 
     def _layout(self) -> str:
-        return f"features={n_features(self)}, classes={len(self.classes)}, {self._batch()}"
+        count = self._sums["weight"][0].shape[-1]
+        return f"features={n_features(self)}, classes={count}, {self._batch()}"
 
 
 def n_features(m: _Mergeable) -> int:
@@ -203,7 +227,7 @@ def _between(summary: Summary) -> Array:
 _FIGURES: dict[str, Callable[[Summary], Array]] = {
     "weight": lambda summary: summary.total,
     "weights": lambda summary: summary.weights,
-    "mean": lambda summary: summary.mean,
+    "mean": lambda summary: summary.mean * (summary.total > 0),
     "means": lambda summary: summary.means * (summary.weights[:, None] > 0),
     "scatter": lambda summary: summary.xx * summary.total,
     "between": _between,
@@ -234,6 +258,11 @@ def _factor_words(factor: Any, dtype: Any) -> tuple[Any, Any]:
 @fitting()
 def _decayed(sums: Stored, factor: tuple[Array, Array]) -> Stored:
     return stored.decayed(sums, factor[0] + factor[1])
+
+
+@fitting()
+def _with_columns(sums: Stored, features: Array, targets: Array) -> Stored:
+    return stored.with_columns(sums, features, targets)
 
 
 def _merge(first: Stored, second: Stored) -> Stored:
@@ -297,11 +326,11 @@ def moments(
     """
     if groups is None and n_groups is not None:
         raise ValueError("n_groups is given but groups is not; pass the group of each row")
-    table, span = inputs.table(X, y, weights), None
+    table = inputs.table(X, y, weights)
     names: dict[str, Any] = {}
     if window is not ... or halflife is not None:
         windows = windows_of(table, None if window is ... else window, halflife, groups)
-        sums, span = windows.run(_of_windows, None), windows.size
+        sums = windows.run(_of_windows, None)
         count = sums["size"][0]
         names["run_in"] = windows.run_in(
             is_concrete(count) and on_host(count) > table.rows.X.shape[1]
@@ -314,7 +343,7 @@ def moments(
         sums = _of_rows(padded(table.rows), n_classes=1)
     found = Moments(sums, None if y is None else table.rows.target_shape)
     _check_range(table, bool(found.batch_shape))
-    return table.deliver(found, window=span, **names)
+    return table.deliver(found, **names)
 
 
 def class_moments(
@@ -343,4 +372,4 @@ def _check_range(table: inputs.Table, in_parts: bool) -> None:
         rows = jax.device_get(table.rows)
         exponents = rows.exponents[rows.weights != 0]
         if np.abs(exponents if in_parts else exponents.max()).max() > weighting.SPARE_EXPONENT:
-            weighting.warn_of_range("the sums of these weights")
+            raise ValueError(weighting.out_of_range("the sums of these weights"))

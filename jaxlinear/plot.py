@@ -50,7 +50,8 @@ def _dots(count: int) -> dict[str, Any]:
 def _columns(X: Data, y: Data, weights: Data, fit: LinearFit) -> tuple[np.ndarray, np.ndarray, Any]:
     """[X | y] and the weights of the rows that are complete, and the names of X."""
     found = inputs.supervised(X, y, weights, like=fit)
-    table = np.c_[found.rows.X, found.rows.y].astype(float)
+    parts = (found.rows.X, found.rows.X_low), (found.rows.y, found.rows.y_low)
+    table = np.c_[tuple(sum(low, np.asarray(high, float)) for high, low in parts)]
     shares = np.asarray(found.rows.row_weights(), float)
     kept = (shares != 0) & np.isfinite(table).all(1)
     return table[kept], shares[kept], found.feature_names

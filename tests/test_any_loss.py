@@ -102,7 +102,7 @@ def test_statuses():
     assert float(jl.check_gradient(logistic, halved, start(3), X, LABELS).factor) == pytest.approx(
         0.5
     )
-    with pytest.warns(jl.FitWarning, match="gradient has not become small"):
+    with pytest.warns(jl.FitWarning, match="not been shown to be within 1%"):
         jl.descend(logistic, start(3), X, LABELS, steps=3)
     assert jl.descend(lambda x: x**2, 1.0, optimizer=optax.sgd(2.0))[0].status == jl.Status.DIVERGED
     assert not jl.descend(lambda x: -x, 1.0)[0].ok
@@ -205,3 +205,29 @@ def test_the_fits_take_them_too(name):
     )
     fit, _ = jl.ols_gd(X, y, optimizer=optimizer, gradient="analytic")
     assert error(fit.coef, theta(X, y)[1:]) < 1e-2
+
+
+@pytest.mark.parametrize("d", [3, pytest.param(520, marks=pytest.mark.slow)])
+def test_ok_means_near_the_minimum_in_any_units(d, rng):
+    def loss(w, X, y):
+        return jnp.mean((X @ w - y) ** 2)
+
+    X = rng.normal(size=(4 * d + 50, d)).astype("f4")
+    y, flags = X.sum(1) + rng.normal(size=len(X)).astype("f4"), []
+    for unit in 1, 1e4, 1e-4:
+        scaled = X * np.r_[unit, np.ones(d - 1)].astype("f4")
+        best, spread = np.linalg.lstsq(scaled.astype(float), y)[0], scaled.std(0)
+        found, _ = jl.descend(loss, np.zeros(d, "f4"), scaled, y, tol=1e-4)
+        flags.append((bool(found.ok), error(found.params * spread, best * spread) < 1e-2))
+    assert flags[0] == (True, True) and (True, False) not in flags
+
+
+@pytest.mark.medium
+def test_a_direction_that_the_loss_ignores_is_harmless_but_a_saddle_is_not():
+    def softmax(logits):
+        return optax.softmax_cross_entropy(logits, jnp.array([0.2, 0.3, 0.5]))
+
+    found, _ = jl.descend(softmax, np.zeros(3))
+    assert found.ok and error(jax.nn.softmax(found.params), [0.2, 0.3, 0.5]) < 1e-4
+    found, _ = jl.descend(lambda x: (x[0] - 1) ** 2 - x[1] ** 2, np.zeros(2))
+    assert found.status == jl.Status.RANK_DEFICIENT

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from oracles import classes, discriminants, error
+from oracles import classes, discriminants, error, scatters
 from sklearn import datasets
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
@@ -112,3 +112,16 @@ def test_more_classes_than_features(rng):
     values, directions = discriminants(X, y)
     fit = jl.lda(X, y)
     assert error(fit.eigenvalues, values) < 1e-5 and error(fit.directions, directions) < 1e-4
+
+
+@pytest.mark.medium
+@pytest.mark.parametrize("d", [4, 50])
+def test_automatic_shrinkage_ignores_the_unit_of_a_column_that_is_constant_in_a_class(d, rng):
+    X, labels = classes(rng, 45, d)
+    X[labels == 0, 0] = 0
+    pooled = np.sqrt(np.diag(scatters(X, labels)[1]) / 45)
+    right = LinearDiscriminantAnalysis("lsqr", "auto").fit(X / pooled, labels)
+    for unit in 1e-3, 1e3:
+        scaled = X * np.r_[unit, np.ones(d - 1)].astype("f4")
+        found = jl.lda(scaled, labels, shrinkage="auto").predict_proba(scaled)
+        np.testing.assert_allclose(found, right.predict_proba(X / pooled), atol=1e-5)

@@ -21,7 +21,7 @@ def stored(release, dtype):
     return pickle.loads((Path(__file__).parent / f"released/{release}/{dtype}.pickle").read_bytes())
 
 
-@pytest.fixture(params=["0.1", "0.2"])
+@pytest.fixture(params=["0.1", "0.2", "0.3"])
 def release(request):
     return request.param
 
@@ -33,7 +33,7 @@ def old(request, release):
 
 
 @pytest.mark.medium
-@pytest.mark.parametrize("release", ["0.2"])
+@pytest.mark.parametrize("release", ["0.2", "0.3"])
 def test_names_windows_and_searches_come_back(old):
     (X, y, labels), names = old["data"], np.array(["x", "y", "z"])
     frame, second = pd.DataFrame(X, columns=["a", "b", "c"]), theta(X[labels == 1], y[labels == 1])
@@ -49,6 +49,25 @@ def test_names_windows_and_searches_come_back(old):
         assert error(last.theta, theta(X[-10:], y[-10:])) < 1e-6
     assert error(old["lda_cv"].fit.eigenvalues, discriminants(X, labels, 0.25)[0]) < 1e-6
     assert error(old["RidgeCV"].predict(X), np.c_[np.ones(40), X] @ theta(X, y, 0.1)) < 1e-5
+
+
+@pytest.mark.medium
+@pytest.mark.parametrize("release", ["0.3"])
+def test_the_third_release_comes_back_and_guards_its_names(old):
+    X, y, labels = old["data"]
+    frame = pd.DataFrame(X, columns=["a", "b", "c"])
+    assert old["minimum"].ok and error(old["minimum"].params, X[0]) < 1e-4
+    assert old["wald"].f_value == pytest.approx(float(old["inference"].t_values[1]) ** 2, 1e-4)
+    right = X @ np.linalg.solve(X.T.astype(float) @ X + np.eye(3), X.T.astype(float) @ y)
+    assert error(old["no_intercept"].predict(X)[:, 0], right) < 1e-6
+    right = np.c_[np.ones(40), X] @ theta(X[labels == 1], y[labels == 1])
+    assert error(old["years"].predict(frame, groups=np.full(40, 2001)), right) < 1e-6
+    right = LinearDiscriminantAnalysis().fit(X, 2000 + labels).predict(X)
+    np.testing.assert_array_equal(jax.device_put(old["lda_of_years"]).predict(frame), right)
+    with pytest.raises(ValueError, match="lost its names"):
+        jax.device_put(old["lda_of_years"]).predict(frame[["c", "a", "b"]])
+    whole = jl.LinearFit.from_moments(old["decayed_moments"].merge(jl.moments(frame[20:], y[20:])))
+    assert error(whole.theta, theta(X, y, 0, np.repeat([0.5, 1], 20))) < 1e-6
 
 
 def test_results_print_predict_and_store_again(old):

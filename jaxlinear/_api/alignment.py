@@ -6,29 +6,40 @@ from typing import Any
 import numpy as np
 
 from .._stats import stored
-from . import keys, labels, matching
+from . import digests, keys, labels, matching
 from .result import is_concrete, named, names_of, on_host
 
 
 def aligned(first: Any, second: Any) -> tuple[Any, Any]:
     """Both with the first one's order of columns, and with all groups and classes of either."""
     names = names_of(first), names_of(second)
-    for kind, take in [
-        ("feature_names", stored.with_features),
-        ("target_names", stored.with_targets),
-    ]:
+    for kind, axis in [("feature_names", "features"), ("target_names", "targets")]:
         if kind in names[0] and kind in names[1]:
             order = matching.places_of(names[0][kind], names[1][kind], "other")
             if order is not None:
-                second = dataclasses.replace(second, _sums=take(second._sums, order))
+                second = second._with_columns(**{axis: order})
                 if kind == "target_names":
                     second = dataclasses.replace(second, _target_shape=(len(order),))
+                names[1][kind] = names[0][kind]
                 named(second, **names[1])
     columns = [own.get("key_columns") for own in names]
     if all(columns) and columns[0] != columns[1] and set(columns[0]) == set(columns[1]):  # type: ignore[arg-type]
         raise ValueError(f"other has the keys {columns[1]}; pass them in the order {columns[0]}")
     for kind in ("groups", "classes"):
         first, second = _with_all_keys(first, second, kind)
+    for kind in digests.KINDS:
+        own, other = (digests.entry(m._digest, kind) for m in (first, second))
+        lost = any(kind not in side for side in names)
+        if lost and own.shape == other.shape and is_concrete((own, other)):
+            # Keys that are whole numbers must not be taken for the other side's ids.
+            empty = _is_empty(first) or _is_empty(second)
+            unnamed = (own * other == 0) & (empty | (own + other >= 0))
+            digests.require(
+                (own == other) | unnamed,
+                f"the two moments differ in their {kind.replace('_', ' ')}, which cannot be "
+                f"matched because one has {digests.LOST}; merge them first, or build both from "
+                "the same columns in the same order, and from ids that count from 0",
+            )
     return first, second
 
 

@@ -1,5 +1,6 @@
 """From numbers as users hold them to arrays of one float type."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import jax
@@ -13,8 +14,6 @@ from .not_numbers import not_numbers
 # An array, a nested list, or a frame or series of pandas, polars or Arrow.
 Data = Any
 
-EXACT_IN_FLOAT32 = 2**24
-
 
 def numeric(value: Data, name: str) -> Any:
     """A real NumPy or JAX array, in a type that holds all of it. Missing values become NaN."""
@@ -23,18 +22,18 @@ def numeric(value: Data, name: str) -> Any:
     if isinstance(value, Array):
         array: Any = value
     elif frames.is_frame(value):
-        parts = [numeric(*block) for block in frames.blocks(value, name)]
-        parts = [part if part.ndim == 2 else part[:, None] for part in parts]
-        floats = any(part.dtype.kind == "f" for part in parts)
-        dtype = _holding(parts) if floats else None
-        return parts[0] if len(parts) == 1 else np.concatenate(parts, 1, dtype=dtype)
+        return _side_by_side([numeric(*block) for block in frames.blocks(value, name)], name)
+    elif isinstance(value, Mapping) and value:
+        parts = [numeric(part, f"column {str(key)!r} of {name}") for key, part in value.items()]
+        return _side_by_side(parts, name)
     elif type(value) is np.ndarray and value.dtype.kind in "fiub":
         return value
     elif frames.is_series(value):
+        frames.refuse_categories(value, name)
         known, missing = frames.known_values(value)
         array = values = numeric(known if len(known) else np.zeros(0, np.float32), name)
         if missing.any():
-            array = np.full(len(missing), np.nan, _holding([values]))
+            array = np.full((len(missing), *values.shape[1:]), np.nan, _holding([values]))
             array[~missing] = values
     elif hasattr(value, "toarray"):
         raise TypeError(f"{name} is a sparse matrix; pass {name}.toarray()")
@@ -58,15 +57,66 @@ def numeric(value: Data, name: str) -> Any:
     return array
 
 
+def _side_by_side(columns: list[Any], name: str) -> Any:
+    """A matrix; or one row, of single numbers."""
+    if len(lengths := {part.shape[:1] for part in columns}) > 1:
+        raise ValueError(f"{name} has columns of shapes {sorted(lengths)}; make them equal")
+    parts = [part if part.ndim == 2 else part[..., None] for part in columns]
+    if len(parts) == 1:
+        return parts[0]
+    if is_traced(parts):
+        return jnp.concatenate([cast(part, float_type(*parts)) for part in parts], -1)
+    parts = jax.device_get(parts)
+    dtype = _holding(parts) if any(part.dtype.kind == "f" for part in parts) else None
+    return np.concatenate(parts, -1, dtype=dtype)
+
+
 def is_traced(value: Any) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(value))
+
+
+def is_concrete(tree: Any) -> bool:
+    """Whether this process can read every leaf: none is traced, abstract or on another host."""
+    return all(
+        isinstance(leaf, np.ndarray | np.generic)
+        or (
+            isinstance(leaf, Array)
+            and not isinstance(leaf, jax.core.Tracer)
+            and (leaf.is_fully_addressable or leaf.is_fully_replicated)
+        )
+        for leaf in jax.tree.leaves(tree)
+    )
+
+
+def on_host(array: Any) -> np.ndarray:
+    """`jax.device_get` of one array, which that takes thirty times as long for."""
+    with jax.transfer_guard_device_to_host("allow"):
+        return np.asarray(array)
 
 
 def is_missing(item: Any) -> bool:
     return item is None or type(item).__name__ == "NAType" or bool(item != item)
 
 
+def _is_vector(item: Any) -> bool:
+    return isinstance(item, list | tuple) or getattr(item, "ndim", 0) > 0
+
+
+def _from_vectors(column: np.ndarray, name: str) -> np.ndarray:
+    """A missing vector is a row of NaN."""
+    known = np.array([_is_vector(item) or not is_missing(item) for item in column])
+    values = numeric(column[known].tolist(), name)
+    if known.all():
+        return values
+    filled = np.full((len(column), *values.shape[1:]), np.nan, _holding([values]))
+    filled[known] = values
+    return filled
+
+
 def _from_objects(array: np.ndarray, name: str) -> np.ndarray:
+    if array.ndim == 1 and any(map(_is_vector, array)):
+        return _from_vectors(array, name)
+
     def number(item: Any) -> float:
         if item is None or type(item).__name__ == "NAType":
             return np.nan
@@ -77,20 +127,20 @@ def _from_objects(array: np.ndarray, name: str) -> np.ndarray:
     return np.array([number(item) for item in array.flat]).reshape(array.shape)
 
 
-def _needs_float64(array: Any) -> bool:
+def _bits(array: Any) -> int:
+    """How many significant ones its values may need."""
     if array.dtype.kind not in "iu":
-        return bool(array.dtype.itemsize >= 8)
+        return 53 if array.dtype.itemsize >= 8 else 24
     if array.dtype.itemsize < 4 or isinstance(array, jax.core.Tracer):
-        return bool(array.dtype.itemsize >= 4)
+        return 53 if array.dtype.itemsize >= 4 else 24
     values = jax.device_get(array)
-    return bool(
-        values.max(initial=0) > EXACT_IN_FLOAT32 or values.min(initial=0) < -EXACT_IN_FLOAT32
-    )
+    return (max(int(values.max(initial=0)), -int(values.min(initial=0)), 1) - 1).bit_length()
 
 
 def _holding(arrays: list[Any]) -> np.dtype:
-    """The narrower of float32 and float64 that holds them all."""
-    return np.dtype(np.float64 if any(map(_needs_float64, arrays)) else np.float32)
+    """The narrowest float, float32 at least, that holds them all."""
+    bits = max(map(_bits, arrays))
+    return np.dtype(np.float32 if bits <= 24 else np.float64 if bits <= 53 else np.longdouble)
 
 
 def float_type(*arrays: Any) -> np.dtype:
@@ -99,7 +149,27 @@ def float_type(*arrays: Any) -> np.dtype:
     given = [array for array in arrays if array is not None]
     if default == np.float32 or all(array.dtype.kind in "iub" for array in given):
         return default
-    return _holding(given)
+    return min(_holding(given), default)
+
+
+def words(array: Any, dtype: np.dtype) -> tuple[Any, tuple[Any, ...]]:
+    """The array in `dtype`, and unless it is traced more such arrays for the digits that are lost.
+
+    With one more, float32 has 48 bits. Only long integers, such as nanoseconds, need two.
+    """
+    high = cast(array, dtype)
+    if array.dtype == dtype or not is_concrete(array) or _bits(array) <= np.finfo(dtype).nmant + 1:
+        return high, ()
+    array, rest = jax.device_get(array), []
+    array = array.astype(np.promote_types(array.dtype, _holding([array])), copy=False)
+    with np.errstate(invalid="ignore"):
+        left = array - jax.device_get(high)
+    left[~np.isfinite(left)] = 0
+    if left.any():
+        rest = [left.astype(dtype)]
+    if rest and array.dtype.itemsize > 8 and dtype == np.float32:
+        rest.append((left - rest[0]).astype(dtype))
+    return high, tuple(rest)
 
 
 def cast(array: Any, dtype: Any) -> Array:
@@ -124,8 +194,10 @@ def matrix(X: Data, name: str = "X") -> Any:
     array = numeric(X, name)
     if array.ndim != 2:
         remedy = (
-            "for a batch of data sets use jax.vmap, or if each row is itself an array, such as an "
-            f"image, pass {name}.reshape(len({name}), -1)"
+            f"for a batch of data sets use jax.vmap; to pool all leading axes, such as the tokens "
+            f"of all sequences, pass {name}.reshape(-1, d), here {name}.reshape(-1, "
+            f"{array.shape[-1]}); or if each row is itself an array, such as an image, pass "
+            f"{name}.reshape(len({name}), -1)"
             if array.ndim > 2
             else f"for a single feature pass {name}[:, None], or {name}.reshape(-1, 1)"
         )

@@ -1,7 +1,7 @@
 """Frames and series of any library, read through narwhals. Plain arrays never load it."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -21,7 +21,9 @@ def is_series(value: Any) -> bool:
     if library not in _LIBRARIES or is_frame(value) or not hasattr(value, "__len__"):
         return False
     dtype = getattr(value, "dtype", None)
-    return not (isinstance(dtype, np.dtype) or hasattr(dtype, "inner"))  # polars' rows of arrays
+    return not (
+        isinstance(dtype, np.dtype) or type(dtype).__name__ == "Array"
+    )  # polars' rows of arrays
 
 
 def native(value: Any) -> Any:
@@ -54,6 +56,9 @@ def opened(table: Any, name: str) -> tuple[Any, tuple[str, ...]]:
 
 
 def column_names(table: Any, name: str = "X") -> tuple[str, ...] | None:
+    """Of a frame, or a dict of columns."""
+    if isinstance(table, Mapping):
+        return tuple(map(str, table))
     return opened(table, name)[1] if is_frame(table) else None
 
 
@@ -80,7 +85,6 @@ def _is_too_long(kind: Any) -> bool:
 
 def blocks(table: Any, name: str) -> Iterator[tuple[Any, str]]:
     """The columns, singly or together, each with the words that name it in a message."""
-    import narwhals
 
     frame, names = opened(table, name)
     kinds = list(frame.schema.values())
@@ -96,14 +100,25 @@ def blocks(table: Any, name: str) -> Iterator[tuple[Any, str]]:
         for column, label, kind in zip(frame.iter_columns(), names, kinds, strict=True):
             where = f"column {label!r} of {name}"
             if kind.is_nested():
-                raise TypeError(f"{where} holds several values in a cell; make each a column")
-            yield column.to_native(), where
-            if name == "X" and kind in (narwhals.Categorical, narwhals.Enum):
-                warn(
-                    f"{where} is categorical, and its values are taken as numbers; for one column "
-                    "for each category use pd.get_dummies(X, drop_first=True), or else cast it "
-                    "with astype(float)."
+                raise TypeError(
+                    f"{where} holds several values in a cell; pass that column alone, or make "
+                    "each value a column"
                 )
+            yield column.to_native(), where
+
+
+def refuse_categories(column: Any, name: str) -> None:
+    """Categories that are numbers may be amounts or mere codes, and only the user knows which."""
+    kind = getattr(column, "type", getattr(column, "dtype", None))
+    kind = getattr(kind, "pyarrow_dtype", kind)
+    if not (hasattr(kind, "categories") or hasattr(kind, "index_type")):
+        return
+    if known_values(column)[0].dtype.kind in "fiub":
+        raise TypeError(
+            f"{name} is categorical; for one column for each category use "
+            "pd.get_dummies(X, drop_first=True), or if its values are amounts cast it with "
+            "astype(float)"
+        )
 
 
 def categories(values: Any) -> list[Any]:

@@ -1,6 +1,7 @@
 """From a user's X, y, weights and labels to `Rows`, and from a result back to the user."""
 
 import dataclasses
+import functools
 from collections.abc import Mapping
 from typing import Any, NamedTuple, TypeVar
 
@@ -9,14 +10,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from .._math.arithmetic import nan_unless
 from .._math.rows import Rows
-from . import advice, arrays, frames, keys, labels, matching, rounding
+from . import advice, arrays, digests, frames, keys, labels, matching
 from . import weights as weighting
 from .arrays import Data
 from .keys import Keys
 from .matching import Names
 from .messages import listing, warn
-from .result import is_concrete, key_names, named, names_of, on_host
+from .result import is_concrete, key_names, keys_of, named, names_of, on_host
 from .status import FitWarning, Status
 
 T = TypeVar("T")
@@ -36,16 +38,12 @@ class Table:
     feature_names: Names | None
     target_names: Names | None
     given: Data  # X as it came
-    originals: tuple[Any, Any]  # X and y before they were cast
+    n_rows: int
     keyed_by: dict[str, KeyColumn] = dataclasses.field(default_factory=dict)  # for messages
 
     @property
     def dtype(self) -> np.dtype:
         return self.rows.X.dtype
-
-    @property
-    def n_rows(self) -> int:
-        return len(self.originals[0])
 
     def label(self, ids: Any) -> None:
         """Give the rows these labels."""
@@ -69,10 +67,10 @@ class Table:
         self.label(found.codes)
         return count, key_names(found, "groups")
 
-    def look_up(self, value: Data, name: str, known: Keys) -> None:
-        """Label the rows with their places among the `known` keys of a fit."""
+    def look_up(self, value: Data, name: str, fit: Any, kind: str) -> None:
+        """Label the rows with their places among the "classes" or "groups" of `fit`."""
         frames.check_order(X=self.given, **{name: value})
-        ids = labels.look_up(value, name, self.n_rows, known)
+        ids = places_in(fit, kind, value, name, self.n_rows)
         self.keyed_by[name] = KeyColumn(ids, True, None)
         self.label(ids)
 
@@ -90,11 +88,11 @@ class Table:
         return arrays.penalties(given, self.rows.target_shape, self.dtype)
 
     def penalty(self, given: Data) -> Data:
-        """With a warning if it is on the scale of weights that float32 cannot hold."""
+        """It is refused if it is on the scale of weights that float32 cannot hold."""
         if self.rows.exponents is not None and not arrays.is_traced(given):
             sizes = np.abs(arrays.numeric(given, "alpha"))
             if np.any((sizes > 0) & (sizes < np.finfo(self.dtype).tiny)):
-                weighting.warn_of_range("a penalty on the scale of these weights")
+                raise ValueError(weighting.out_of_range("a penalty on the scale of these weights"))
         return given
 
     def penalty_weights(self, given: Data) -> Array | None:
@@ -107,7 +105,6 @@ class Table:
         self,
         result: T,
         *,
-        window: int | None = None,
         amounts: Mapping[str, Any] | None = None,
         hint: str = "",
         **names: Any,
@@ -120,7 +117,8 @@ class Table:
             result,
             **{"feature_names": self.feature_names, "target_names": self.target_names} | names,
         )
-        rounding.check(self, result, window)
+        if self.rows.exponents is not None and is_concrete(result):
+            weighting.check_device(result)
         report(result, self, amounts, hint)
         return result
 
@@ -157,10 +155,10 @@ def table(X: Data, y: Data = None, weights: Data = None, *, like: Any = None) ->
     The columns are matched to those of the result `like`.
     """
     frames.check_order(X=X, y=y, weights=weights)
-    given, exponents = X, None
+    given, exponents, matched = X, None, [None, None]
     if like is not None:
-        X = matching.columns(X, like.feature_names)
-        y = matching.columns(y, names_of(like).get("target_names"), "y")
+        X, matched[0] = matching.to_fit(X, like)
+        y, matched[1] = matching.to_fit(y, like, "target_names", "y")
     names, target_names, X = frames.column_names(X), frames.column_names(y, "y"), arrays.matrix(X)
     if y is not None:
         y = arrays.per_row(arrays.numeric(y, "y"), "y", len(X), most_axes=2)
@@ -168,14 +166,19 @@ def table(X: Data, y: Data = None, weights: Data = None, *, like: Any = None) ->
     if weights is not None:
         weights = arrays.per_row(arrays.numeric(weights, "weights"), "weights", len(X))
         weights, exponents = weighting.narrowed(weights, dtype)
-    targets = None if y is None else arrays.cast(y, dtype)
-    rows = Rows(arrays.cast(X, dtype), targets, weights, exponents=exponents)
+    (high, X_low), (y, y_low) = (
+        arrays.words(X, dtype),
+        (None, ()) if y is None else arrays.words(y, dtype),
+    )
+    rows = Rows(
+        functools.reduce(_nan_unless, matched, high), y, weights, None, exponents, X_low, y_low
+    )
     if len(X) == 0:  # the same as rows of weight zero, which need no special case later
         rows = rows._replace(weights=arrays.cast(np.zeros(0), bool), exponents=None)
         rows = jax.tree.map(
             lambda a: arrays.on_device(np.zeros((X.shape[1], *a.shape[1:]), a.dtype)), rows
         )
-    return Table(rows, names, target_names, given, (X, y))
+    return Table(rows, names, target_names, given, len(X))
 
 
 def supervised(X: Data, y: Data, weights: Data = None, *, like: Any = None) -> Table:
@@ -194,15 +197,33 @@ def classified(X: Data, y: Data, weights: Data, n_classes: Any) -> tuple[Table, 
     return found, classes, count
 
 
-def new_rows(X: Data, n_features: int, like: Array, names: Any = None, name: str = "X") -> Array:
-    """Rows, (..., n_features), for a fit whose arrays are `like` and whose columns have `names`."""
-    array = arrays.numeric(matching.entries(matching.columns(X, names, name), names, name), name)
+def new_rows(X: Data, fit: Any, n_features: int, like: Array, name: str = "X") -> Rows:
+    """With X of (..., n_features), for a fit whose arrays are `like`. Only X has names."""
+    X, matched = matching.to_fit(X, fit) if name == "X" else (X, None)
+    array = arrays.numeric(X, name)
     if array.ndim == 0 or array.shape[-1] != n_features:
         raise ValueError(
             f"{name} has shape {array.shape} but the fit expects {n_features} columns; "
             f"pass shape (rows, {n_features})"
         )
-    return arrays.cast(array, arrays.float_type(like))
+    high, low = arrays.words(array, arrays.float_type(like))
+    return Rows(_nan_unless(high, matched), X_low=low)
+
+
+def _nan_unless(X: Array, matched: Array | None) -> Array:
+    return X if matched is None else nan_unless(matched, X)
+
+
+def places_in(fit: Any, kind: str, value: Data, name: str, n_rows: int) -> Array:
+    """Of keys among the "classes" or "groups" of `fit`. If that cannot be told they are missing."""
+    ids = labels.look_up(value, name, n_rows, keys_of(fit, kind))
+    usable = digests.require(
+        fit._lost(kind) >= 0,
+        f"the fit has {digests.LOST}, and with them the numbers that are its {kind}; use the fit "
+        "as it was made, or number the keys from 0 with np.unique(keys, return_inverse=True)[1] "
+        "before fitting",
+    )
+    return ids if usable is None else jnp.where(usable, ids, keys.MISSING)
 
 
 def complete_rows(X: Data, y: Data = None) -> Any:

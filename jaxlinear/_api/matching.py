@@ -3,39 +3,80 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from . import frames
-from .messages import listing, warn
+from . import digests, frames
+from .messages import listing
 
 Names = tuple[str, ...]
 
 
 def columns(table: Any, wanted: Names | None, name: str = "X") -> Any:
     """The columns of `table` that are named `wanted`, in that order, if both have names."""
-    if wanted is None or not frames.is_frame(table):
+    names = None if wanted is None else frames.column_names(table, name)
+    if wanted is None or names is None or (order := places_of(wanted, names, name)) is None:
         return table
-    frame, names = frames.opened(table, name)
-    if (order := places_of(wanted, names, name)) is None:
-        return table
-    found = frame[:, order].to_native()
+    if isinstance(table, Mapping):
+        items = list(table.items())
+        return dict(items[place] for place in order)
+    found = frames.opened(table, name)[0][:, order].to_native()
     return found.set_axis(list(wanted), axis=1) if hasattr(found, "set_axis") else found
 
 
 def entries(value: Any, wanted: Any, name: str, spell: Callable[[Any], Any] = str) -> Any:
     """Likewise for a dict or a pandas series. Names are equal if `spell` makes them so."""
-    if isinstance(value, Mapping):
-        if wanted is None:
+    if (labels := labels_of(value)) is None:
+        return value
+    is_dict = isinstance(value, Mapping)
+    if wanted is None:
+        if is_dict:
             raise TypeError(f"{name} is a dict, but there are no names to match; pass a list")
-        labels, items = list(value), list(value.values())
-    elif wanted is not None and getattr(series := frames.indexed(value), "ndim", 0) == 1:
-        labels, items = list(series.index), series.tolist()
-    else:
         return value
     spelt = tuple(map(spell, wanted)), tuple(map(spell, labels))
-    numbered = labels == list(range(len(wanted))) and set(spelt[0]) != set(spelt[1])
-    if numbered and not isinstance(value, Mapping):  # as pandas numbers what has no names
+    if not is_dict and _is_numbered(labels) and set(spelt[0]) != set(spelt[1]):
         return value
-    order = places_of(*spelt, name, "entries", wanted, by_position=not isinstance(value, Mapping))
+    items = list(value.values()) if is_dict else frames.indexed(value).tolist()
+    order = places_of(*spelt, name, "entries", wanted)
     return items if order is None else [items[place] for place in order]
+
+
+def labels_of(value: Any) -> list[Any] | None:
+    """Of a dict, or of a pandas series of single values."""
+    if isinstance(value, Mapping):
+        return list(value)
+    series = frames.indexed(value)
+    if getattr(series, "ndim", 0) != 1 or (
+        series.dtype == object and series.map(_has_length).any()
+    ):
+        return None
+    return list(series.index)
+
+
+def _has_length(item: Any) -> bool:
+    return hasattr(item, "__len__")
+
+
+def _is_numbered(labels: list[Any]) -> bool:
+    """As pandas numbers what has no names."""
+    return labels == list(range(len(labels)))
+
+
+def to_fit(table: Any, fit: Any, kind: str = "feature_names", name: str = "X") -> tuple[Any, Any]:
+    """Columns, or one row, in the order of `fit`; and the outcome of `digests.require`."""
+    wanted, names = vars(fit).get("_named", {}).get(kind), frames.column_names(table, name)
+    labels = labels_of(table) if names is None and name == "X" else None
+    if wanted is not None:
+        return entries(table, wanted, name) if labels else columns(table, wanted, name), None
+    if labels and not _is_numbered(labels):
+        names = tuple(map(str, labels))
+    if names is None:
+        return table, None
+    lost = fit._lost(kind)
+    usable = digests.require(
+        (lost == digests.digest(names)) | ((lost == 0) & (not isinstance(table, Mapping))),
+        f"the names of {name}, {listing(list(map(repr, names)))}, cannot be matched to those of "
+        f"the fit, which has none or has {digests.LOST}; pass exactly the fitted columns in their "
+        "order, or an array",
+    )
+    return table, usable
 
 
 def places_of(
@@ -44,9 +85,8 @@ def places_of(
     name: str,
     noun: str = "columns",
     shown: Sequence[Any] | None = None,
-    by_position: bool = True,
 ) -> list[int] | None:
-    """Where each of `wanted` is among `names`, or None to go by position."""
+    """Where each of `wanted` is among `names`, or None if they are the same."""
     if names == wanted:
         return None
     place = {label: index for index, label in enumerate(names)}
@@ -54,8 +94,10 @@ def places_of(
     missing = listing([repr(str(text)) for label, text in pairs if label not in place])
     if not missing and len(set(wanted)) == len(wanted) == sum(map(set(wanted).__contains__, names)):
         return [place[label] for label in wanted]
+    others = listing([repr(str(label)) for label in names if label not in set(wanted)])
     problem = f"lacks the {noun} {missing}" if missing else f"has {noun} whose names repeat"
-    if len(names) != len(wanted) or not by_position:
-        raise ValueError(f"{name} {problem}; pass the {len(wanted)} {noun} of the fit")
-    warn(f"{name} {problem}, so its {noun} are taken by position; rename them to match.")
-    return None
+    problem += f", and has {others} instead" * bool(missing and others and shown is None)
+    raise ValueError(
+        f"{name} {problem}; pass the {len(wanted)} {noun} of the fit under their names, or an "
+        "array to go by position"
+    )

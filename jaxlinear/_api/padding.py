@@ -1,8 +1,5 @@
 """Rounding the number of rows up, so that tables of many lengths share a few compiled programs."""
 
-import functools
-import itertools
-from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 import jax
@@ -10,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from .._backend import outside_transformations, values_are_known
+from .._backend import values_are_known
 from .._math.rows import Rows
 from .result import on_host
 
@@ -19,7 +16,6 @@ T = TypeVar("T")
 MOST_VALUES = 1 << 19  # a larger copy is no longer cheap beside a compilation
 SHORT_LENGTHS = 256, 1024, 4096  # longer tables go to the next power of two
 CHEAP_WORK = 1 << 22  # multiplications, up to which a table may grow more than twofold
-CALLS_FOR_OWN_PROGRAM = 100  # padding so many predictions has cost as much as compiling one
 
 
 def _length(m: int, d: int) -> int:
@@ -62,29 +58,16 @@ def shortened(result: T, length: int) -> T:
 
 def padded(rows: Rows) -> Rows:
     """With more rows of weight zero, where that pays. Wide data stays wide."""
-    if not _can_pad(*rows):
+    if not _can_pad(*jax.tree.leaves(rows)):
         return rows
     m, d = rows.X.shape
     length = min(_length(m, CHEAP_WORK), d - 1) if rows.wide else _length(m, d)
     weights: Any = np.arange(length) < m if rows.weights is None else rows.weights
-    return Rows(*[lengthened(part, length) for part in rows._replace(weights=weights)])
+    return jax.tree.map(lambda part: lengthened(part, length), rows._replace(weights=weights))
 
 
-@functools.lru_cache(256)
-def _calls(name: str, shape: tuple[int, ...]) -> Iterator[int]:
-    return itertools.count()
-
-
-def row_by_row(function: Callable[..., T], fit: Any, X: Any, *more: Any) -> T:
-    """`function(fit, X, *more)`, whose results have a row for each row of X and of `more`."""
-    eager = X.ndim == 2 and outside_transformations()
-    if not (
-        eager
-        and next(_calls(function.__name__, X.shape)) < CALLS_FOR_OWN_PROGRAM
-        and _can_pad(X, *more)
-    ):
-        return function(fit, X, *more)
-    length = _length(len(X), 1)
-    with jax.transfer_guard_host_to_device("allow"):
-        found = function(fit, *(lengthened(part, length) for part in (X, *more)))
-    return shortened(found, len(X))
+def padded_for_predictions(rows: Rows) -> Rows:
+    """With more rows of zeros, whose results are to be dropped."""
+    if rows.X.ndim != 2 or not _can_pad(*jax.tree.leaves(rows)):
+        return rows
+    return jax.tree.map(lambda part: lengthened(part, _length(len(rows.X), 1)), rows)

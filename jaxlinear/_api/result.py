@@ -12,6 +12,8 @@ import numpy as np
 from jax import Array, lax
 
 from .._math.arithmetic import nan_unless
+from . import digests
+from .arrays import is_concrete, on_host
 from .indexing import positions
 from .keys import Keys
 from .messages import listing, warn
@@ -23,6 +25,11 @@ T = TypeVar("T")
 def static() -> Any:
     """A field that belongs to the pytree's structure."""
     return dataclasses.field(metadata={"static": True})
+
+
+def digest_field() -> Any:
+    """See `digests`."""
+    return dataclasses.field(kw_only=True, default_factory=lambda: jnp.zeros(4, jnp.int32))
 
 
 def _tuples(value: Any) -> Any:
@@ -42,25 +49,6 @@ def pytree(cls: type[T]) -> type[T]:
         deserialize_auxdata=lambda data: _tuples(json.loads(data)),
     )
     return cls
-
-
-def is_concrete(tree: Any) -> bool:
-    """Whether this process can read every leaf: none is traced, abstract or on another host."""
-    return all(
-        isinstance(leaf, np.ndarray | np.generic)
-        or (
-            isinstance(leaf, Array)
-            and not isinstance(leaf, jax.core.Tracer)
-            and (leaf.is_fully_addressable or leaf.is_fully_replicated)
-        )
-        for leaf in jax.tree.leaves(tree)
-    )
-
-
-def on_host(array: Any) -> np.ndarray:
-    """`jax.device_get` of one array, which that takes thirty times as long for."""
-    with jax.transfer_guard_device_to_host("allow"):
-        return np.asarray(array)
 
 
 def show(value: Any) -> str:
@@ -87,7 +75,25 @@ def named(result: T, **names: Any) -> T:
     known = {name: value for name, value in names.items() if value is not None}
     if known:
         vars(result)["_named"] = vars(result).get("_named", {}) | known
+        if isinstance(result, OfColumns):
+            result._stamp(known)
     return result
+
+
+def named_like(result: T, source: Any) -> T:
+    """With the names of `source`, and its digest of those that it has lost."""
+    own = getattr(result, "_digest")  # noqa: B009
+    if is_concrete(source._digest):
+        old = on_host(source._digest)
+        vars(result)["_digest"] = digests.overwritten(own, True, old) if old.any() else own
+    else:
+        vars(result)["_digest"] = source._digest.astype(own.dtype)
+    return named(result, **names_of(source))
+
+
+def zeros_like(array: Any) -> np.ndarray:
+    """For a field that an older pickle lacks."""
+    return np.zeros(array.shape, array.dtype)
 
 
 def key_names(found: Keys, kind: str) -> dict[str, Any]:
@@ -198,6 +204,32 @@ def _on_arrays(function: Callable[[Any], Any], fields: dict[str, Any]) -> dict[s
 class OfColumns(Batchable):
     """Something computed from the columns of a table."""
 
+    def _stamp(self, names: dict[str, Any]) -> None:
+        """Put what a pytree can hold of these names into the leaves."""
+        if "_digest" in vars(self):
+            vars(self)["_digest"] = digests.stamped(vars(self)["_digest"], names)
+
+    def _add_digest(self, state: dict[str, Any]) -> None:
+        """For a pickle of a release up to 0.3."""
+        state["_digest"] = np.zeros((*self.batch_shape, len(digests.KINDS)), np.int32)
+        self._stamp(names_of(self))
+
+    def _lost(self, kind: str) -> Any:
+        """For each member, the digest of names of this kind if it has lost them, or else 0."""
+        names = names_of(self)
+        if kind in names or (kind == "groups" and "ids" in names) or not hasattr(self, "_digest"):
+            return np.zeros((), int)
+        return digests.entry(self._digest, kind)
+
+    def _classes(self, count: int) -> np.ndarray:
+        lost = self._lost("classes")
+        digests.require(
+            lost == 0,
+            f"this {type(self).__name__} {digests.LOST}, so its classes are unknown; they are the "
+            "sorted labels, as np.unique(y) gives them",
+        )
+        return names_of(self).get("classes", np.arange(count))
+
     @property
     def feature_names(self) -> tuple[str, ...] | None:
         """The names of a frame's columns; None for arrays, and after a JAX transformation."""
@@ -205,8 +237,12 @@ class OfColumns(Batchable):
 
     @property
     def groups(self) -> np.ndarray | None:
-        """The key of each member of a batch with one axis: sorted keys, or else its id."""
-        if len(self.batch_shape) != 1:
+        """The key of each member of a batch with one axis: sorted keys, or else its id.
+
+        It is None once a JAX transformation has dropped the keys.
+        """
+        lost = self._lost("groups")
+        if len(self.batch_shape) != 1 or (is_concrete(lost) and lost.any()):
             return None
         keys = keys_of(self).table
         return np.arange(self.batch_shape[0]) if keys is None else keys
@@ -259,22 +295,6 @@ class Result(OfColumns):
             status = ", ".join(f"{n} {name}" if self.status.ndim else name for name, n in counted)
         fields = "".join(f"{name}={show(getattr(self, name))}, " for name in names)
         return f"{type(self).__name__}({self._names_shown()}{fields}status={status})"
-
-
-def guarded(function: Callable[..., Array]) -> Callable[..., Array]:
-    """Compile a function of (fit, X) for each row. An invalid fit gives NaN, but no gradient."""
-
-    def run(fit: Result, *data: Any) -> Array:
-        valid = ~has(fit.status, Status.INVALID_INPUT)
-        fit, data = jax.tree.map(
-            lambda leaf: jnp.where(valid, leaf, 0) if leaf.dtype.kind == "f" else leaf, (fit, data)
-        )
-        with jax.default_matmul_precision("highest"):
-            found = function(fit, *data)
-        return jnp.where(valid, found, 0 / valid.astype(found.dtype))
-
-    run.__name__ = function.__name__
-    return jax.jit(run)
 
 
 def nan_if_invalid(tree: T) -> T:

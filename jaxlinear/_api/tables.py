@@ -1,5 +1,6 @@
 """Results as tables: plain text to print, and columns for a data frame."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -48,12 +49,6 @@ def tidy(result: Result, names: Sequence[str], figures: Mapping[str, Any]) -> di
     if len(shape) > axes + 1:
         columns["target"] = index[-1]
     codes, places = np.unique(jax.device_get(result.status), return_inverse=True)
-    status = np.array([Status(int(code)).name for code in codes])[
-        places.reshape(result.batch_shape)
-    ]
+    status = np.array([Status(int(code)).name for code in codes])[places.ravel()]
     flat = {name: value.ravel() for name, value in values.items()}
-    return (
-        columns
-        | flat
-        | {"status": np.broadcast_to(status[tuple(index[:axes])], index.shape[1:]).copy()}
-    )
+    return columns | flat | {"status": np.repeat(status, math.prod(shape[axes:]))}

@@ -27,10 +27,10 @@ def narrowed(weights: Any, dtype: np.dtype) -> tuple[Any, Any]:
     return arrays.cast(xp.ldexp(weights, -excess), dtype), excess
 
 
-def warn_of_range(what: str) -> None:
-    warn(
+def out_of_range(what: str) -> str:
+    return (
         f"float32 cannot hold {what}; divide the weights, and any penalty, by the largest weight, "
-        "or pass X as float64 after jax.config.update('jax_enable_x64', True)."
+        "or pass X as float64 after jax.config.update('jax_enable_x64', True)"
     )
 
 
@@ -38,4 +38,4 @@ def check_device(result: Any) -> None:
     """For the concrete result of weights with exponents."""
     (device, *_) = jax.tree.leaves(result)[0].devices()
     if not backend_for(device.platform).has_float64:
-        warn_of_range("all of the weights, and this device has no wider type for them")
+        warn(out_of_range("all of the weights, and this device has no wider type for them"))

@@ -26,7 +26,7 @@ from .sharing import by_penalty, by_target, centred_sums
 from .slabs import stack_over_slabs, sum_over_slabs
 from .spectral import eigh, graded_axes, graded_eigh, svd
 from .stepping import branch_unless_idle, steps_while
-from .tiles import each, mapped_in_tiles
+from .tiles import each, map_rows, mapped_in_tiles
 
 __all__ = [
     "Directions",
@@ -53,6 +53,7 @@ __all__ = [
     "householder",
     "inside",
     "launch",
+    "map_rows",
     "mapped_in_tiles",
     "merge_stack",
     "merge_triangles",

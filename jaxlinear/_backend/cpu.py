@@ -45,7 +45,7 @@ def _multiply(rows: Rows, n_classes: int, extent: Extent) -> Products:
 
 
 def _in_float64(rows: Rows, n_classes: int, extent: Extent) -> Sums:
-    if rows.weights is not None or is_working_type(rows.X):
+    if rows.weights is not None or is_working_type(rows.X) or rows.X_low or rows.y_low:
         return sums.in_two_passes(rows, _multiply, n_classes, extent)
     origins, counted = (
         jax.tree.map(fusing.held, sums.typical_row(rows)),
@@ -84,7 +84,11 @@ class CPU(Reference):
         self, rows: Rows, n_classes: int, extent: Extent, may_round: bool, more_targets: int = 0
     ) -> Sums:
         (m, d), surely = rows.X.shape, partial(_in_float64, n_classes=n_classes, extent=extent)
-        if not (may_round and d >= FLOAT32_FEATURES and float32_sums.have_enough_rows(rows)):
+        if (
+            rows.X_low
+            or rows.y_low
+            or not (may_round and d >= FLOAT32_FEATURES and float32_sums.have_enough_rows(rows))
+        ):
             return surely(rows)
         quickly = partial(_in_float32_if_accurate, n_classes=n_classes)
         if d * m * (d + rows.targets.shape[1] + more_targets) >= FLOAT32_WORK:

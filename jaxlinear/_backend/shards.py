@@ -20,8 +20,8 @@ def _mesh_of(tree: Any) -> Any:
     return next((mesh for mesh in meshes if not mesh.empty), jax.sharding.get_abstract_mesh())
 
 
-def on_any_mesh(function: Callable[..., T]) -> Callable[..., T]:
-    """Let `function` see explicit mesh axes as automatic ones; its result is replicated."""
+def on_any_mesh(function: Callable[..., T], spec: Sequence[Any] = ()) -> Callable[..., T]:
+    """Let `function` see explicit mesh axes as automatic ones. Its results are split by `spec`."""
 
     @wraps(function)
     def wrapped(*args: Any, **options: Any) -> T:
@@ -32,7 +32,7 @@ def on_any_mesh(function: Callable[..., T]) -> Callable[..., T]:
             return jax.sharding.auto_axes(
                 lambda *arrays: function(*arrays, **options),
                 axes=mesh.explicit_axes,
-                out_sharding=NamedSharding(mesh, PartitionSpec()),
+                out_sharding=NamedSharding(mesh, PartitionSpec(*spec)),
             )(*args)
 
     return wrapped

@@ -96,7 +96,7 @@ def of_targets(rows: Rows, of_X: sums.FeatureSums, batch: Array) -> sums.TargetS
     spread, shares = root(variances), rows.shares(jnp.sum(of_X.weights))[:, None]
     rows = rows.cleared(of_X.finite)
     shares = cleared(of_X.finite, shares)
-    X = shares * rows.centred(rows.X, of_X.x_centre) * reciprocal(spread)
+    X = shares * rows.centred_X(of_X.x_centre) * reciprocal(spread)
     heaviest = jnp.argmax(shares[:, 0])  # a row that lies within √m deviations of the mean
     rounded = jnp.all(of_X.rounding > epsilon(rows.X) / 2 * variances)
 

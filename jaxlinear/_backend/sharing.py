@@ -60,7 +60,12 @@ def _only_y_batched(of_X: Any, of_y: Any, doubt: Array) -> tuple[Any, Any]:
 def centred_sums(rows: Rows, n_classes: int, extent: Extent, may_round: bool) -> Sums:
     """The back end's sums. A batch of weights alone, or of y alone, becomes one product."""
     of_one = partial(current().sums, n_classes=n_classes, extent=extent, may_round=may_round)
-    if rows.labels is not None or (rows.y is None and rows.weights is None):
+    if (
+        rows.labels is not None
+        or (rows.y is None and rows.weights is None)
+        or rows.X_low
+        or rows.y_low
+    ):
         return of_one(rows)
     return inside(partial(_sharing_X, of_one, extent == "covariance"), of_one, rows)
 

@@ -90,8 +90,10 @@ def products_about(
     """One pass over the rows, which are multiplied in `dtype`."""
 
     def of_slab(slab: Rows, origins: Origins, scale: Array) -> Products:
-        X = slab.masked(slab.X.astype(dtype) - slab.of_class(origins[0]).astype(dtype))
-        y = slab.masked(slab.targets.astype(dtype) - origins[1].astype(dtype))
+        X, y = (
+            slab.centred_X([origins[0].astype(dtype)]),
+            slab.centred_y([origins[1].astype(dtype)]),
+        )
         shares = slab.shares(scale).astype(dtype) if rows.weighted else slab.weights
         return promote(multiply(Rows(X, y, shares, slab.labels), n_classes, extent))
 

@@ -145,6 +145,14 @@ def mapped_in_tiles(
     return _walk(member, Levels((count,), tuple(flags)), leaves, size, vmap)
 
 
+def map_rows(function: Callable[..., T], rows: Any, *shared: Any) -> T:
+    """`function(row, *shared)` for each row, a block at a time unless they lie on a mesh."""
+    count = jax.tree.leaves(rows)[0].shape[0]
+    if is_symbolic(count) or not count or shards.splitting_axes(rows, count)[1]:
+        return jax.vmap(lambda row: function(row, *shared))(rows)
+    return mapped_in_tiles(function, rows, *shared, member_bytes=size_in_bytes(rows) // count)
+
+
 def _room(arrays: Sequence[Array]) -> int:
     """The bytes that a temporary may take beside these: enough for each of them in float64."""
     return max([current().shared_bytes, *(2 * size_in_bytes(array) for array in arrays)])

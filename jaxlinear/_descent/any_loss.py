@@ -12,11 +12,13 @@ from jax.flatten_util import ravel_pytree
 
 from .._api import arrays, frames, inputs
 from .._api.result import Result, nan_if_invalid, pytree
-from .._api.status import Status, explain, unless_invalid
+from .._api.status import Status, explain, flag, unless_invalid
 from .._backend import varying_like
 from .._math.arithmetic import length, reciprocal
+from .._math.implicit import with_derivative_of
 from .gradients import like_params
 from .loop import minimise
+from .newton import newton
 from .objective import Objective, default_tol, norm
 from .settings import DEFAULT_STEPS, Controls, Settings, checked, compiled
 from .trace import Trace, exported
@@ -28,8 +30,12 @@ _ADVICE = {
         "missing value in the arguments, or start elsewhere"
     ),
     Status.NOT_CONVERGED: (
-        "the gradient has not become small; take more steps, bring the parameters to like scales, "
-        "or pass optimizer=optax.lbfgs()"
+        "the run has not been shown to be within 1% of a minimum; take more steps, lower tol, "
+        "bring the parameters to like scales, or pass optimizer=optax.lbfgs()"
+    ),
+    Status.RANK_DEFICIENT: (
+        "along some direction the loss curves down, or too little to tell where its minimum is; "
+        "add a penalty, start elsewhere, or use float64"
     ),
 }
 
@@ -40,7 +46,7 @@ class Minimum(Result):
 
     Attributes:
         params: with the structure of the start.
-        status: bits of `Status`. `OK` means that the gradient has become small, and no more.
+        status: bits of `Status`. `OK` means within 1% of a local minimum.
     """
 
     params: Any
@@ -69,8 +75,8 @@ def descend(
     Args:
         gradient: a function of the same arguments, in place of autodiff. If it disagrees with the
             loss, the status is `WRONG_GRADIENT`.
-        tol: stop, and be `OK`, once `Trace.gradient_norm` falls to this. By default the run stops
-            at rounding level, and with 0 it never stops early.
+        tol: stop once `Trace.gradient_norm` falls to this, which is `NOT_CONVERGED` if the minimum
+            is still far. By default the run stops at rounding level, and with 0 never early.
         optimizer, steps, progress, keep_iterates: as for `ols_gd`.
 
     >>> import jaxlinear as jl
@@ -121,6 +127,7 @@ class _Call:
 
 
 @jax.default_matmul_precision("highest")
+@jax.numpy_rank_promotion("allow")
 def _fit(
     start: Any, data: list[Any], controls: Controls, *, settings: Settings, call: _Call
 ) -> tuple[Minimum, Trace]:
@@ -183,12 +190,21 @@ def _fit(
         else None,
     )
     ending, trace = minimise(objective, start, None, controls, settings)
-    # A loss that no parameter can lower excuses the gradient's rounding, and no more.
-    small = is_near(ending.params, 100 * tol, jnp.minimum(stride + reach / 100, 1))
-    status = ending._replace(at_rounding=small).status(jnp.zeros(()), comparable=False)
+    (last, unravel), first_point = ravel_pytree(ending.params), ravel_pytree(start)[0]
+    gap, flat, solve = newton(lambda point: value(unravel(point)), last, first_point)
+    # A kink has no curvature to show, so the gradient must also have fallen since the start.
+    fallen = _size(slope(lax.stop_gradient(ending.params))) <= tol**0.25 * scale
+    status = ending._replace(at_rounding=fallen).status(jnp.where(fallen, gap, jnp.inf))
+    status |= flag(flat & (status == 0), Status.RANK_DEFICIENT)
     status = jnp.where(ending.mismatch, Status.WRONG_GRADIENT.value, status)  # it causes the rest
     valid = jnp.isfinite(level) & jnp.isfinite(steepness)
-    found = Minimum(ending.params, unless_invalid(valid, status.astype(jnp.int32)))
+    # Each Newton step with the Hessian held still gives one more order of the optimum's derivative.
+    optimum = lax.stop_gradient(last)
+    for _ in range(2):
+        step = solve(ravel_pytree(slope(unravel(optimum)))[0])
+        optimum -= step - lax.stop_gradient(step)
+    params = unravel(with_derivative_of(jnp.where(status == 0, optimum, last), last))
+    found = Minimum(params, unless_invalid(valid, status.astype(jnp.int32)))
     return nan_if_invalid(found), exported(trace, valid, lambda params: params)
 
 

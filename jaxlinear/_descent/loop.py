@@ -83,8 +83,10 @@ def minimise(
 
     def advance(state: _State, step: Array) -> _State:
         point, memory, taken, running, exploded, anchor = state
+        # A step that is thrown away must not bring NaN into a gradient, as Adam's can.
+        gradient = choose(running, point.gradient, lax.stop_gradient(point.gradient))
         function = _value_function(objective, minibatch(step), settings.analytic)
-        params, memory = optimizer.step(point.params, memory, point.value, point.gradient, function)
+        params, memory = optimizer.step(point.params, memory, point.value, gradient, function)
         new = visit(params, minibatch(step + 1), anchor)
         # The last point that is in range is kept, so that the trace and the fit stay finite.
         if objective.checks_value:

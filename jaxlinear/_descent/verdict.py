@@ -1,15 +1,19 @@
 """Whether a run has arrived. A small gradient can hide a large error along a flat direction."""
 
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
-from .._api.status import Status, flag
+from .._api.status import Status, flag, has
 from .._factor.iterations import Operator, conjugate_gradients
 from .._factor.tolerances import TRUSTED_ERROR
-from .._math.arithmetic import length, reciprocal
+from .._math.arithmetic import choose, cleared, is_float, length, reciprocal
+from .._math.implicit import with_derivative
+
+T = TypeVar("T")
 
 PROBE_TOLERANCE = 1e-4
 MOST_CHECKING_STEPS = 500
@@ -40,6 +44,27 @@ class Ending(NamedTuple):
         )
 
 
+def has_converged(status: Array) -> Array:
+    return ~has(status, Status.NOT_CONVERGED | Status.DIVERGED | Status.WRONG_GRADIENT)
+
+
+def with_derivative_of_optimum(fit: T, closed_form: Callable[..., T], *inputs: Any) -> T:
+    """A run that has converged has the derivative of `closed_form(*inputs)`, and not of its steps.
+
+    Those may have been too few for their derivative to settle, or none at all.
+    """
+    leaves, structure = jax.tree.flatten(fit)
+    floats = {i: leaf for i, leaf in enumerate(leaves) if is_float(leaf)}
+
+    def correction(_: Any, known: tuple, moved: tuple) -> dict[int, Array]:
+        exact = jax.tree.leaves(closed_form(*moved[1]))
+        return choose(known[2], {i: exact[i] for i in moved[0]}, moved[0])
+
+    converged = has_converged(fit.status)  # type: ignore[attr-defined]
+    floats = with_derivative(correction, lax.stop_gradient(floats), (floats, inputs, converged))
+    return jax.tree.unflatten(structure, [floats.get(i, leaf) for i, leaf in enumerate(leaves)])
+
+
 def solve_with_bound(
     times: Operator, targets: Array, used: Array, floor: Array
 ) -> tuple[Array, Array]:
@@ -49,7 +74,7 @@ def solve_with_bound(
     for too: it has a part along every direction, so it cannot converge while a weak one is missed.
     """
     d = len(targets)
-    probe = jax.random.normal(jax.random.key(0), (d, 1), jnp.float32) * used[:, None]
+    probe = cleared(used[:, None], jax.random.normal(jax.random.key(0), (d, 1), targets.dtype))
     tolerance = PROBE_TOLERANCE / d**0.5
     both, residuals = conjugate_gradients(
         times, jnp.hstack([targets, probe]), tolerance, MOST_CHECKING_STEPS

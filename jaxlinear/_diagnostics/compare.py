@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from .._api import arrays, matching
+from .._api import arrays, digests, matching
 from .._api.fitting import fitting
 from .._api.matching import Names
 from .._api.result import Batchable, is_concrete, named, names_of, pytree, show, static
@@ -105,6 +105,14 @@ def compare(reference: Any, other: Any, trace: Trace | None = None) -> Compariso
     iterates = None if trace is None else trace.iterates
     if len(fits) == 2 and reference.feature_names and other.feature_names:
         sides[1], iterates = _in_order(other, sides[1], iterates, reference.feature_names)
+    elif len(fits) == 2:
+        first, second = (digests.entry(fit._digest, "feature_names") for fit in fits)
+        if is_concrete((first, second)) and first.any() and second.any():
+            digests.require(
+                first.flat[0] == second.flat[0],
+                f"reference and other were fitted to columns of different names or orders, and one "
+                f"has {digests.LOST}; fit both to the same columns",
+            )
     shapes = [side[0].shape for side in sides]
     axes = (
         getattr(fits[0], fields[0]).ndim - len(fits[0].batch_shape)

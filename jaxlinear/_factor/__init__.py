@@ -8,7 +8,6 @@ from .._stats.unformed import UnformedSummary
 from .factor import Factor, Route, Solution
 from .pencil import solve_by_target
 from .qr import square_factor
-from .reduced import reduced_summary
 from .routes import summarise, summarise_groups, summarise_whole, summarise_windows
 from .span import Span
 
@@ -38,11 +37,9 @@ def solution(
     if penalty is None or (weights is None and not penalty.ndim):
         return factorise(summary, penalty, route).solve()
     if isinstance(summary, UnformedSummary):
-        reduced, reduction = reduced_summary(summary, weights)
-        coef, error, rank, condition = solution(reduced, penalty, reduction.weights, route)
-        lost = reduction.undetermined + len(coef) - rank
-        rank = jnp.where(jnp.all(penalty > 0), len(reduction.basis) - lost, rank)
-        return Solution(reduction.basis @ coef, error + reduction.error(penalty), rank, condition)
+        if weights is not None:  # with no penalty at all they change nothing
+            weights = jnp.where(jnp.any(penalty > 0), weights, 1)
+        return Span(summary, penalty, route, weights).solve()
     weights = jnp.ones_like(summary.rounding) if weights is None else weights
     if penalty.ndim:
         return solve_by_target(summary, penalty, weights, route)

@@ -21,7 +21,7 @@ CHEAP_ROTATIONS = 16  # features
 class Cholesky(SquareFactor[Summary]):
     @cached_property
     def inverse(self) -> Inverse:
-        return invert_sums(self.matrix, self.summary.rounding, self._blur, self.summary.level)
+        return invert_sums(self.matrix, self.summary.rounding, *self._data_errors)
 
     @property
     def whitened_targets(self) -> Array:

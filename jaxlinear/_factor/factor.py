@@ -4,7 +4,6 @@ import dataclasses
 from abc import ABC, abstractmethod
 from typing import Generic, Literal, NamedTuple, TypeVar
 
-import jax.numpy as jnp
 from jax import Array
 
 from .._stats.summary import Summary
@@ -88,7 +87,3 @@ class Factor(ABC, Generic[S]):
     @abstractmethod
     def variances_along(self, vectors: Array) -> Array:
         """vᵀCv for each column v."""
-
-    def leverages(self, X: Array) -> Array:
-        """xᵀC⁺x for each centred row x."""
-        return jnp.sum((X @ self.inverse.root) ** 2, 1)

@@ -88,24 +88,24 @@ class _Columns(NamedTuple):
 
 
 def _columns(
-    scale: Array, noise: Array | float, blur: Array | float, level: Array | float
+    scale: Array, noise: Array | float, eps: Array | float, mean_error: Array | float
 ) -> _Columns:
-    """`noise` is the arithmetic's. The values were as large as `level`, and rounded by `blur`."""
+    """`noise` is the arithmetic's. The data is off by `eps` of its spread, and `mean_error`."""
     unit = reciprocal(scale)
-    noise += blur**2 * ((level * unit) ** 2 + DATA_ROUNDINGS**2)
+    noise += (mean_error * unit) ** 2 + (eps * DATA_ROUNDINGS) ** 2
     varies = (scale > 0) & (noise < 1)
-    return _Columns(scale, jnp.where(varies, noise, 1), cleared(varies, unit), blur * level + scale)
+    return _Columns(scale, jnp.where(varies, noise, 1), cleared(varies, unit), mean_error + scale)
 
 
 def invert_sums(
-    matrix: Array, rounding: Array, blur: Array | float = 0.0, level: Array | float = 0.0
+    matrix: Array, rounding: Array, eps: Array | float = 0.0, mean_error: Array | float = 0.0
 ) -> Inverse:
     """Of any positive semi-definite matrix, whose diagonal is known to `rounding`."""
     frozen, rounding = lax.stop_gradient((matrix, rounding))
     variances = diagonal(frozen)
     scale = root(variances)
     relative = rounding * reciprocal(scale) * reciprocal(scale) + epsilon(scale) / 4
-    columns = _columns(scale, SUM_ROUNDINGS * relative, blur, level)
+    columns = _columns(scale, SUM_ROUNDINGS * relative, eps, mean_error)
     correlations = finite_or_zero(frozen * jnp.outer(columns.unit, columns.unit))
     found = reusable(_backend.backend().invert, correlations, columns.noise, columns.own_unit)
     lost = (scale != 0) & ~in_range(variances)
@@ -114,10 +114,10 @@ def invert_sums(
 
 
 def invert_triangle(
-    matrix: Array, triangle: Triangle, blur: Array, level: Array
+    matrix: Array, triangle: Triangle, eps: Array, mean_error: Array
 ) -> tuple[Inverse, Triangle]:
     """Of `matrix` = RᵀR. The triangle comes back turned, so that its `top` is Fᵀ cov(X, y)."""
-    columns = _columns(length(triangle.upper), resolution(matrix) ** 2, blur, level)
+    columns = _columns(length(triangle.upper), resolution(matrix) ** 2, eps, mean_error)
     upper = triangle.upper * columns.unit
     found, basis = reusable(_backend.of_triangle, upper, columns.noise, columns.own_unit)
     inverse = columns.inverse(matrix, found, jnp.asarray(epsilon(matrix), float), squared=False)

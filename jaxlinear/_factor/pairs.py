@@ -10,11 +10,13 @@ from jax import Array, lax
 from .._api.status import Status
 from .._backend import backend
 from .._math.arithmetic import cleared, diagonal, reciprocal
-from .._math.implicit import with_derivative
+from .._math.implicit import plus_tangent_of, with_derivative
 from .._stats.summary import Summary
 from .factor import Eigenpairs
 from .spectrum import Spectrum, judged
 from .tolerances import SIGN_ROUNDINGS, TIE_ROUNDINGS, resolution
+
+WeightedRows = tuple[Array, Array]
 
 
 def oriented(vectors: Array, eps: Any) -> Array:
@@ -36,44 +38,57 @@ def singular_axes(matrix: Array, accuracy: Array | None = None) -> tuple[Array, 
     return values, left @ matrix * reciprocal(values)[:, None]
 
 
-def principal_axes(rows: Array, k: int, data_epsilon: Array) -> tuple[Array, Array, Array]:
-    """The first k eigenpairs of the cross products of a few rows, and the status of a tie."""
+def principal_axes(
+    rows: Array, k: int, data_epsilon: Array, weighted: WeightedRows | None = None
+) -> tuple[Array, Array, Array]:
+    """The first k eigenpairs of the cross products of a few rows, and the status of a tie.
+
+    The derivative is that of `weighted` rows with the same products, if they are given.
+    """
     singular, axes = singular_axes(rows, lax.stop_gradient(data_epsilon))
     noise = resolution(singular) * singular[0]
     error = noise * (2 * singular + noise)
     every, kept = (
         judged(singular**2, axes, error, None, n, data_epsilon) for n in (len(singular), k)
     )
-    values, axes, _ = _differentiable(every, rows, True, data_epsilon)
+    if weighted is not None:
+        every = every._replace(vectors=cleared(every.values[:, None] > 0, every.vectors))
+    values, axes, _ = _differentiable(every, weighted or (rows, jnp.ones(len(rows))), data_epsilon)
+    if weighted is not None:
+        values = plus_tangent_of(_new_eigenvalue, values, (weighted, axes))
     return values[:k], axes[:k], kept.status & Status.TIED_EIGENVALUES.value
+
+
+def _new_eigenvalue(inputs: tuple[WeightedRows, Array]) -> Array:
+    """As a weight of zero grows, its row's part outside the axes adds to the first null value."""
+    (rows, weights), axes = inputs
+    outside = jnp.sum((rows - rows @ axes.T @ axes) ** 2, 1)
+    first_null = jnp.arange(len(axes)) == jnp.sum(jnp.any(axes != 0, 1))
+    return cleared(first_null, cleared(weights == 0, weights) @ outside)
 
 
 def eigenpairs_of(
     found: Spectrum,
-    covariance: Array,
-    is_rows: bool,
+    covariance: Array | WeightedRows,
     complete: Callable[..., Spectrum] | None,
     summary: Summary,
 ) -> Eigenpairs:
     """`found`, oriented and with derivatives. The arguments are as for `_differentiable`."""
     eps = summary.data_epsilon
     found = found._replace(vectors=oriented(found.vectors, eps))
-    return Eigenpairs(
-        *_differentiable(found, covariance, is_rows, eps, complete, summary), found.status
-    )
+    return Eigenpairs(*_differentiable(found, covariance, eps, complete, summary), found.status)
 
 
 def _differentiable(
     found: Spectrum,
-    covariance: Array,
-    is_rows: bool,
+    covariance: Array | WeightedRows,
     eps: Array,
     complete: Callable[..., Spectrum] | None = None,
     *args: Any,
 ) -> tuple[Array, Array, Array]:
     """The values, vectors and couplings of `found`, with their derivatives.
 
-    They are those of `covariance`, or if it `is_rows` of its cross products. Unless `found` has
+    They are those of `covariance`, which is a matrix or rows with their weights. Unless `found` has
     all but a null space, `complete(*args)` must, which only a derivative calls.
     """
 
@@ -86,7 +101,7 @@ def _differentiable(
             parts = zip(known[:3], whole, strict=False)
             values, vectors, uncertainty = (jnp.concatenate([a, b[k:]]) for a, b in parts)
             known = Spectrum(values, vectors, uncertainty, known.status)
-        operators = (_operator(c[0], is_rows) for c in (inputs, moved))
+        operators = (_operator(c[0]) for c in (inputs, moved))
         return _correction(pairs, known, together, *operators)
 
     # Zeros that `vmap` maps, as it does their derivative.
@@ -105,8 +120,11 @@ def _in_one_tie(found: Spectrum, eps: Array) -> Array:
     return ties == ties[:, None]
 
 
-def _operator(covariance: Array, is_rows: bool) -> Callable[[Array], Array]:
-    return lambda x: covariance.T @ (covariance @ x) if is_rows else covariance @ x
+def _operator(covariance: Array | WeightedRows) -> Callable[[Array], Array]:
+    if not isinstance(covariance, tuple):
+        return lambda x: covariance @ x
+    rows, weights = covariance
+    return lambda x: rows.T @ (weights[:, None] * (rows @ x))
 
 
 # ΣV = VS, where S holds the values, and within a tie the couplings, which are zero. There the basis

@@ -24,7 +24,7 @@ class QR(SquareFactor[TriangularSummary]):
         if self.penalty is not None:  # ridge is least squares with d more rows
             damping = as_diagonal(lax.sqrt(lax.stop_gradient(self._penalties)))
             triangle = _backend.add_rows(triangle, damping, jnp.zeros_like(triangle.top))
-        return invert_triangle(self.matrix, triangle, self._blur, self.summary.level)
+        return invert_triangle(self.matrix, triangle, *self._data_errors)
 
     @property
     def inverse(self) -> Inverse:

@@ -92,7 +92,7 @@ def _quick_triangle(summary: Summary, for_residuals: bool = False) -> tuple[Arra
 
 def summarise_groups(chunks: Chunks, route: Route = "unrounded") -> Summary:
     """`summarise_whole` for each group: a batch."""
-    summaries = chunks.merged(jax.vmap(partial(summarise_whole, route="sums"))(chunks.rows))
+    summaries = chunks.summaries()
     if not _needs_triangle(chunks.rows, route):
         return summaries
     chunks, frozen = lax.stop_gradient((chunks, summaries))

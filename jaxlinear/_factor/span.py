@@ -3,13 +3,14 @@
 Z stands for the centred, weighted rows, whose cross products ZᵀZ are the covariance.
 """
 
+import dataclasses
 from functools import cached_property, partial
 
 import jax.numpy as jnp
 from jax import Array, lax
 
 from .. import _backend
-from .._backend import retry, reusable
+from .._backend import fall_back, retry
 from .._math.arithmetic import (
     as_diagonal,
     cleared,
@@ -22,63 +23,85 @@ from .._math.arithmetic import (
 from .._math.compensated import exact
 from .._math.implicit import with_derivative, with_derivative_of
 from .._stats.unformed import UnformedSummary
-from . import leading, tolerances
+from . import leading
+from .dual import DualInverse, DualProblem, constant_columns, factor_dual, real_axes
 from .factor import Eigenpairs, Factor, Solution, Whitening
 from .inverse import Inverse, invert_sums, with_bases
-from .pairs import eigenpairs_of
+from .pairs import eigenpairs_of, principal_axes
 from .qr import square_factor
 from .routes import summarise_whole
 from .spectrum import Spectrum, graded_svd, is_accurate, judged, of_rows
-from .tolerances import DATA_ROUNDINGS, NEGLIGIBLE, QUICK_CONDITION, SOLVER_ROUNDINGS, resolution
-
-# A solution with no derivative, and F and N of the rows' products Z Zᵀ + penalty·I.
-Dual = tuple[Solution, Array, Array]
+from .tolerances import DATA_ROUNDINGS, resolution
 
 
+@dataclasses.dataclass(frozen=True)
 class Span(Factor[UnformedSummary]):
+    """`penalty` may also be (t,), one for each target, but for `whitening`, where it is (d,)."""
+
+    weights: Array | None = None  # (d,), of each feature's penalty
+
     @property
     def _penalty(self) -> Array:
         return jnp.zeros(()) if self.penalty is None else self.penalty
 
     @cached_property
-    def _blur(self) -> Array:
-        """The size of each column's rounding, where no penalty outweighs it."""
-        return cleared(self._penalty == 0, tolerances.blur(lax.stop_gradient(self.summary)))
+    def _dual(self) -> tuple[Solution, DualInverse]:
+        by_svd = self.route in ("qr", "svd")
+        return factor_dual(self.summary, self._penalty.reshape(-1), self.weights, by_svd)
 
-    @cached_property
-    def _constant(self) -> Array:
-        return (self.summary.spread <= self._blur) & (self._blur > 0)
+    def _solve_dual(self, inverse: DualInverse, y: Array | None = None) -> tuple[Array, Array]:
+        X, own, shares = self.summary.centred_rows()
+        weights = jnp.ones(X.shape[1]) if self.weights is None else self.weights
+        problem = DualProblem(X, shares, self._penalty.reshape(-1), weights[:, None])
+        return problem.solve(inverse, own if y is None else y, None, self.summary.rows.weighted)
 
     def solve(self) -> Solution:
-        """β = Zᵀ(Z Zᵀ + penalty·I)⁺ y."""
-        Z, y = self.summary.stand_ins()
-        problem = Z, y, self._penalty, self._constant
-        frozen = lax.stop_gradient((*problem, self._blur, self.summary.most_rank))
-        if self.route in ("qr", "svd"):
-            found, *bases = reusable(_by_svd, *frozen)
-        else:
-            found, *bases = reusable(_by_products, self.summary.data_epsilon, *frozen)
-        coef = with_derivative(_dual_solution, found.coef, (*problem, *bases))
-        return found._replace(coef=coef, rank=jnp.where(self._penalty > 0, len(coef), found.rank))
+        """β = W⁻¹Zᵀ(Z W⁻¹Zᵀ + penalty·I)⁺ y, where no entry of W is zero."""
+        (found, inverse), d = self._dual, len(self.summary.xx)
+
+        def correction(_: Array, inputs: tuple, moved: tuple) -> Array:
+            return Span(moved[0], moved[1], self.route, moved[2])._solve_dual(inputs[3])[1]
+
+        inputs = self.summary, self.penalty, self.weights, inverse
+        undetermined = jnp.zeros((), int)
+        if self.weights is not None and inverse.free is not None:
+            undetermined = jnp.sum(self.weights == 0) - jnp.sum(jnp.any(inverse.free != 0, 0))
+        rank = jnp.where(jnp.all(self._penalty > 0), d - undetermined, found.rank)
+        coef = with_derivative(correction, found.coef, inputs)
+        return found._replace(coef=coef, rank=rank.astype(jnp.int32))
+
+    def left_out_residuals(self, intercept: bool) -> Array:
+        """Each row's residual under the fit without it, (m, t).
+
+        That is its own residual over the one that it would have as the only target that is not 0.
+        """
+        X, y, shares = self.summary.centred_rows()
+        targets = jnp.hstack([y, jnp.eye(len(y)) - intercept * shares])
+        a, coef = self._solve_dual(self._dual[1], targets)
+        t, residuals = y.shape[1], targets - X @ coef
+        interpolated = jnp.abs(diagonal(residuals[:, t:])) < epsilon(y) ** 0.5
+        residuals = jnp.where(interpolated[:, None], a, residuals)
+        return residuals[:, :t] * reciprocal(diagonal(residuals[:, t:]))[:, None]
 
     @cached_property
     def inverse(self) -> Inverse:
         """On the span alone, so `null` holds none of the directions outside it."""
-        Z = cleared(~self._constant, self.summary.stand_ins()[0])
-        frozen = lax.stop_gradient((Z, self._constant, self._blur, self.summary.most_rank))
-        left, singular, right, _ = _real_axes(*frozen)
+        blur, constant = constant_columns(self.summary, self._penalty)
+        Z = cleared(~constant, self.summary.stand_ins()[0])
+        frozen = lax.stop_gradient((Z, cleared(~constant, blur), self.summary.most_rank))
+        left, singular, right, _ = real_axes(*frozen)
         basis, live = _following(Z, left, singular, right), singular > 0
         sizes = cleared(live, jnp.hypot(singular, lax.sqrt(lax.stop_gradient(self._penalty))))
         reduced = (Z @ basis).T @ (Z @ basis) + as_diagonal(live * self._penalty)
         gains, _ = with_bases(reduced, as_diagonal(reciprocal(sizes)), jnp.zeros_like(reduced))
         strongest = jnp.where(live[0], sizes[0], 1)
-        scale = cleared(~self._constant, lax.stop_gradient(self.summary.spread))
+        scale = cleared(~constant, lax.stop_gradient(self.summary.spread))
         return Inverse(
             basis @ gains,
             jnp.zeros_like(basis),
             live,
             scale,
-            jnp.hypot(self._blur, resolution(Z) * scale),
+            jnp.hypot(blur, resolution(Z) * scale),
             strongest,
             jnp.min(jnp.where(live, sizes, strongest)),
             jnp.asarray(epsilon(Z), float),
@@ -94,34 +117,58 @@ class Span(Factor[UnformedSummary]):
         return jnp.sum(images**2, 0) + self._penalty * jnp.sum(vectors**2, 0)
 
     def whitening(self, points: Array) -> Whitening:
-        """With D the penalty, C⁻¹ maps the span of the rows into D⁻¹ times that span."""
+        summary = self.summary
+        _, offsets = summary.class_offsets(summary.weights * reciprocal(summary.total))
+        if self.penalty is None:
+            return self._unshrunk_whitening(points, offsets)
+        shrunk = jnp.all(self.penalty > 0)
+        found = self._shrunk_whitening(offsets, jnp.where(shrunk, self.penalty, 1))
+
+        def unshrunk() -> Whitening:
+            """Cut down to the directions that the class means have."""
+            F, deficient, error = self._unshrunk_whitening(points, offsets)
+            count = min(*offsets.shape, F.shape[1])
+            F = F @ principal_axes(offsets @ F, count, summary.data_epsilon)[1].T
+            spare = found.matrix.shape[1] - count
+            return Whitening(jnp.pad(F, [(0, 0), (0, spare)]), deficient, error)
+
+        return fall_back(~shrunk & summary.valid, found, unshrunk)
+
+    def _shrunk_whitening(self, offsets: Array, penalty: Array) -> Whitening:
+        """From C⁻¹ times a basis of the class means, on columns whose penalty is 1."""
+        unit = lax.rsqrt(lax.stop_gradient(penalty))
+        summary = self.summary.scaled(unit)
+        basis = basis_of(offsets * unit, jnp.sum(summary.weights > 0) - 1)[0]
+        found, inverse = factor_dual(summary, jnp.ones(1), None, False)
+        X, _, shares = summary.centred_rows()
+        problem = DualProblem(X, shares, jnp.ones(1), (penalty * unit * unit)[:, None])
+        solved = problem.solve(inverse, jnp.zeros((len(X), basis.shape[1])), -basis, True)[1]
+        products = basis.T @ solved
+        small = invert_sums((products + products.T) / 2, epsilon(X) * jnp.sum(basis**2, 0))
+        lost = small.rank < jnp.sum(jnp.any(basis != 0, 0))
+        error = jnp.where(lost, jnp.inf, small.error + found.error)
+        return Whitening(unit[:, None] * (solved @ small.root), jnp.array(False), error)
+
+    def _unshrunk_whitening(self, points: Array, offsets: Array) -> Whitening:
+        """In a basis of the span of the rows."""
         summary, eps = self.summary, self.summary.data_epsilon
         rows = summary.rows.cleared(summary.valid)
-        inside = rows.centred(rows.X, summary.x_centre)
-        _, offsets = summary.class_offsets(summary.weights * reciprocal(summary.total))
-        penalised = jnp.all(self._penalty > 0)
+        inside = rows.centred_X(summary.x_centre)
         variances = summary.variances + jnp.sum(points**2, 0)
-        variances = cleared(variances > (eps * summary.level) ** 2, variances)
-        unit = reciprocal(root(jnp.where(penalised, self._penalty, variances)))
-
-        # The rows within the classes and the gaps between them are scaled apart, so that neither
-        # is lost in the rounding of the other.
-        parts = inside * unit, offsets * unit
-        sizes = (jnp.where(penalised, length(lax.stop_gradient(a).ravel()), 1) for a in parts)
-        spanning = jnp.vstack([a * reciprocal(size) for a, size in zip(parts, sizes, strict=True)])
-        blur = cleared(~penalised, DATA_ROUNDINGS * eps)
+        unit = reciprocal(root(cleared(variances > summary.mean_error**2, variances)))
+        spanning = jnp.vstack([inside, offsets]) * unit
         basis, singular, _ = (
-            a[..., : len(inside)] for a in basis_of(spanning, summary.count - 1, blur)
+            a[..., : len(inside)]
+            for a in basis_of(spanning, summary.count - 1, DATA_ROUNDINGS * eps)
         )
         basis *= unit[:, None]
-
-        # In this basis the penalty is the identity. Unused directions get it too, to be harmless.
-        reduced = summarise_whole(rows._replace(X=inside @ basis), len(offsets))
-        reduced = reduced.replace(x_centre=exact(offsets @ basis), data_epsilon=eps)
-        reduced = reduced if summary.share is None else reduced.times(summary.share)
-        factor = square_factor(reduced, (penalised | (singular == 0)).astype(float))
+        reduced = summarise_whole(rows.with_X(inside @ basis), len(offsets)).replace(
+            x_centre=exact(offsets @ basis), data_epsilon=eps, mean_epsilon=jnp.full(2, eps)
+        )
+        # Unused directions get a variance, to be harmless.
+        factor = square_factor(reduced, (singular == 0).astype(float))
         found = factor.whitening_in_any_basis(points @ basis)
-        return Whitening(basis @ found.matrix, found.deficient | ~penalised, found.error)
+        return Whitening(basis @ found.matrix, jnp.array(True), found.error)
 
     def spectrum(self, k: int, key: Array | None = None) -> Spectrum:
         summary, exactly = lax.stop_gradient(self.summary), partial(_exact_spectrum, k=k)
@@ -135,51 +182,8 @@ class Span(Factor[UnformedSummary]):
     def eigenpairs(self, k: int, key: Array | None = None) -> Eigenpairs:
         found, most = self.spectrum(k, key), min(self.summary.rows.X.shape)
         complete = None if k == most else partial(_exact_spectrum, k=most)
-        Z = self.summary.stand_ins()[0]
-        return eigenpairs_of(found, Z, True, complete, self.summary)
-
-
-def _dual_solution(_: Array, inputs: tuple[Array, ...], moved: tuple[Array, ...]) -> Array:
-    (Z, y, penalty), (constant, *bases) = moved[:3], lax.stop_gradient(inputs[3:])
-    Z = cleared(~constant, Z)
-    inverse_root, _ = with_bases(Z @ Z.T + as_diagonal(jnp.full(len(Z), penalty)), *bases)
-    return Z.T @ (inverse_root @ (inverse_root.T @ y))
-
-
-def _by_products(data_epsilon: Array, *problem: Array) -> Dual:
-    """Z Zᵀ loses small columns beside large ones. Where that matters, an SVD of Z takes over."""
-    Z, y, penalty, constant, _, most_rank = problem
-    gram = Z @ Z.T + as_diagonal(jnp.full(len(Z), penalty))
-    found = invert_sums(gram, epsilon(gram) * diagonal(gram))
-    kept = found.rank == jnp.where(penalty > 0, len(Z), most_rank)
-    kept &= found.error <= data_epsilon + 2 * QUICK_CONDITION**2 * epsilon(gram)
-    # A column that is only rounding must be left out, unless it is too small to matter.
-    kept &= jnp.sum(cleared(constant, jnp.sum(Z * Z, 0))) <= epsilon(gram) * jnp.max(gram)
-    coef = cleared(~constant[:, None], Z.T @ (found.root @ (found.root.T @ y)))
-    quick = Solution(coef, found.error, found.rank, found.condition), found.root, found.null
-    return retry(~kept & (most_rank > 0), quick, _by_svd, *problem)
-
-
-def _real_axes(Z: Array, constant: Array, blur: Array, most_rank: Array) -> tuple[Array, ...]:
-    """The SVD, with a singular value of zero where it is only rounding."""
-    left, singular, right, noise = graded_svd(cleared(~constant, Z))
-    real = singular > noise + length(right * cleared(~constant, blur), 1)
-    return left, cleared(real & (jnp.arange(len(singular)) < most_rank), singular), right, noise
-
-
-def _by_svd(Z: Array, y: Array, penalty: Array, *limits: Array) -> Dual:
-    left, singular, right, noise = _real_axes(Z, *limits)
-    inside, inverse = left.T @ y, reciprocal(jnp.hypot(singular, lax.sqrt(penalty)))
-    scores = (singular * inverse * inverse)[:, None] * inside
-    doubt = (2 / SOLVER_ROUNDINGS * noise * inverse * inverse)[:, None] * inside
-    least = NEGLIGIBLE * length(y) * inverse[0]
-    found = Solution(
-        right.T @ scores,
-        jnp.max(length(doubt) * reciprocal(jnp.maximum(length(scores), least)), initial=0),
-        jnp.sum(singular > 0, dtype=jnp.int32),
-        jnp.max(cleared(singular > 0, inverse)) * reciprocal(inverse[0]),
-    )
-    return found, left * inverse, cleared(inverse == 0, left)
+        X, _, shares = self.summary.centred_rows()
+        return eigenpairs_of(found, (X, shares), complete, self.summary)
 
 
 def basis_of(rows: Array, most: Array, blur: Array | float = 0.0) -> tuple[Array, Array, Array]:

@@ -34,11 +34,12 @@ def judged(
     values, error = values[: k + 1], jnp.broadcast_to(error, values.shape)[: k + 1]
     vectors = jnp.concatenate([vectors, vectors[-1:]])[: len(values)]  # the last may be missing
     if summary is None:
-        natural = level = root(values[:1]) + 0 * values
+        natural = root(values[:1]) + 0 * values
+        mean_error = eps * natural
     else:
         eps = summary.data_epsilon
-        natural, level = (
-            lax.sqrt(jnp.sum((vectors * a) ** 2, 1)) for a in (summary.spread, summary.level)
+        natural, mean_error = (
+            lax.sqrt(jnp.sum((vectors * a) ** 2, 1)) for a in (summary.spread, summary.mean_error)
         )
     values = jnp.where(values > error, values, 0)
     blur = DATA_ROUNDINGS * eps * natural
@@ -46,7 +47,7 @@ def judged(
     # The bound is about 16 times the likely error. A zero is judged on its columns' own variance.
     vague = jnp.where(
         values > 0,
-        (values > 4 * (blur**2 + (eps * level) ** 2)) & (error > 16 * TRUSTED_ERROR * values),
+        (values > 4 * (blur**2 + mean_error**2)) & (error > 16 * TRUSTED_ERROR * values),
         (natural > 0) & (error > (TRUSTED_ERROR * natural) ** 2),
     )
     if summary is not None and values.dtype == jnp.float32:

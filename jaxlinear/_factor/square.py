@@ -55,10 +55,10 @@ class SquareFactor(Factor[S]):
         return xx if self.penalty is None else xx + as_diagonal(self._penalties)
 
     @property
-    def _blur(self) -> Array:
-        """The data's rounding, where no penalty outweighs it."""
-        eps = lax.stop_gradient(self.summary.data_epsilon)
-        return eps if self.penalty is None else jnp.where(self._penalties > 0, 0, eps)
+    def _data_errors(self) -> tuple[Array, Array]:
+        """The data's epsilon and its mean's error, where no penalty outweighs them."""
+        errors = lax.stop_gradient((self.summary.data_epsilon, self.summary.mean_error))
+        return errors if self.penalty is None else cleared(self._penalties == 0, errors)
 
     def solve(self) -> Solution:
         found = self._solution()
@@ -115,4 +115,4 @@ class SquareFactor(Factor[S]):
 
         found = reusable(lambda summary: spectrum(summary, k), self.summary)
         complete = None if k == len(self.summary.xx) else spectrum
-        return eigenpairs_of(found, self.summary.xx, False, complete, self.summary)
+        return eigenpairs_of(found, self.summary.xx, complete, self.summary)

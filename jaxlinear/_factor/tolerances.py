@@ -38,12 +38,7 @@ def wanted_accuracy(data_epsilon: Any, like: Any) -> Any:
 
 def blur(summary: Summary) -> Array:
     """How far the rounding of the data could move each column."""
-    return summary.data_epsilon * jnp.hypot(summary.level, DATA_ROUNDINGS * summary.spread)
-
-
-def varies(spread: Array, level: Array, data_epsilon: Array) -> Array:
-    """Whether values of this size differ by more than their rounding."""
-    return spread > data_epsilon * jnp.abs(level)
+    return jnp.hypot(summary.mean_error, summary.data_epsilon * DATA_ROUNDINGS * summary.spread)
 
 
 def separator_floor(data_epsilon: Any) -> Any:

@@ -73,10 +73,16 @@ def power_of_two(x: Array) -> Array:
     return lax.select((near > 0) & lax.is_finite(near), near, lax.full_like(near, 1))
 
 
-def split(pair: Pair, dtype: Any) -> Pair:
-    """The same sum as two words that `dtype` holds. The first has all of the derivative."""
-    info = jnp.finfo(dtype)
-    # Not a cast and back, which XLA deletes on a GPU.
-    high = lax.reduce_precision(pair.value, info.nexp, info.nmant)
-    low = lax.stop_gradient((pair.high - high) + pair.low)
-    return Pair(high.astype(dtype), low.astype(dtype))
+def split(pair: Pair, dtype: Any, count: int = 2) -> tuple[Array, ...]:
+    """The same sum as `count` words that `dtype` holds. The first has all of the derivative."""
+    info, words = jnp.finfo(dtype), []
+    for _ in range(count):
+        # Not a cast and back, which XLA deletes on a GPU.
+        words.append(lax.reduce_precision(pair.value, info.nexp, info.nmant))
+        pair = lax.stop_gradient(Pair((pair.high - words[-1]) + pair.low, pair.low * 0))
+    return tuple(word.astype(dtype) for word in words)
+
+
+def low_word(x: Array, dtype: Any) -> Array:
+    """What rounding x to `dtype` takes off it."""
+    return jnp.nan_to_num(split(exact(x), dtype)[1], posinf=0, neginf=0)

@@ -43,3 +43,12 @@ def with_derivative(correction: Callable[[T, Any, Any], T], value: T, inputs: An
 def with_derivative_of(like: T, value: T) -> T:
     """`value`, with the derivative of `like`, which is the same but for rounding."""
     return with_derivative(lambda _, __, moved: moved, jax.lax.stop_gradient(value), like)
+
+
+def plus_tangent_of(term: Callable[[Any], T], value: T, inputs: Any) -> T:
+    """`value + term(inputs)` for a term that is zero, and is only computed for its derivative."""
+
+    def correction(_: T, __: Any, moved: tuple[T, Any]) -> T:
+        return jax.tree.map(jax.lax.add, moved[0], term(moved[1]))
+
+    return with_derivative(correction, jax.lax.stop_gradient(value), (value, inputs))

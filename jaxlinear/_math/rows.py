@@ -1,13 +1,14 @@
 """One data set."""
 
+from collections.abc import Sequence
+from itertools import zip_longest
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from .arithmetic import cleared, reciprocal
-from .compensated import Pair
+from .arithmetic import cleared, epsilon, reciprocal
 
 FEW_CLASSES = 4
 
@@ -19,6 +20,9 @@ class Rows(NamedTuple):
     labels: Array | None = None  # (m,)
     # For weights beyond the range of X's type: the powers of two that `widened` multiplies them by.
     exponents: Array | None = None
+    # For host data with more digits than X's type: arrays like X and y that add up to the rest.
+    X_low: tuple[Array, ...] = ()
+    y_low: tuple[Array, ...] = ()
 
     def widened(self) -> "Rows":
         if self.exponents is None:
@@ -49,6 +53,13 @@ class Rows(NamedTuple):
         return self.y if self.y.ndim == 2 else self.y[:, None]
 
     @property
+    def mean_epsilon(self) -> Array:
+        """`Summary.mean_epsilon`."""
+        eps = epsilon(self.X)
+        words = map(len, (self.X_low, self.y_low))
+        return jnp.array([8 * eps ** (1 + low) if low else eps for low in words], float)
+
+    @property
     def present(self) -> Array:
         if self.weights is None:
             return jnp.ones(self.X.shape[:-1], bool)
@@ -60,7 +71,7 @@ class Rows(NamedTuple):
         return jnp.all(weights >= 0) & jnp.any(weights > 0)
 
     def row_weights(self) -> Array:
-        """An absent row has no derivative either."""
+        """That of an absent row has no derivative: `with_absent` gives it one."""
         if self.weights is not None and self.weighted:
             return cleared(self.present, self.weights)
         return self.present.astype(self.X.dtype)
@@ -73,10 +84,46 @@ class Rows(NamedTuple):
         """`table`, (m, c), with zeros in the rows of weight zero."""
         return table if self.weights is None else cleared(self.present[:, None], table)
 
-    def centred(self, table: Array, centre: Pair) -> Array:
-        """`masked(table)` less the centre, (classes, c), of each row's class, in its type."""
-        high, low = (self.of_class(word) for word in centre)
-        return self.masked((self.masked(table).astype(high.dtype) - high) - low)
+    def centred_X(self, centre: Sequence[Array], valid: Array | None = None) -> Array:
+        """X less the centre of each row's class, in the centre's type. Absent rows are zero.
+
+        The centre is words of (classes, d) that add up to it. Unless `valid`, X is not read.
+        """
+        return self._centred(self.X, self.X_low, centre, valid)
+
+    def centred_y(self, centre: Sequence[Array], valid: Array | None = None) -> Array:
+        """Likewise, as (m, t)."""
+        low = () if self.y is None else [word.reshape(len(word), -1) for word in self.y_low]
+        return self._centred(self.targets, low, centre, valid)
+
+    def _centred(
+        self, table: Array, low: Sequence[Array], centre: Sequence[Array], valid: Array | None
+    ) -> Array:
+        high, *rest = map(self.of_class, centre)
+        table = self.masked(table if valid is None else cleared(valid, table))
+        table = table.astype(high.dtype) - high
+        for own, word in zip_longest(low, rest):
+            own = 0 if own is None else own.astype(high.dtype)
+            table += own if word is None else own - word
+        return self.masked(table)
+
+    def with_absent(
+        self, x_centre: Sequence[Array], y_centre: Sequence[Array]
+    ) -> tuple[Array, Array, Array]:
+        """Centred X and y, and the weights, for sums that have a derivative at a weight of zero.
+
+        So an absent row keeps its values, unless they are missing or too large to multiply.
+        """
+        rows, dtype = self, x_centre[0].dtype
+        if self.weights is not None and self.weighted:
+            tame = is_tame(self.X, self.of_class(x_centre[0])) & is_tame(self.targets, y_centre[0])
+            if self.labels is not None:
+                tame &= (self.labels >= 0) & (self.labels < len(x_centre[0]))
+            rows = self._replace(weights=self.present | tame)
+            weights = cleared(rows.present, self.weights)
+        else:
+            weights = self.row_weights()
+        return rows.centred_X(x_centre), rows.centred_y(y_centre), weights.astype(dtype)
 
     def of_class(self, table: Array) -> Array:
         """Each row's entry of `table`, (classes, c), or one row for all."""
@@ -109,4 +156,14 @@ class Rows(NamedTuple):
 
     def cleared(self, valid: Array) -> "Rows":
         """Harmless rows in place of invalid ones, which keeps NaN out of shared gradients."""
-        return Rows(*cleared(valid, self[:3]), self.labels)
+        X, y, weights = cleared(valid, self[:3])
+        return self._replace(X=X, y=y, weights=weights)
+
+    def with_X(self, X: Array) -> "Rows":
+        return self._replace(X=X, X_low=())
+
+
+def is_tame(table: Array, centre: Array | float = 0.0) -> Array:
+    """For each row, whether the products of its values stay far from overflow."""
+    bound = float(jnp.finfo(table.dtype).max) ** 0.4
+    return jnp.all(jnp.abs(table) / bound <= 1 + jnp.abs(centre), -1)

@@ -42,7 +42,12 @@ class Arranged(NamedTuple):
 def arranged(rows: Rows, timeline: Timeline) -> Arranged:
     """A row of no group could be in any window, so like a bad half-life it spoils them all."""
     (halflife, groups), usable = timeline, jnp.array(True)
-    rows = Rows(rows.X, rows.targets, rows.present if rows.weights is None else rows.weights)
+    rows = rows._replace(
+        y=rows.targets,
+        weights=rows.present if rows.weights is None else rows.weights,
+        labels=None,
+        y_low=tuple(word.reshape(rows.targets.shape) for word in rows.y_low),
+    )
     found = Arranged(rows, None, None, None)
     if halflife is not None:
         usable = halflife > 0
@@ -61,7 +66,7 @@ def arranged(rows: Rows, timeline: Timeline) -> Arranged:
 def aged(summary: Summary, steps: Any, seniority: Array | None, halflife: Array | None) -> Summary:
     """As it is seen from a row that is `steps` later and has this `seniority`."""
     if halflife is not None:
-        summary = summary.replace(weights=summary.weights * jnp.exp2(-steps / halflife))
+        summary = summary.reweighted(jnp.exp2(-steps / halflife))
     return summary if seniority is None else choose(seniority >= steps, summary, summary.emptied())
 
 
@@ -69,5 +74,5 @@ def aged_rows(rows: Rows, seniority: Array | None, halflife: Array | None) -> Ro
     """As they are seen from the last of them, which has this `seniority`."""
     ages = jnp.arange(len(rows.X))[::-1]
     if halflife is not None:
-        rows = rows._replace(weights=rows.row_weights() * jnp.exp2(-ages / halflife))
+        rows = rows._replace(weights=jnp.asarray(rows.weights, float) * jnp.exp2(-ages / halflife))
     return rows.only(None if seniority is None else seniority >= ages)

@@ -15,7 +15,8 @@ from .._backend import Triangle, backend, retry
 from .._math.arithmetic import choose, cleared, epsilon, reciprocal
 from .._math.compensated import Pair
 from .._math.rows import FEW_CLASSES, Rows
-from .summary import Summary
+from .summary import Summary, Sums
+from .sums import differentiable, moved_sums, sums_of
 
 T = TypeVar("T")
 
@@ -46,7 +47,17 @@ class Chunks(NamedTuple):
         """For each chunk, its group's member of `batch`."""
         return batch if len(self.group) == 1 else jax.tree.map(lambda leaf: leaf[self.group], batch)
 
-    def merged(self, parts: Summary) -> Summary:
+    def summaries(self) -> Summary:
+        """Of each group: a batch."""
+
+        def sums(batch: Summary, chunks: Chunks, moved: Chunks) -> tuple[Array, Sums]:
+            found = jax.vmap(moved_sums)(chunks.spread_out(batch), chunks.rows, moved.rows)
+            return jax.tree.map(chunks.total, found)
+
+        parts = jax.vmap(partial(sums_of, n_classes=1))(lax.stop_gradient(self.rows))
+        return differentiable(self._merged(parts), self, sums)
+
+    def _merged(self, parts: Summary) -> Summary:
         """The chunks' summaries by group. A stray row could be anyone's, so it spoils them all."""
         weights = self.total(parts.weights)
         shares = parts.weights * reciprocal(weights)[self.group]
@@ -58,7 +69,7 @@ class Chunks(NamedTuple):
             return self.total((~flags).astype(jnp.int32)) == 0
 
         def centre(mean: Pair) -> tuple[Pair, Array]:
-            origin = lax.stop_gradient(average(mean.value))
+            origin = average(mean.value)
             offsets = (mean.high - origin[self.group]) + mean.low
             drift = average(offsets)
             return Pair(origin, drift), offsets - drift[self.group]
@@ -73,6 +84,7 @@ class Chunks(NamedTuple):
             rounding=average(parts.rounding + epsilon(weights) * X[:, 0] ** 2),
             finite=everywhere(parts.finite) & ~self.stray,
             data_epsilon=jnp.full(len(weights), parts.data_epsilon[0]),
+            mean_epsilon=jnp.broadcast_to(parts.mean_epsilon[0], (len(weights), 2)),
             y_centre=y_centre,
             xy=average(parts.xy),
             yy=average(parts.yy),
@@ -116,13 +128,13 @@ def as_one_chunk(rows: Rows) -> Chunks:
 
 
 def into_chunks(rows: Rows, n_groups: int) -> Chunks:
-    """`rows` holds the group ids as its labels. Absent rows are left out."""
+    """`rows` holds the group ids as its labels. Rows that a mask marks as absent are left out."""
     assert rows.labels is not None
     m, d = rows.X.shape
     length = min(max(m // (4 * n_groups), d, 8), max(CHUNK_ROWS, d))
     length += -length % 8
     known = (rows.labels >= 0) & (rows.labels < n_groups)
-    keys = jnp.where(known & rows.present, rows.labels, n_groups)
+    keys = jnp.where(known if rows.weighted else known & rows.present, rows.labels, n_groups)
     order, size = backend().order_by(keys, n_groups + 1)
     size = size[:-1]
     counts = -(-size // length)

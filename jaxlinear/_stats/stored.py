@@ -4,16 +4,21 @@ With c columns, the first d of which are features, and K classes:
 
     size        ()                      (high, low)
     weight      (K,)                    (high, low), in units of the weight's unit
-    mean        (K, c)                  (high, low)
+    mean        (K, c)                  (high, low, lowest)
     covariance  (c, d)                  (high, low), in units of both columns' units
     variance    (c − d,)                (high, low), likewise
     unit        (c,) and ()             of the columns and the weight: powers of two
-    rounding    (d,) and ()             of each variance's sum, in its units, and of the data
+    rounding    (d,), () and (2,)       of each variance's sum, in its units; `Summary`'s epsilons
+    digest      (4,)                    of the names of the columns, classes and groups
 
 Invalid input shows as NaN in `weight` or `mean`. Pickles hold these names.
+
+A tangent or cotangent of a word is rounded to the data's type, and a fit would magnify that by κ².
+So in float32 the covariance's derivative rides on its low word, in whitened coordinates.
 """
 
 from collections.abc import Callable
+from functools import partial, reduce
 from operator import itemgetter
 from typing import Any
 
@@ -22,13 +27,28 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from .._math.arithmetic import choose, cleared, diagonal, epsilon, nan_unless, promote, ratio, root
-from .._math.compensated import Pair, exact, power_of_two, split, two_sum
+from .._backend import backend
+from .._math.arithmetic import (
+    choose,
+    cleared,
+    diagonal,
+    epsilon,
+    finite_or_zero,
+    is_working_type,
+    nan_unless,
+    promote,
+    ratio,
+    root,
+)
+from .._math.compensated import Pair, power_of_two, split, two_sum
+from .._math.implicit import plus_tangent_of, with_derivative_of
 from .summary import Summary
 
 Stored = dict[str, tuple[Any, ...]]
 
 WORDS = "size", "weight", "mean", "covariance", "variance"
+# Of each variance. It balances the tangents' errors along strong directions and along weak ones.
+BASIS_FLOOR = 1e-8
 
 
 def _unit_of(size: Array, dtype: Any) -> Array:
@@ -59,21 +79,57 @@ def store(summary: Summary, dtype: Any, low_words: Summary | None = None) -> Sto
     words["mean"] = Pair(*(jnp.hstack([x, y]) if y.size else x for x, y in centres))
     for name in "weight", "mean", "covariance":
         words[name] = Pair(nan_unless(finite, words[name].high), words[name].low)
-    rounding = lax.stop_gradient((summary.rounding / unit[:d] / unit[:d], summary.data_epsilon))
-    stored = {name: tuple(split(pair, dtype)) for name, pair in words.items()}
-    return stored | {"unit": (unit, weight_unit), "rounding": rounding}
+    rounding = summary.rounding / unit[:d] / unit[:d], summary.data_epsilon, summary.mean_epsilon
+    rounding = lax.stop_gradient(rounding)
+    stored = {name: split(pair, dtype, 2 + (name == "mean")) for name, pair in words.items()}
+    if summary.xx.dtype != dtype:
+        value = lax.stop_gradient(stored["covariance"])
+        low_word = plus_tangent_of(_whitened, promote(value[1]), (value, high["covariance"]))
+        stored["covariance"] = value[0], low_word.astype(dtype)
+    return stored | {"unit": (unit, weight_unit), "rounding": rounding, "digest": (jnp.zeros(4),)}
+
+
+def _tangent_basis(words: tuple[Array, ...]) -> Array:
+    """L with L Lᵀ near the features' covariance. Storing and loading find the same one."""
+    high, low = promote(lax.stop_gradient(words))
+    square = finite_or_zero(high + low)[: high.shape[1]]
+    identity = jnp.eye(len(square))
+    floor = BASIS_FLOOR * jnp.where(diagonal(square) > 0, diagonal(square), 1 / BASIS_FLOOR)
+    cholesky = partial(lax.linalg.cholesky, symmetrize_input=False)
+    lower = backend().library(cholesky)(square + floor * identity)
+    return jnp.where(jnp.all(lax.is_finite(lower)), lower, identity)
+
+
+def _on_features(matrix: Array, covariance: Array) -> Array:
+    """M C Mᵀ for the features, and C Mᵀ for the targets' rows below them."""
+    half = covariance @ matrix.T
+    return jnp.vstack([matrix @ half[: len(matrix)], half[len(matrix) :]])
+
+
+def _whitened(inputs: tuple[tuple[Array, ...], Array]) -> Array:
+    solve = partial(lax.linalg.triangular_solve, left_side=True, lower=True)
+    lower = _tangent_basis(inputs[0])
+    return _on_features(backend().library(solve)(lower, jnp.eye(len(lower))), inputs[1])
+
+
+def _unwhitened(words: tuple[Array, ...]) -> Array:
+    return _on_features(_tangent_basis(words), words[1])
 
 
 def load(stored: Stored, word: Callable[[Pair], Array] = lambda pair: pair.value) -> Summary:
     """`word` picks what the count, the weights and the covariances are read as."""
     stored_epsilon, stored = epsilon(stored["size"][0]), promote(stored)
-    (unit, weight_unit), (rounding, data_epsilon) = lax.stop_gradient(
+    (unit, weight_unit), (rounding, data_epsilon, mean_epsilon) = lax.stop_gradient(
         (stored["unit"], stored["rounding"])
     )
     finite = jnp.all(lax.is_finite(jnp.append(stored["weight"][0], stored["mean"][0])))
     size, weights, mean, covariance, variance = (
-        Pair(*cleared(finite, stored[name])) for name in WORDS
+        Pair(*cleared(finite, (stored[name][0], reduce(lax.add, stored[name][1:]))))
+        for name in WORDS
     )
+    if stored_epsilon > epsilon(size.high):
+        low = plus_tangent_of(_unwhitened, lax.stop_gradient(covariance.low), covariance)
+        covariance = Pair(covariance.high, low)
     d, scaled = covariance.high.shape[1], word(covariance)
     # Each storing rounds once more, and those errors add up like a random walk.
     once = max(stored_epsilon**2 / 16, epsilon(scaled) / 2) * lax.stop_gradient(diagonal(scaled))
@@ -86,6 +142,7 @@ def load(stored: Stored, word: Callable[[Pair], Array] = lambda pair: pair.value
         rounding=jnp.hypot(cleared(finite, rounding), once) * unit[:d] * unit[:d],
         finite=finite,
         data_epsilon=data_epsilon,
+        mean_epsilon=mean_epsilon,
         y_centre=Pair(*(part[:1, d:] for part in mean)),
         xy=whole[d:].T,
         yy=word(variance) * unit[d:] * unit[d:],
@@ -94,13 +151,24 @@ def load(stored: Stored, word: Callable[[Pair], Array] = lambda pair: pair.value
 
 
 def merged(first: Stored, second: Stored) -> Stored:
+    """Sides that were named differently give invalid moments."""
+    (own,), (other,) = lax.stop_gradient((first["digest"], second["digest"]))
+    alike = jnp.all((own == other) | (own == 0) | (other == 0))
+    sides, dtype = [load(first), load(second)], first["size"][0].dtype
+    whole = sides[0].merge(sides[1])
+    found = store(whole, dtype)
+    if whole.xx.dtype == dtype:
+        found = with_derivative_of(found, _in_two_words(*lax.stop_gradient((first, second))))
+    spoilt = {name: (nan_unless(alike, found[name][0]), *found[name][1:]) for name in WORDS[1:]}
+    return found | spoilt | {"digest": (jnp.where(own == 0, other, own),)}
+
+
+def _in_two_words(first: Stored, second: Stored) -> Stored:
     """Without a wider working type, the heavier side's sums gain their change in two words.
 
     Otherwise a long stream of small chunks would lose a rounding at every merge.
     """
     sides, dtype = [load(first), load(second)], first["size"][0].dtype
-    if sides[0].xx.dtype != dtype:
-        return store(sides[0].merge(sides[1]), dtype)
     heavier = sides[0].total >= sides[1].total
     high, low = (
         choose(heavier, load(first, word), load(second, word))
@@ -122,24 +190,30 @@ def merged(first: Stored, second: Stored) -> Stored:
 
 def decayed(stored: Stored, factor: Array) -> Stored:
     """Covariances are per unit of weight, so only the weights change."""
-    dtype, (unit, weight_unit) = stored["size"][0].dtype, stored["unit"]
     usable = (factor >= 0) & lax.is_finite(factor)
-    weights = Pair(*promote(stored["weight"])).value * cleared(usable, factor)
-    weights *= lax.stop_gradient(weight_unit)
-    new_unit = _unit_of(jnp.sum(weights), dtype)
-    words = split(exact(nan_unless(usable, weights / new_unit)), dtype)
-    found = stored | {"weight": tuple(words), "unit": (unit, new_unit)}
-    return found | {name: cleared(factor != 0, found[name]) for name in WORDS}
+    summary = load(stored).reweighted(cleared(usable, factor))
+    found = store(summary.replace(finite=summary.finite & usable), stored["size"][0].dtype)
+    if is_working_type(stored["size"][0]):  # storing again would drop the low words
+        kept = {name: stored[name] for name in ("size", "covariance", "variance", "rounding")}
+        kept["unit"] = stored["unit"][0], found["unit"][1]
+        found |= kept
+    return found | {n: cleared(factor != 0, found[n]) for n in WORDS} | {"digest": stored["digest"]}
 
 
 def upgraded(stored: Stored) -> Stored:
-    """From release 0.1, whose sums were in the data's type and had no units."""
-    covariance = np.asarray(jax.device_get(stored["covariance"][0]))
+    """From an older release. The first had no units, and summed in the data's type."""
+    old = jax.device_get(stored)
+    covariance = np.asarray(old["covariance"][0])
     *batch, c, _ = covariance.shape
     eps, ones = np.finfo(covariance.dtype).eps, np.ones(batch, covariance.dtype)
+    rounding, data_epsilon = old.get(
+        "rounding", (eps / 2 * np.diagonal(covariance, 0, -2, -1), np.asarray(eps * ones))
+    )
     new = {
-        "unit": (np.ones((*batch, c), covariance.dtype), ones),
-        "rounding": (eps / 2 * np.diagonal(covariance, 0, -2, -1), np.asarray(eps * ones)),
+        "mean": (*old["mean"], np.zeros_like(old["mean"][0])),
+        "unit": old.get("unit", (np.ones((*batch, c), covariance.dtype), ones)),
+        "rounding": (rounding, data_epsilon, np.stack([data_epsilon] * 2, -1)),
+        "digest": (np.zeros((*batch, 4), covariance.dtype),),
     }
     on_device = isinstance(stored["size"][0], Array)
     return stored | (jax.device_put(new) if on_device else new)
@@ -151,33 +225,37 @@ def as_jax_takes_it(stored: Stored) -> Stored:
     if jax.dtypes.canonicalize_dtype(dtype) == dtype:
         return stored
 
-    def narrowed(high: Any, low: Any) -> tuple[Any, Any]:
-        rounded = np.asarray(high, np.float32)
-        return rounded, np.asarray((high - rounded) + low, np.float32)
+    def narrowed(high: Any, *low: Any) -> tuple[Any, ...]:
+        first = np.asarray(high, np.float32)
+        rest = (high - first) + sum(low)
+        second = np.asarray(rest, np.float32)
+        return (first, second, np.asarray(rest - second, np.float32))[: 1 + len(low)]
 
     return stored | {name: narrowed(*jax.device_get(stored[name])) for name in WORDS}
 
 
-def with_features(stored: Stored, order: list[int]) -> Stored:
-    """The features at these places, and then the targets."""
-    *_, c, d = stored["covariance"][0].shape
-    return _with_columns(stored, np.array(order), np.arange(c - d))
+def with_columns(stored: Stored, features: Array, targets: Array) -> Stored:
+    """The features and the targets at these places."""
+    columns = jnp.append(features, len(features) + targets)
+    (unit, weight_unit), (rounding, *epsilons) = stored["unit"], stored["rounding"]
 
-
-def with_targets(stored: Stored, order: list[int]) -> Stored:
-    return _with_columns(stored, np.arange(stored["covariance"][0].shape[-1]), np.array(order))
-
-
-def _with_columns(stored: Stored, features: np.ndarray, targets: np.ndarray) -> Stored:
-    columns = np.append(features, stored["covariance"][0].shape[-1] + targets)
-    (unit, weight_unit), (rounding, data_epsilon) = stored["unit"], stored["rounding"]
+    high, low = (word[columns][:, features] for word in stored["covariance"])
+    if not is_working_type(high):
+        inputs = promote(stored["covariance"]), columns, features
+        low = plus_tangent_of(_reordered, promote(lax.stop_gradient(low)), inputs)
     return stored | {
-        "mean": tuple(word[..., columns] for word in stored["mean"]),
-        "covariance": tuple(word[..., columns, :][..., features] for word in stored["covariance"]),
-        "variance": tuple(word[..., targets] for word in stored["variance"]),
-        "unit": (unit[..., columns], weight_unit),
-        "rounding": (rounding[..., features], data_epsilon),
+        "mean": tuple(word[:, columns] for word in stored["mean"]),
+        "covariance": (high, low),
+        "variance": tuple(word[targets] for word in stored["variance"]),
+        "unit": (unit[columns], weight_unit),
+        "rounding": (rounding[features], *epsilons),
     }
+
+
+def _reordered(inputs: tuple[tuple[Array, ...], Array, Array]) -> Array:
+    words, rows, columns = inputs
+    words, change = jax.tree.map(lambda a: a[rows][:, columns], (words, _unwhitened(words)))
+    return _whitened((words, change))
 
 
 def with_members(stored: Stored, places: np.ndarray) -> Stored:

@@ -1,18 +1,30 @@
 """The mergeable summary behind every closed form: weights, means and a centred covariance."""
 
 import dataclasses
-from typing import Any, Self
+from collections.abc import Callable
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from .._backend import backend
-from .._math.arithmetic import choose, cleared, diagonal, epsilon, in_range, ratio, root
+from .._math.arithmetic import choose, cleared, diagonal, epsilon, in_range, ratio, reciprocal, root
 from .._math.compensated import Pair, rounded_once
+from .._math.implicit import plus_tangent_of
 from .._math.rows import Rows
 
 OF_TARGETS = "y_centre", "xy", "yy", "y_finite"  # the fields whose last axis is the targets'
+
+
+class Sums(NamedTuple):
+    """Weighted sums about an origin, or what they add to the means and covariances."""
+
+    x: Array  # (K, d)
+    y: Array  # (1, t)
+    xx: Array
+    xy: Array
+    yy: Array
 
 
 @jax.tree_util.register_dataclass
@@ -31,7 +43,8 @@ class Summary:
     xx: Array  # (d, d)
     rounding: Array  # (d,): the error of one rounding in each variance's sum
     finite: Array  # false after any invalid row; the arrays above then hold zeros
-    data_epsilon: Array  # the relative rounding of the values that were summed
+    data_epsilon: Array  # the rounding of the values that were summed, relative to their spread
+    mean_epsilon: Array  # (2,): and to the means of X and y, which is less if they had low words
     y_centre: Pair  # (1, t)
     xy: Array  # (d, t)
     yy: Array  # (t,)
@@ -84,8 +97,22 @@ class Summary:
 
     @property
     def level(self) -> Array:
-        """How large each column's values are, to judge their rounding by."""
+        """How large each column's values are."""
         return jnp.max(jnp.abs(lax.stop_gradient(self.means)), 0)
+
+    @property
+    def mean_error(self) -> Array:
+        """How far rounding could have moved values of that size."""
+        return self.mean_epsilon[0] * self.level
+
+    @property
+    def y_mean_error(self) -> Array:
+        return self.mean_epsilon[1] * jnp.abs(lax.stop_gradient(self.y_mean))
+
+    @property
+    def varies(self) -> Array:
+        """Whether each column's values differ by more than their rounding."""
+        return self.spread > self.mean_error
 
     @property
     def out_of_range(self) -> Array:
@@ -158,20 +185,57 @@ class Summary:
         """With the features' covariance multiplied by `share`."""
         return self.replace(xx=share * self.xx, rounding=share * self.rounding)
 
-    def class_offsets(self, priors: Array) -> tuple[Array, Array]:
+    def class_offsets(self, priors: Array) -> tuple[Pair, Array]:
         """The mean of the class means under `priors`, and each less that; 0 for an absent class."""
         present, (high, low) = self.weights[:, None] > 0, self.x_centre
         origin = rounded_once(lax.stop_gradient(priors @ high))
         offsets = cleared(present, (high - origin) + low)
         drift = priors @ offsets
-        return origin + drift, backend().hold(cleared(present, offsets - drift))
+        return Pair(origin[None], drift[None]), backend().hold(cleared(present, offsets - drift))
 
     def standing_in(self, rows: Rows) -> tuple[Array, Array]:
         """X and y, centred and scaled so that their cross products are the covariances."""
         amplitudes = root(rows.shares(self.total))[:, None]
-        X = rows.centred(cleared(self.finite, rows.X), self.x_centre)
-        y = rows.centred(cleared(self.y_finite, rows.targets), self.y_centre)
+        X, y = (
+            rows.centred_X(self.x_centre, self.finite),
+            rows.centred_y(self.y_centre, self.y_finite),
+        )
         return amplitudes * X, amplitudes * y
+
+    def centred(self, rows: Rows) -> tuple[Array, Array, Array]:
+        """`Rows.with_absent` about these means, with each row's share of this weight."""
+        X, y, weights = rows.cleared(self.finite & jnp.all(self.y_finite)).with_absent(
+            *self.centres
+        )
+        return X, y, weights * reciprocal(self.total)
+
+    def reweighted(self, factor: Array) -> Self:
+        """With every weight multiplied by `factor`."""
+        found = self.replace(weights=self.weights * factor)
+        return found._plus_tangents(_reweighted_terms, (Summary(**self.sums()), factor))
+
+    def of_absent_rows(self) -> "Sums":
+        """Sums that are zero, but have a derivative with respect to weights of zero.
+
+        A class with no weight has no mean to move. So its centre is a fixed origin, and the
+        tangents of that centre and of the covariances are those of plain sums about the origin.
+        """
+        x_centre, y_centre = (
+            cleared(self._empty[: len(c.high)], c.value - lax.stop_gradient(c.value))
+            for c in self.centres
+        )
+        return Sums(x_centre, y_centre, *cleared(self.count == 0, (self.xx, self.xy, self.yy)))
+
+    @property
+    def _empty(self) -> Array:
+        """(K, 1). Of one class the count tells, since a weight that has decayed may underflow."""
+        return (self.weights == 0 if len(self.weights) > 1 else self.count[None] == 0)[:, None]
+
+    def _plus_tangents(self, term: Callable[[Any], "Sums"], inputs: Any) -> Self:
+        own = Sums(self.x_centre.low, self.y_centre.low, self.xx, self.xy, self.yy)
+        x, y, xx, xy, yy = plus_tangent_of(term, own, inputs)
+        x_centre, y_centre = Pair(self.x_centre.high, x), Pair(self.y_centre.high, y)
+        return self.replace(x_centre=x_centre, y_centre=y_centre, xx=xx, xy=xy, yy=yy)
 
     def blended(self, other: Self, share: Array, other_share: Array) -> Self:
         """With covariances that are these shares of both."""
@@ -182,6 +246,20 @@ class Summary:
 
     def merge(self, other: Self) -> Self:
         """The summary of both sets of rows. Nothing is subtracted, so no digits are lost."""
+        found = self._without_absent()._merge(other._without_absent())
+        sides = (Summary(**side.sums()) for side in (self, other, found))
+        found = found._plus_tangents(_absent_terms, tuple(sides))
+        return found.replace(weights=self.weights + other.weights)
+
+    def _without_absent(self) -> Self:
+        """With no derivative where a class is empty."""
+        centres = [
+            choose(self._empty[: len(c.high)], lax.stop_gradient(c), c) for c in self.centres
+        ]
+        weights = jnp.where(self._empty[:, 0], lax.stop_gradient(self.weights), self.weights)
+        return self.replace(weights=weights, x_centre=centres[0], y_centre=centres[1])
+
+    def _merge(self, other: Self) -> Self:
         weights = self.weights + other.weights
         total = jnp.sum(weights)
         own, others = (ratio(side.weights, weights)[:, None] for side in (self, other))
@@ -189,10 +267,11 @@ class Summary:
         amplitude = root(own * ratio(other.weights, total)[:, None])
 
         def join(a: Pair, b: Pair) -> tuple[Pair, Array]:
-            """The lighter side moves the heavier one's mean."""
+            """The lighter side moves the heavier one's mean. Two empty ones keep any origin."""
             apart = (b.high - a.high) + (b.low - a.low)
             moved = Pair(a.high, a.low + others * apart), Pair(b.high, b.low - own * apart)
-            return choose(own >= others, *moved), backend().hold(amplitude * apart)
+            keeps = (own > others) | ((own == others) & (a.high != 0))
+            return choose(keeps, *moved), backend().hold(amplitude * apart)
 
         (x_centre, X), (y_centre, y) = (
             join(self.x_centre, other.x_centre),
@@ -206,6 +285,9 @@ class Summary:
             rounding=blend.rounding + epsilon(weights) * jnp.sum(X * X, 0),
             finite=self.finite & other.finite,
             data_epsilon=jnp.maximum(self.data_epsilon, other.data_epsilon),
+            mean_epsilon=jnp.maximum(
+                *(cleared(side.count > 0, side.mean_epsilon) for side in (self, other))
+            ),
             y_centre=Pair(y_centre.high[:1], y_centre.low[:1]),  # rows with classes have no targets
             y_finite=self.y_finite & other.y_finite,
         ).with_rows(X, y)
@@ -213,6 +295,37 @@ class Summary:
     def emptied(self) -> Self:
         """The summary of no rows."""
         return jax.tree.map(lambda leaf: jnp.full_like(leaf, leaf.dtype == bool), self)
+
+
+def _reweighted_terms(inputs: tuple[Summary, Array]) -> Sums:
+    return Sums(*((inputs[1] - 1) * part for part in inputs[0].of_absent_rows()))
+
+
+def _absent_terms(inputs: tuple[Summary, Summary, Summary]) -> Sums:
+    """What the rows of weight zero in an empty side add to the tangents of a merge."""
+    *sides, merged = inputs
+    per_class, per_total = (ratio(jnp.ones(()), w) for w in (merged.weights[:, None], merged.total))
+
+    def of_side(side: Summary) -> Sums:
+        own, weights = side.of_absent_rows(), cleared(side._empty, side.weights[:, None])
+        x, y = (
+            lax.stop_gradient((a.high - b.high) + (a.low - b.low))
+            for a, b in zip(side.centres, merged.centres, strict=True)
+        )
+        x_half, y_half = own.x + weights * x / 2, own.y + weights[:1] * y / 2
+        half = side.products(x_half, x)
+        return Sums(
+            (own.x + weights * x) * per_class,
+            (own.y + weights[:1] * y) * per_class[:1],
+            (own.xx + half + half.T + jnp.sum(weights) * side.xx) * per_total,
+            (own.xy + x_half[:1].T @ y + x[:1].T @ y_half) * per_total,
+            (own.yy + 2 * jnp.sum(y_half * y, 0)) * per_total,
+        )
+
+    # The weight that they add dilutes the covariances.
+    added = sum(jnp.sum(cleared(side._empty[:, 0], side.weights)) for side in sides) * per_total
+    x, y, xx, xy, yy = jax.tree.map(jnp.add, *map(of_side, sides))
+    return Sums(x, y, xx - added * merged.xx, xy - added * merged.xy, yy - added * merged.yy)
 
 
 def of_covariance(
@@ -229,6 +342,7 @@ def of_covariance(
         rounding=rounding,
         finite=jnp.array(True),
         data_epsilon=one * data_epsilon,
+        mean_epsilon=jnp.full(2, one * data_epsilon),
         y_centre=Pair(nothing, nothing),
         xy=matrix[:, :0],
         yy=nothing[0],

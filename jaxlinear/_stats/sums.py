@@ -1,14 +1,17 @@
 """From rows to their sums, and the derivative of those."""
 
+from collections.abc import Callable
+from typing import Any
+
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from .. import _backend
-from .._math.arithmetic import cleared, epsilon, promote, reciprocal
+from .._math.arithmetic import cleared, epsilon, promote, ratio
 from .._math.compensated import Pair
 from .._math.implicit import with_derivative
-from .._math.rows import Rows
-from .summary import Summary
+from .._math.rows import Rows, is_tame
+from .summary import Summary, Sums
 
 FEW_COLUMNS = 4
 
@@ -20,51 +23,77 @@ def sums_of(rows: Rows, n_classes: int, whole: bool = True, may_round: bool = Fa
         of_X, of_y = _backend.centred_sums(
             rows, n_classes, "covariance" if whole else "variances", may_round
         )
-        return Summary(*of_X, jnp.asarray(epsilon(rows.X), float), *of_y)
+        return Summary(*of_X, jnp.asarray(epsilon(rows.X), float), rows.mean_epsilon, *of_y)
 
     return _backend.over_row_shards(local, Summary.merge, rows)
 
 
-def differentiable(summary: Summary, rows: Rows) -> Summary:
-    """`summary`, which was computed from `rows`, with its derivative."""
+def differentiable(
+    summary: Summary, rows: Any, sums: Callable[..., tuple[Array, Sums]] | None = None
+) -> Summary:
+    """`summary`, which was computed from `rows`, with its derivative.
+
+    For a batch, `sums` takes the place of `moved_sums`.
+    """
+    if sums is None and rows.weighted and rows.labels is None:
+        summary = _with_origin_if_empty(summary, lax.stop_gradient(rows))
+    plain = Summary(**summary.sums())
+
+    def correction(known: dict, inputs: tuple, moved: tuple) -> dict:
+        at = inputs[0].replace(**known)
+        weights, (x, y, *products) = (sums or moved_sums)(at, inputs[1], moved[1])
+        total = jnp.sum(at.weights, -1)
+        growth = ratio(jnp.sum(weights, -1), total)
+
+        def per_weight(change: Array, old: Array) -> Array:
+            axes = range(total.ndim, old.ndim)
+            return ratio(change, lax.expand_dims(total, axes)) - old * lax.expand_dims(growth, axes)
+
+        xx, xy, yy = map(per_weight, products, (at.xx, at.xy, at.yy))
+        x_centre = Pair(at.x_centre.high, ratio(x, at.weights[..., None]))
+        y_centre = Pair(at.y_centre.high, ratio(y, total[..., None, None]))
+        return dict(weights=weights, x_centre=x_centre, xx=xx, y_centre=y_centre, xy=xy, yy=yy)
+
     names = "weights", "x_centre", "xx", "y_centre", "xy", "yy"
     fields = {name: getattr(summary, name) for name in names}
-    inputs = rows, summary.finite, summary.y_finite
-    return summary.replace(**with_derivative(_correction, fields, inputs))
+    return summary.replace(**with_derivative(correction, fields, (plain, rows)))
 
 
-# For the centred rows z and their shares s of the weight, dmean = Σ (ds z + s dx) within a class,
-# and dcovariance = Σ (ds z zᵀ + s z dxᵀ + s dx zᵀ): the means' movement drops out as Σ s z = 0.
-def _correction(known: dict, inputs: tuple, moved: tuple) -> dict:
-    _, finite, y_finite = inputs
+def _with_origin_if_empty(summary: Summary, rows: Rows) -> Summary:
+    """Near the rows, so that the sums of `Summary.of_absent_rows` do not cancel."""
+    first = rows.X[:1], rows.targets[:1]
+    usable = (summary.count == 0) & is_tame(first[0]) & is_tame(first[1])
+    x_centre, y_centre = (
+        Pair(jnp.where(usable, promote(row), centre.high), centre.low)
+        for row, centre in zip(first, summary.centres, strict=True)
+    )
+    return summary.replace(x_centre=x_centre, y_centre=y_centre)
 
-    def clean(rows: Rows) -> tuple[Rows, Array]:
-        return rows._replace(y=None).cleared(finite), rows.masked(cleared(y_finite, rows.targets))
+
+# For the centred rows z and their weights w, the sum of a class changes by Σ (dw z + w dx), and the
+# scatter by Σ (dw z zᵀ + w z dxᵀ + w dx zᵀ): the means' movement drops out as Σ w z = 0.
+def moved_sums(summary: Summary, rows: Rows, moved: Rows) -> tuple[Array, Sums]:
+    """Class weights and sums about the means, whose derivatives with respect to `moved` count."""
+
+    def clean(rows: Rows) -> Rows:
+        return rows.cleared(summary.finite)._replace(y=cleared(summary.y_finite, rows.targets))
 
     def cross(left: Array, right: Array) -> Array:
-        return (
-            _few_columns_times(left, right) if known["xx"].ndim == 2 else jnp.sum(left * right, 0)
-        )
+        return _few_columns_times(left, right) if summary.xx.ndim == 2 else jnp.sum(left * right, 0)
 
-    (rows, y), (moved_rows, dy) = clean(inputs[0]), clean(moved[0])
-    weights, x_centre, y_centre = known["weights"], known["x_centre"], known["y_centre"]
-    n_classes, per_class = len(weights), reciprocal(weights)[:, None]
-    z, e = rows.centred(rows.X, x_centre), rows.centred(y, Pair(*(w[:1] for w in y_centre)))
-    dx, dy = promote((rows.masked(moved_rows.X), dy))
-    own, shares = (rows.shares(total)[:, None] for total in (jnp.ones(()), jnp.sum(weights)))
-
-    half = cross(shares * z, dx)
-    mean, y_mean = rows.class_sums(own * dx, n_classes), jnp.sum(shares * dy, 0, keepdims=True)
-    xx, yy = half + half.T, 2 * jnp.sum(shares * e * dy, 0)
-    xy = _few_columns_times(shares * e, dx).T + _few_columns_times(dy, shares * z).T
-    if rows.weighted:
-        new = promote(moved_rows.row_weights())[:, None]
-        weights = rows.class_sums(new, n_classes)[:, 0]
-        shares = new * reciprocal(jnp.sum(weights))
-        mean, y_mean = mean + rows.class_sums(new * z, n_classes), y_mean + shares.T @ e
-        xx, xy, yy = xx + cross(shares * z, z), xy + z.T @ (shares * e), yy + shares[:, 0] @ e**2
-    x_centre, y_centre = Pair(x_centre.high, mean * per_class), Pair(y_centre.high, y_mean)
-    return dict(weights=weights, x_centre=x_centre, xx=xx, y_centre=y_centre, xy=xy, yy=yy)
+    rows, moved, n_classes = clean(rows), clean(moved), len(summary.weights)
+    z, e, w = rows.with_absent(*summary.centres)
+    dx, dy, w = *promote((rows.masked(moved.X), rows.masked(moved.targets))), w[:, None]
+    half = cross(w * z, dx)
+    x, y = rows.class_sums(w * dx, n_classes), jnp.sum(w * dy, 0, keepdims=True)
+    xx, yy = half + half.T, 2 * jnp.sum(w * e * dy, 0)
+    xy = _few_columns_times(w * e, dx).T + _few_columns_times(dy, w * z).T
+    if not rows.weighted:
+        return jnp.zeros(n_classes), Sums(x, y, xx, xy, yy)
+    dw = rows._replace(weights=moved.weights).with_absent(*summary.centres)[2][:, None]
+    x, y = x + rows.class_sums(dw * z, n_classes), y + dw.T @ e
+    xx, xy, yy = xx + cross(dw * z, z), xy + z.T @ (dw * e), yy + dw[:, 0] @ e**2
+    return rows.class_sums(dw, n_classes)[:, 0], Sums(x, y, xx, xy, yy)
 
 
 def _few_columns_times(left: Array, right: Array) -> Array:

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from .._backend import dot, sum_over_slabs
-from .._math.arithmetic import cleared
+from .._math.arithmetic import cleared, root
 from .._math.compensated import Pair, split
 from .._math.rows import Rows
 from .summary import Summary
@@ -48,24 +48,34 @@ class UnformedSummary(Summary):
         return super().times(share).replace(share=share)
 
     def stand_ins(self) -> tuple[Array, Array]:
-        """Rows and targets whose cross products are the covariances, but for `share`."""
+        """Rows and targets whose cross products are the covariances."""
         X, y = self.replace(x_centre=self.row_centre).standing_in(self.rows)
+        X = X if self.share is None else X * root(self.share)
         return X if self.unit is None else X * self.unit, y
+
+    def centred_rows(self) -> tuple[Array, Array, Array]:
+        """Rows, targets and weights that give the covariances, also as a weight of zero grows."""
+        X, y, shares = self.replace(x_centre=self.row_centre).centred(self.rows)
+        X = X if self.unit is None else X * self.unit
+        return X, y, shares if self.share is None else shares * self.share
 
 
 class Centring(NamedTuple):
     """What turns rows into centred, rescaled columns, in the rows' own type."""
 
-    centre: Pair  # (K, d)
+    centre: tuple[Array, ...]  # words of (K, d)
     unit: Array  # (d,)
     valid: Array
 
-    def apply(self, rows: Rows, table: Array) -> Array:
-        return rows.centred(cleared(self.valid, table), self.centre) * self.unit[None]
+    def of_X(self, rows: Rows) -> Array:
+        return rows.centred_X(self.centre, self.valid) * self.unit[None]
+
+    def of_y(self, rows: Rows) -> Array:
+        return rows.centred_y(self.centre, self.valid) * self.unit[None]
 
 
 def centring(centre: Pair, unit: Array, valid: Array, rows: Rows) -> Centring:
-    return Centring(split(centre, rows.X.dtype), unit.astype(rows.X.dtype), valid)
+    return Centring(split(centre, rows.X.dtype, 3), unit.astype(rows.X.dtype), valid)
 
 
 def relative_weights(rows: Rows, summary: Summary) -> Array | None:
@@ -79,7 +89,7 @@ def covariance_times(rows: Rows, centred: Centring, vectors: Array) -> Array:
     """For `rows` with `relative_weights`, and `vectors` of (d, k)."""
 
     def of_slab(slab: Rows, centred: Centring, vectors: Array) -> Array:
-        X = centred.apply(slab, slab.X)
+        X = centred.of_X(slab)
         scores = dot(X, vectors.astype(X.dtype)) * slab.row_weights()[:, None]
         return jnp.asarray(dot(scores.T, X).T, vectors.dtype)
 

@@ -16,8 +16,8 @@ from jax import Array, lax
 
 from .._backend import Triangle, backend, inside, mapped_in_tiles
 from .._math.arithmetic import choose, cleared, epsilon, is_float, promote
-from .._math.compensated import exact
-from .._math.rows import Rows
+from .._math.compensated import Pair
+from .._math.rows import Rows, is_tame
 from .ageing import Arranged, aged, aged_rows
 from .summary import Summary
 from .triangular import TriangularSummary
@@ -151,15 +151,25 @@ def _of_row(row: Rows, triangles: bool) -> Summary:
     d, t, present = len(x), len(y), weight != 0
     finite = ~present | (jnp.all(lax.is_finite(x)) & (weight > 0) & lax.is_finite(weight))
     y_finite = ~present | lax.is_finite(y)
+    # An absent row is the origin of its own sums, for the derivative with respect to its weight.
+    used = (
+        (present | (is_tame(row.X) & is_tame(row.y))) & finite if row.weighted else present & finite
+    )
+
+    def centre(kept: Array, high: Array, low: tuple[Array, ...]) -> Pair:
+        high = jnp.where(present, high, lax.stop_gradient(high))
+        return Pair(*cleared(kept, (high[None], sum(promote(low), jnp.zeros_like(high))[None])))
+
     found = Summary(
         count=present.astype(x.dtype),
-        weights=cleared(finite, weight)[None],
-        x_centre=exact(cleared(present & finite, x)[None]),
+        weights=cleared(used, weight)[None],
+        x_centre=centre(used, x, row.X_low),
         xx=jnp.zeros((d, d)),
         rounding=jnp.zeros(d),
         finite=finite,
         data_epsilon=jnp.asarray(epsilon(row.X), float),
-        y_centre=exact(cleared(present & y_finite, y)[None]),
+        mean_epsilon=row.mean_epsilon,
+        y_centre=centre(used & y_finite, y, row.y_low),
         xy=jnp.zeros((d, t)),
         yy=jnp.zeros(t),
         y_finite=y_finite,

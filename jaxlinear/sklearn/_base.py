@@ -9,6 +9,7 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils import check_array
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from .._api import frames
 from .._api.status import Status
 
 FLOATS = [np.float64, np.float32]
@@ -27,6 +28,13 @@ def _checked_weights(weights: Any, n_rows: int) -> np.ndarray:
     return weights
 
 
+def _refuse_categories(X: Any) -> None:
+    if frames.is_frame(X):
+        frame, names = frames.opened(X, "X")
+        for column, name in zip(frame.iter_columns(), names, strict=True):
+            frames.refuse_categories(column.to_native(), f"column {name!r} of X")
+
+
 class Estimator(BaseEstimator):
     """It stores NumPy arrays only, so that float64 survives pickling while JAX's x64 is off."""
 
@@ -36,6 +44,7 @@ class Estimator(BaseEstimator):
     def _training_data(
         self, X: Any, y: Any, sample_weight: Any, reset: bool, **checks: Any
     ) -> tuple[Any, Any, Any]:
+        _refuse_categories(X)
         if self.__sklearn_tags__().target_tags.required:
             X, y = validate_data(self, X, y, reset=reset, dtype=FLOATS, **checks)
         else:
@@ -86,6 +95,7 @@ class Estimator(BaseEstimator):
 
     def _checked(self, X: Any) -> Any:
         check_is_fitted(self, "_fit")
+        _refuse_categories(X)
         return validate_data(self, X, reset=False, dtype=FLOATS)
 
     def _apply(self, method: str, X: Any) -> np.ndarray:

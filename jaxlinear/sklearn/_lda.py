@@ -62,8 +62,9 @@ class LinearDiscriminantAnalysis(ClassifierMixin, Transformer):
             self._store(partial(lda, X, labels, count, weights=pooling, **settings))
         if self.store_covariance or self.solver != "svd":
             weights = np.ones(len(X)) if weights is None else weights
+            stand_in = _stand_in_scale(X, labels, weights)
             self.covariance_ = sum(
-                prior * self._shrunk(X[mine], weights[mine])
+                prior * self._shrunk(X[mine], weights[mine], stand_in)
                 for label, prior in enumerate(self.priors_)
                 if (mine := (labels == label) & (weights > 0)).any()
             ).astype(X.dtype)  # type: ignore[union-attr]
@@ -115,14 +116,15 @@ class LinearDiscriminantAnalysis(ClassifierMixin, Transformer):
         """Log-probabilities, in the order of `classes_`."""
         return self._apply("predict_log_proba", X)
 
-    def _shrunk(self, X: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        """One class's covariance."""
+    def _shrunk(self, X: np.ndarray, weights: np.ndarray, stand_in: np.ndarray) -> np.ndarray:
+        """One class's covariance. `stand_in` is the scale of a column that is constant in it."""
+        X = X - X[0].astype(float)
         X = X - np.average(X.astype(float), 0, weights)
         covariance = X.T * weights @ X / weights.sum()
         if self.shrinkage != "auto":
             return shrunk_covariance(covariance, self.shrinkage or 0.0)
         scale = np.sqrt(np.diag(covariance))
-        scale = np.where(scale > 0, scale, 1)
+        scale = np.where(scale > 0, scale, stand_in)
         amount = ledoit_wolf_shrinkage(X / scale) if len(X) > 1 else 0.0
         return (
             shrunk_covariance(covariance / scale / scale[:, None], amount) * scale * scale[:, None]
@@ -160,6 +162,19 @@ class LinearDiscriminantAnalysis(ClassifierMixin, Transformer):
 
     def _output_count(self) -> int:
         return self.scalings_.shape[1]
+
+
+def _stand_in_scale(X: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Each column's pooled standard deviation, or failing that its overall one, or 1."""
+    X, labels, weights = X[weights > 0].astype(float), labels[weights > 0], weights[weights > 0]
+
+    def scatter(mine: np.ndarray) -> np.ndarray:
+        own = X[mine] - X[mine][0]
+        return weights[mine] @ (own - np.average(own, 0, weights[mine])) ** 2
+
+    within, overall = sum(scatter(labels == k) for k in np.unique(labels)), scatter(weights > 0)
+    variances = np.where(within > 0, within, overall) / weights.sum()
+    return np.sqrt(np.where(variances > 0, variances, 1))
 
 
 def _by_priors(labels: np.ndarray, weights: Any, priors: np.ndarray) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Writes the installed release's pickles: 0.1 is commit 73a266a, and 0.2 is commit cbb3549."""
+"""Writes the installed release's pickles: 0.1 is 73a266a, 0.2 is cbb3549 and 0.3 is 13ea62a."""
 
 import pickle
 import warnings
@@ -64,6 +64,19 @@ def results_since_the_second_release(X, y, labels):
     }
 
 
+def results_since_the_third_release(X, y, labels):
+    frame, years = pd.DataFrame(X, columns=["a", "b", "c"]), 2000 + labels
+    found = jl.inference(jl.ols(frame, y), frame, y)
+    return {
+        "minimum": jl.descend(lambda x, goal: ((x - goal) ** 2).sum(), 0 * X[0], X[0])[0],
+        "wald": found.wald({"a": 1}),
+        "no_intercept": jl.ridge(X, np.c_[y, -y], [1, 2], intercept=False),
+        "years": jl.ols_by_group(frame, y, years, "distinct"),
+        "lda_of_years": jl.lda(frame, years, "distinct"),
+        "decayed_moments": jl.moments(frame[:20], y[:20]).decay(0.5),
+    }
+
+
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
     release = jl.__version__.rsplit(".", 1)[0]
@@ -72,5 +85,7 @@ if __name__ == "__main__":
             found = results(*data(dtype))
             if release != "0.1":
                 found |= results_since_the_second_release(*data(dtype))
+            if release not in ("0.1", "0.2"):
+                found |= results_since_the_third_release(*data(dtype))
             stored = {name: pickle.dumps(value) for name, value in found.items()}
         (Path(__file__).parent / release / f"{dtype}.pickle").write_bytes(pickle.dumps(stored))

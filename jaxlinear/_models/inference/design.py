@@ -6,7 +6,6 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from ..._factor import Factor, factorise
-from ..._factor.tolerances import varies
 from ..._math.arithmetic import length, reciprocal
 from ..._stats.summary import Summary
 
@@ -35,7 +34,7 @@ class RowSpace(NamedTuple):
 def analyse(summary: Summary) -> tuple[Factor, RowSpace]:
     """The factor of the unit-length columns, and their row space."""
     spread, level = lax.stop_gradient(summary.spread), summary.level
-    size = jnp.where(varies(spread, level, summary.data_epsilon), spread, level)
+    size = jnp.where(summary.varies, spread, level)
     unit = reciprocal(jnp.where(size > 0, size, 1))
     factor = factorise(summary.scaled(unit), route="qr")
     return factor, RowSpace(unit, factor.row_space(), ~factor.inverse.deficient)

@@ -19,6 +19,7 @@ from ..._math.arithmetic import (
     reciprocal,
     root,
 )
+from ..._math.compensated import low_word, split
 from ..regression.fit import LinearFit
 from .distributions import f_tail
 from .model import Model, RowSums, has_constant, is_foreign, residual_noise, terms
@@ -116,7 +117,7 @@ def figures(
     valid = summary.valid & jnp.all(lax.is_finite(fit.coef))
     theta = cleared(valid, fit.theta).reshape(d + intercept, -1)
     foreign = is_foreign(model, sums, df)
-    varies = target > constant * summary.data_epsilon * jnp.abs(summary.y_mean)
+    varies = target > constant * summary.y_mean_error
     perfect, pinned = root(sums.unexplained) <= sum(residual_noise(model)), sums.pinned > 0
     few = jnp.array(False) if clusters is None else df_tests < jnp.maximum(df_model, 1)
     estimable = valid & (df > 0) & ~foreign
@@ -169,6 +170,9 @@ def figures(
     def known(condition: Array, value: Array) -> Array:
         return nan_unless(condition, value).reshape(*value.shape[:-1], *target_shape)
 
+    centre, *centre_low = split(model.centred.x_centre, dtype, 3)
+    whiten = model.inverse.root * span.unit[:, None]
+    slopes = model.slopes * span.unit[:, None] * model.unit
     return Inference(
         theta=known(valid, theta),
         stderr=known(each, stderr),
@@ -183,11 +187,14 @@ def figures(
         df_resid=df,
         status=unless_invalid(valid, status),
         _causes=jnp.where(valid, bits, 1),
-        _centre=model.centred.mean,
-        _whiten=model.inverse.root * span.unit[:, None],
+        _centre=centre[0],
+        _whiten=whiten,
         _covariance=nan_unless(has_spread, spread.covariance),
         _span=tuple(span),  # type: ignore[arg-type]
         _target_unit=model.unit,
         _df_tests=df_tests,
+        _level=tuple(word[0] for word in split(model.centred.y_centre, dtype)),  # type: ignore[arg-type]
+        _slopes=(slopes, low_word(slopes, dtype)),
+        _low=(jnp.vstack(centre_low), low_word(whiten, dtype)),
         _cov=cov,
     )

@@ -58,7 +58,7 @@ def of_table(
         firsts = jnp.stack([jnp.reshape(way.first, columns.shape[:2]) for way in related], 2)  # type: ignore[arg-type]
         counts = chunks.total(jnp.sum(firsts, 1, columns.dtype))
     elif cov == "HAC":
-        gaps = rows.weights is not None and not grouped
+        gaps = rows.weighted if grouped else rows.weights is not None
         fillings = filling_of(sandwich.dependence(chunks.group, chunks.rows.present, [], gaps))
     elif cov != "classical":
         fillings = filling_of(None)

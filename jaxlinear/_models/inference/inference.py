@@ -9,9 +9,9 @@ from ..._api import frames, inputs, keys, options
 from ..._api.arrays import Data
 from ..._api.fitting import fitting
 from ..._api.padding import lengthened, padded
-from ..._api.result import is_concrete, names_of, on_host
+from ..._api.result import is_concrete, named_like, names_of, on_host
 from ..._api.windows import windows_of
-from ..regression.fit import LinearFit, groups_of
+from ..regression.fit import LinearFit, by_group
 from . import from_rows
 from .result import Inference
 
@@ -75,19 +75,19 @@ def inference(
         "cov": cov,
         "lags": lags if lags is None else options.integer(lags, "lags", 0),
     }
-    names, span = names_of(fit), None
+    names = names_of(fit)
     if rolls:
         windows = windows_of(table, None if window is ... else window, halflife, groups)
-        result, span = windows.run(_of_windows, (fit, ways), **static), windows.size
+        result = windows.run(_of_windows, (fit, ways), **static)
         names["run_in"] = windows.run_in(is_concrete(result.status) and on_host(result.status) == 0)
     else:
         if groups is not None:
-            table.look_up(groups, "groups", groups_of(fit))
+            table.look_up(groups, "groups", by_group(fit), "groups")
         rows = padded(table.rows)
         result = _of_table(
             rows, fit, jax.tree.map(lambda a: lengthened(a, len(rows.X)), ways), **static
         )
-    return table.deliver(result, window=span, **names)
+    return table.deliver(named_like(result, fit), **names)
 
 
 def _ways(table: inputs.Table, clusters: Data) -> from_rows.Clusters:

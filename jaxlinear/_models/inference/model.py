@@ -71,11 +71,8 @@ class RowSums(NamedTuple):
 
 def of_rows(rows: Rows, model: Model, intercept: bool, cov: str) -> tuple[RowSums, Array, Array]:
     """These rows' part of the sums, their whitened columns, and their weighted residuals."""
-    summary, centred = model.summary, model.centred
-    rows = rows.cleared(summary.valid)
-    shares = rows.shares(summary.total)[:, None]
-    X = rows.centred(rows.X, centred.x_centre) * model.span.unit
-    y = rows.centred(rows.targets, centred.y_centre) / model.unit
+    X, y, shares = model.centred.centred(rows)
+    X, y, shares = X * model.span.unit, y / model.unit, shares[:, None]
     columns = jnp.pad(X @ model.inverse.root, [(0, 0), (1, 0)], constant_values=intercept)
     residuals = y - X @ model.slopes
     slack = 1 - shares * jnp.sum(columns**2, 1, keepdims=True)
@@ -120,9 +117,9 @@ def residual_noise(model: Model) -> tuple[Array, Array]:
     """For each target, the residuals that rounding could cause: in the data, and in arithmetic."""
     centred, found = model.centred, model.inverse
     spreads = jnp.hypot(1, length(model.slopes))
-    levels = model.slopes * (centred.level * model.span.unit)[:, None]
-    levels = jnp.hypot(length(levels), centred.y_mean / model.unit)
-    return centred.data_epsilon / 2 * jnp.hypot(spreads, levels), found.residual_error * spreads
+    of_means = model.slopes * (centred.mean_error * model.span.unit)[:, None]
+    of_means = jnp.hypot(length(of_means), centred.y_mean_error / model.unit)
+    return jnp.hypot(centred.data_epsilon * spreads, of_means) / 2, found.residual_error * spreads
 
 
 def has_constant(model: Model, sums: RowSums) -> Array:

@@ -1,6 +1,6 @@
 """The result of `inference`."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -9,10 +9,22 @@ import numpy as np
 from jax import Array
 
 from ..._api import arrays, frames, inputs, options, tables
+from ..._api import weights as weighting
 from ..._api.arrays import Data
 from ..._api.fitting import fitting
-from ..._api.padding import row_by_row
-from ..._api.result import Result, is_concrete, keys_of, named, names_of, on_host, pytree, static
+from ..._api.predicting import centre_words, for_each_row
+from ..._api.result import (
+    Result,
+    digest_field,
+    is_concrete,
+    keys_of,
+    named,
+    names_of,
+    on_host,
+    pytree,
+    static,
+    zeros_like,
+)
 from ..._api.status import Status, explain
 from ..._math.arithmetic import epsilon, nan_unless, promote, root
 from ..._math.rows import Rows
@@ -80,7 +92,13 @@ class Inference(Result):
     _span: tuple[Array, Array, Array]
     _target_unit: Array  # (t,): the unit that `_covariance` is in
     _df_tests: Array
+    # For intervals: the fitted value at the centre and the slopes, each in two words, and the
+    # digits that rounding took off the centre, (2, d), and `_whiten`.
+    _level: tuple[Array, Array]  # (t,)
+    _slopes: tuple[Array, Array]  # (d, t)
+    _low: tuple[Array, Array]
     _cov: str = static()
+    _digest: Array = digest_field()
 
     @property
     def causes(self) -> tuple[str, ...]:
@@ -130,7 +148,7 @@ class Inference(Result):
         bounds = _confidence
         for _ in self.batch_shape:
             bounds = jax.vmap(bounds, (0, 0, None, 0))
-        return bounds(self.theta, self.stderr, self._level(level), self._df_tests)
+        return bounds(self.theta, self.stderr, self._probability(level), self._df_tests)
 
     def prediction_interval(
         self, X: Data, level: Any = 0.95, *, weights: Data = None, noise: bool = True
@@ -141,21 +159,14 @@ class Inference(Result):
         the fitted rows gets NaN.
         """
         self._require_single("prediction_interval")
-        if isinstance(X, Mapping) or getattr(frames.indexed(X), "ndim", 2) == 1:  # one row
-            row = inputs.new_rows(X, len(self._centre), self._centre, self.feature_names)
-            one = None if weights is None else arrays.numeric(weights, "weights").reshape(1)
-            low, high = self.prediction_interval(row[None], level, weights=one, noise=noise)
-            return low[0], high[0]
-        rows = inputs.table(X, None, weights, like=self).rows
-        X = inputs.new_rows(rows.X, len(self._centre), self._centre)
-        level, noise = self._level(level), options.boolean(noise, "noise")
-
-        def bounds(
-            result: Inference, X: Array, weights: Any, exponents: Any
-        ) -> tuple[Array, Array]:
-            return _predict(Rows(X, None, weights, None, exponents), result, level, noise=noise)
-
-        return row_by_row(bounds, self, X, rows.weights, rows.exponents)
+        rows = inputs.new_rows(X, self, len(self._centre), self._centre)
+        if weights is not None:
+            frames.check_order(X=X, weights=weights)
+            weights, shape = arrays.numeric(weights, "weights"), rows.X.shape[:-1]
+            weights = arrays.per_row(weights, "weights", *shape) if len(shape) == 1 else weights
+            weights, exponents = weighting.narrowed(weights.reshape(shape), rows.X.dtype)
+            rows = rows._replace(weights=weights, exponents=exponents)
+        return _predict(self, rows, self._probability(level), noise=options.boolean(noise, "noise"))
 
     def to_table(self, level: Any = 0.95) -> dict[str, np.ndarray]:
         """Columns for `pd.DataFrame` or `pl.DataFrame`, with a row for each member and term."""
@@ -180,8 +191,19 @@ class Inference(Result):
             named(self, feature_names=state.pop("_names"))
             state["_target_unit"] = np.ones(self._covariance.shape[:-2], self._covariance.dtype)
             state["_df_tests"] = self.df_resid
+        if "_low" not in state:  # releases up to 0.3
+            theta, centre = jax.device_get((self.theta, self._centre))
+            d, axes = centre.shape[-1], len(self.batch_shape)
+            theta = theta.reshape(*theta.shape[: axes + 1], self._target_unit.shape[-1])
+            level = np.sum(centre[..., None].astype(float) * theta[..., -d:, :], -2)
+            level += np.sum(theta[..., :-d, :], -2)
+            high = level.astype(theta.dtype)
+            state["_level"] = high, (level - high).astype(theta.dtype)
+            state["_slopes"] = theta[..., -d:, :], zeros_like(theta[..., -d:, :])
+            state["_low"] = np.stack([zeros_like(centre)] * 2, -2), zeros_like(self._whiten)
+            self._add_digest(state)
 
-    def _level(self, level: Any) -> Array:
+    def _probability(self, level: Any) -> Array:
         if isinstance(level, int | float) and not 0 < level < 1:
             raise ValueError(f"level is {level}; pass a number between 0 and 1, such as 0.95")
         return arrays.shaped(level, "level", (), self.theta.dtype)
@@ -221,18 +243,14 @@ def fitted_variance(contrasts: Array, covariance: Array) -> Array:
     return jnp.sum((contrasts @ covariance) * contrasts, 2).T
 
 
-@fitting("noise")
-def _predict(rows: Rows, result: Inference, level: Array, *, noise: bool) -> tuple[Array, Array]:
-    X, d = promote(rows.X), len(result._centre)
-    theta = result.theta.reshape(len(result.theta), -1)
-    fitted = X @ theta[-d:] + (theta[:1] if len(theta) > d else 0)
-    centred = X - result._centre
-    contrasts = jnp.pad(centred @ result._whiten, [(0, 0), (1, 0)], constant_values=1)
+@for_each_row
+def _predict(result: Inference, row: Rows, level: Array, *, noise: bool) -> tuple[Array, Array]:
+    X = row._replace(weights=None).centred_X(centre_words(result._centre, result._low[0]))
+    fitted = (X @ sum(result._slopes) + result._level[1]) + result._level[0]
+    contrasts = jnp.pad(X @ (result._whiten + result._low[1]), [(0, 0), (1, 0)], constant_values=1)
     stderr = root(fitted_variance(contrasts, result._covariance)) * result._target_unit
     if noise:
-        stderr = jnp.hypot(
-            stderr, result.sigma.ravel() / jnp.sqrt(promote(rows.row_weights()))[:, None]
-        )
-    stderr = nan_unless(RowSpace(*result._span).holds(centred, epsilon(rows.X))[:, None], stderr)
+        stderr = jnp.hypot(stderr, result.sigma.ravel() / jnp.sqrt(promote(row.row_weights())))
+    stderr = nan_unless(RowSpace(*result._span).holds(X, epsilon(row.X))[:, None], stderr)
     shape = len(X), *result.theta.shape[1:]
     return _around(fitted.reshape(shape), stderr.reshape(shape), level, result._df_tests)

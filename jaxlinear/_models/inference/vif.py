@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from ..._api import advice, inputs, rounding
+from ..._api import advice, inputs
 from ..._api.arrays import Data
 from ..._api.fitting import fitting
 from ..._api.messages import listing, warn
@@ -37,7 +37,6 @@ def vif(X: Data, *, weights: Data = None) -> Any:
     factors, status = _vif(padded(table.rows))
     if not is_concrete(factors):
         return factors
-    rounding.check(table, factors)
     names, (values, status) = table.feature_names, jax.device_get((factors, status))
     collinear = [names[i] if names else str(i) for i in np.flatnonzero(np.isinf(values))]
     if collinear:

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from ..._api import arrays, matching
+from ..._api import arrays, frames, matching
 from ..._api.arrays import Data
 from ..._api.fitting import fitting
 from ..._api.result import Result, keys_of, pytree
@@ -66,10 +66,13 @@ class WaldTest(Result):
 def checked(R: Data, value: Data, terms: tuple[str, ...], dtype: Any) -> tuple[Array, Array]:
     """As (q, p) and (q,)."""
     if isinstance(R, Mapping):
+        R = {str(name): entry for name, entry in R.items()}
         if strangers := [name for name in R if name not in terms]:
             raise ValueError(f"R names {strangers[0]!r}, but the terms are {', '.join(terms)}")
-        R = dict.fromkeys(terms, 0) | dict(R)
-    R = arrays.numeric(matching.entries(matching.columns(R, terms, "R"), terms, "R"), "R")
+        zeros = np.zeros(np.shape(next(iter(R.values()), 0)), np.float32)
+        R = dict.fromkeys(terms, zeros) | R
+    match = matching.entries if frames.column_names(R, "R") is None else matching.columns
+    R = arrays.numeric(match(R, terms, "R"), "R")
     if R.ndim not in (1, 2) or R.shape[-1] != len(terms) or not R.size:
         first = ", the intercept's first" * (terms[0] == "intercept")
         raise ValueError(

@@ -7,13 +7,14 @@ from jax import Array
 
 from ..._api.status import Status, flag, has, unless_invalid
 from ..._math.arithmetic import reciprocal, root
+from ..._math.compensated import Pair
 from ..._stats.summary import Summary
 from .shrinkage import Shrunk
 
 
 class Classes(NamedTuple):
     priors: Array  # (classes,); 0 for an absent class
-    centre: Array  # (d,)
+    centre: Pair  # (1, d)
     offsets: Array  # (classes, d): the class means less the centre
     status: Array
 

@@ -47,7 +47,7 @@ def lda(
     table, classes, n_classes = labelled(X, y, weights, n_classes)
     k = component_count(n_components, n_classes, min(table.rows.X.shape))
     *amounts, auto = check_options(classes.table, n_classes, priors, shrinkage, table.dtype)
-    fit = _fit(padded(table.rows), *amounts, auto=auto, n_classes=n_classes, k=k)
+    fit = discriminate(padded(table.rows), *amounts, auto=auto, n_classes=n_classes, k=k)
     return table.deliver(
         flagged_at_ties(fit, fit.eigenvalues),
         amounts={"priors": amounts[0]},
@@ -60,7 +60,7 @@ def from_rows(
 ) -> LDAFit:
     _, summary, shrunk = shrunk_summary(rows, shrinkage, auto, n_classes, summarise)
     classes = weigh_classes(summary, shrunk, priors)
-    return lda_fit(discriminants(summary, shrunk, classes, k), classes)
+    return lda_fit(discriminants(summary, shrunk, classes, k), classes, rows.X.dtype)
 
 
-_fit = fitting("auto", "n_classes", "k")(from_rows)
+discriminate = fitting("auto", "n_classes", "k")(from_rows)

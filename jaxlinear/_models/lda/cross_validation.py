@@ -16,6 +16,7 @@ from ..._api.ties import flagged_at_ties
 from ..._factor import summarise
 from ..._factor.tolerances import TRUSTED_ERROR
 from ..._math.arithmetic import epsilon, promote, reciprocal
+from ..._math.compensated import Pair
 from ..._math.rows import Rows
 from ..._stats import folds as folding
 from ..._stats.folds import Folds
@@ -138,8 +139,8 @@ def _error_rates(
         F, _, error = whitening(summary, by_amount(summary, shrinkage), classes)
         return classes.offsets @ F @ F.T, error > TRUSTED_ERROR
 
-    def errors(slab: Rows, coefs: Array, centre: Array, thresholds: Array) -> Array:
-        X = slab.masked(promote(slab.X) - centre)
+    def errors(slab: Rows, coefs: Array, centre: Pair, thresholds: Array) -> Array:
+        X = slab.centred_X(centre)
         predicted = jnp.argmax(jnp.einsum("skd,md->skm", coefs, X) - thresholds[:, :, None], 1)
         return (predicted != slab.labels) @ promote(slab.row_weights())
 

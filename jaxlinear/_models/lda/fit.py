@@ -7,19 +7,27 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from ..._api import arrays, inputs, keys, labels, matching, options
+from ..._api import arrays, digests, inputs, keys, labels, matching, options
 from ..._api.arrays import Data
 from ..._api.fitting import fitting
 from ..._api.keys import Keys
-from ..._api.padding import padded, row_by_row
-from ..._api.result import Result, guarded, keys_of, named, names_of, pytree
+from ..._api.padding import padded
+from ..._api.predicting import centre_words, for_each_row
+from ..._api.result import Result, digest_field, named_like, names_of, pytree, zeros_like
+from ..._api.status import Status, has
 from ..._api.ties import flagged_at_ties
+from ..._math.arithmetic import cleared, nan_unless, reciprocal
+from ..._math.compensated import low_word, split
+from ..._math.implicit import plus_tangent_of
 from ..._math.rows import Rows
 from ..._moments import ClassMoments, for_members, n_features, sums_of
 from ..._stats.stored import Stored, load
 from .classes import Classes, weigh_classes
 from .shrinkage import by_amount
 from .solve import Discriminants, discriminants
+
+# A likelihood ratio is cut to e to this power, so that a derivative stays finite in float32.
+MOST_LOG_RATIO = 60
 
 
 @pytree
@@ -41,27 +49,32 @@ class LDAFit(Result):
     status: Array
     _centre: Array  # (d,)
     _coef: Array  # (classes, d): the slope of each class's score
+    _offsets: Array  # (classes, d): the means less the centre
+    # The digits that rounding took off the centre, (2, d), and the directions, slopes and offsets.
+    _low: tuple[Array, Array, Array, Array]
+    _labels: Array  # (classes + 1,): whole numbers that are labels, or else places; then −1's label
+    _digest: Array = digest_field()
 
     @property
     def classes(self) -> np.ndarray:
         """The label of each class: sorted keys, or else 0, 1, 2, ..."""
-        return names_of(self).get("classes", np.arange(self.priors.shape[-1]))
+        return self._classes(self.priors.shape[-1])
 
     def transform(self, X: Data) -> Array:
         """X, (m, d), centred and projected on the directions: (m, k)."""
-        return row_by_row(_transform, self, self._rows(X, "transform"))
+        return _transform(self, self._rows(X, "transform"))
 
     def decision_function(self, X: Data) -> Array:
         """Each class's linear score, (m, classes): its log-probability, less a row's constant."""
-        return row_by_row(_decision_function, self, self._rows(X, "decision_function"))
+        return _decision_function(self, self._rows(X, "decision_function"))
 
     def predict_log_proba(self, X: Data) -> Array:
         """Log-probabilities, (m, classes)."""
-        return row_by_row(_log_probabilities, self, self._rows(X, "predict_log_proba"))
+        return _log_probabilities(self, self._rows(X, "predict_log_proba"))
 
     def predict_proba(self, X: Data) -> Array:
         """Probabilities, (m, classes)."""
-        return row_by_row(_probabilities, self, self._rows(X, "predict_proba"))
+        return _probabilities(self, self._rows(X, "predict_proba"))
 
     def predict(self, X: Data) -> Any:
         """The likeliest class of each row, (m,); −1 if the row or the fit is not finite.
@@ -69,17 +82,24 @@ class LDAFit(Result):
         Text labels come back as a NumPy array, with None for −1. Inside a transformation they are
         their places in `classes`. Among "distinct" numbers, a negative one below all stands for −1.
         """
-        return labels.decode(
-            row_by_row(_predict, self, self._rows(X, "predict")), names_of(self).get("classes")
-        )
+        rows, table = self._rows(X, "predict"), names_of(self).get("classes")
+        if table is not None:
+            return labels.decode(_predict(self, rows), table)
+        found = _predict_label(self, rows)
+        if not arrays.is_traced(found):
+            digests.require(
+                self._lost("classes") <= 0,
+                f"this LDAFit has {digests.LOST}, and with them its labels; for those take "
+                "np.unique(y)[fit.predict_proba(X).argmax(-1)]",
+            )
+        return found
 
     def score(self, X: Data, y: Data, *, weights: Data = None) -> Array:
         """The share of rows that are predicted right."""
         table = inputs.table(X, None, weights, like=self)
-        table.look_up(y, "y", keys_of(self, "classes"))
-        rows = table.rows._replace(X=self._rows(table.rows.X, "score"))
-        with jax.transfer_guard_host_to_device("allow"):  # padded rows come from the host
-            return _score(self, padded(rows))
+        self._rows(table.rows.X, "score")
+        table.look_up(y, "y", self, "classes")
+        return _score(padded(table.rows), self)
 
     @classmethod
     def from_moments(
@@ -91,21 +111,44 @@ class LDAFit(Result):
         shrinkage: Any = 0.0,
     ) -> "LDAFit":
         """`lda` from `class_moments`. A batch gives a batch."""
-        sums, n_classes = sums_of(m, ClassMoments), len(m.classes)
+        sums = sums_of(m, ClassMoments)
+        n_classes, by_name = sums["weight"][0].shape[-1], matching.labels_of(priors) is not None
         if isinstance(shrinkage, str):
             raise ValueError(
                 f"shrinkage is {shrinkage!r}, but 'auto' needs the rows; pass a number from 0 to 1"
             )
-        *amounts, _ = check_options(m.classes, n_classes, priors, shrinkage, sums["size"][0].dtype)
+        classes = m.classes if by_name else None
+        *amounts, _ = check_options(classes, n_classes, priors, shrinkage, sums["size"][0].dtype)
         k = component_count(n_components, n_classes, n_features(m))
         fit = for_members(lambda sums: _from_moments(sums, *amounts, k=k), sums)
-        fit = named(flagged_at_ties(fit, fit.eigenvalues), **names_of(m))
+        fit = named_like(flagged_at_ties(fit, fit.eigenvalues), m)
+        if "classes" not in names_of(
+            m
+        ):  # moments hold no labels as leaves, so any are as lost as text
+            vars(fit)["_digest"] = digests.as_text(fit._digest, "classes")
         inputs.report(fit)
         return fit
 
-    def _rows(self, X: Data, method: str) -> Array:
+    def _rows(self, X: Data, method: str) -> Rows:
         self._require_single(method)
-        return inputs.new_rows(X, len(self._centre), self._centre, self.feature_names)
+        return inputs.new_rows(X, self, len(self._centre), self._centre)
+
+    def _stamp(self, names: dict[str, Any]) -> None:
+        super()._stamp(names)
+        if "classes" in names and (whole := digests.whole_numbers(names["classes"])) is not None:
+            whole = np.append(whole, min(whole.min(), 0) - 1)
+            vars(self)["_labels"] = digests.overwritten(self._labels, True, whole)
+
+    def _upgrade(self, state: dict[str, Any]) -> None:
+        if "_low" not in state:  # releases up to 0.3
+            means, centre = jax.device_get((self.means, self._centre))
+            state["_offsets"] = offsets = means - centre[..., None, :]
+            lost = (means.astype(float) - centre[..., None, :] - offsets).astype(means.dtype)
+            centre_low = np.stack([zeros_like(centre)] * 2, -2)
+            state["_low"] = centre_low, zeros_like(self.directions), zeros_like(means), lost
+            places = np.append(np.arange(means.shape[-2]), -1).astype(np.int32)
+            state["_labels"] = np.tile(places, (*self.batch_shape, 1))
+            self._add_digest(state)
 
     def __repr__(self) -> str:
         return self._describe("directions", "eigenvalues", "priors")
@@ -148,10 +191,13 @@ def check_options(
     return priors, arrays.optional_amount(shrinkage, "shrinkage", dtype), False
 
 
-def lda_fit(found: Discriminants, classes: Classes) -> LDAFit:
-    eigenvalues, directions, coef, status = found
-    means = classes.centre + classes.offsets
-    return LDAFit(directions, eigenvalues, means, classes.priors, status, classes.centre, coef)
+def lda_fit(found: Discriminants, classes: Classes, dtype: Any) -> LDAFit:
+    """`dtype` is the type that the fit will be rounded to."""
+    (eigenvalues, directions, coef, status), offsets = found, classes.offsets
+    centre, *centre_low = split(classes.centre, dtype, 3)
+    low = jnp.vstack(centre_low), *(low_word(part, dtype) for part in (directions, coef, offsets))
+    figures = directions, eigenvalues, classes.centre.value + offsets, classes.priors, status
+    return LDAFit(*figures, centre[0], coef, offsets, low, jnp.append(jnp.arange(len(coef)), -1))  # type: ignore[arg-type,call-arg]
 
 
 @fitting("k")
@@ -159,67 +205,82 @@ def _from_moments(sums: Stored, priors: Array | None, shrinkage: Array | None, *
     summary = load(sums)
     shrunk = by_amount(summary, shrinkage)
     classes = weigh_classes(summary, shrunk, priors)
-    return lda_fit(discriminants(summary, shrunk, classes, k), classes)
+    return lda_fit(discriminants(summary, shrunk, classes, k), classes, sums["size"][0].dtype)
 
 
-def _less(X: Array, origin: Array) -> Array:
-    return X - jnp.broadcast_to(origin, X.shape)
+def _centred(fit: LDAFit, rows: Rows) -> tuple[Array, Array, Array]:
+    """X and the class means less the centre, and the slopes of the scores."""
+    centre_low, _, coef_low, offsets_low = fit._low
+    X = rows.centred_X(centre_words(fit._centre, centre_low))
+    return X, fit._offsets + offsets_low, fit._coef + coef_low
 
 
-@guarded
-def _transform(fit: LDAFit, X: Array) -> Array:
-    return _less(X, fit._centre) @ fit.directions.T
+@for_each_row
+def _transform(fit: LDAFit, row: Rows) -> Array:
+    return _centred(fit, row)[0] @ (fit.directions + fit._low[1]).T
 
 
 def _log_priors(fit: LDAFit) -> Array:
     return jnp.where(fit.priors > 0, jnp.log(jnp.where(fit.priors > 0, fit.priors, 1)), -jnp.inf)
 
 
-def _scores(fit: LDAFit, X: Array) -> Array:
-    threshold = jnp.sum(fit._coef * _less(fit.means, fit._centre), 1) / 2 - _log_priors(fit)
-    return _less(_less(X, fit._centre) @ fit._coef.T, threshold)
+def _scores(fit: LDAFit, rows: Rows) -> Array:
+    X, offsets, coef = _centred(fit, rows)
+    return X @ coef.T - (jnp.sum(coef * offsets, 1) / 2 - _log_priors(fit))
 
 
-def _odds(fit: LDAFit, X: Array) -> Array:
-    """The scores again, measured from each row's best class: a far class then costs no digits."""
-    best = jnp.argmax(_scores(fit, X), -1)
+def _log_likelihoods(fit: LDAFit, rows: Rows) -> Array:
+    """Measured from each row's best class, so that a far class costs no digits."""
+    (X, offsets, coef), best = _centred(fit, rows), jnp.argmax(_scores(fit, rows), 1)
     apart = jax.lax.map(
-        lambda own: jnp.sum((fit._coef - own[0][None]) * (fit.means - own[1][None]), 1) / 2,
-        (fit._coef, fit.means),
+        lambda own: jnp.sum((coef - own[0]) * (offsets - own[1]), 1) / 2,
+        (coef, offsets),
         batch_size=32,
     )
-    own_mean, own_apart = (
-        table.at[best].get(mode="clip", out_sharding=_like(best)) for table in (fit.means, apart)
+    return (X - offsets[best]) @ coef.T - apart[best]
+
+
+def _posterior(fit: LDAFit, rows: Rows) -> tuple[Array, Array]:
+    """Log-probabilities and probabilities, with their derivatives at a prior of zero."""
+    likelihoods = _log_likelihoods(fit, rows)
+    odds = likelihoods + _log_priors(fit)
+    logs = jax.nn.log_softmax(odds)
+
+    def of_zero_priors(inputs: tuple[Array, Array, Array]) -> tuple[Array, Array]:
+        priors, ratios, probabilities = inputs
+        gained = cleared(priors == 0, priors) * jnp.exp(jnp.minimum(ratios, MOST_LOG_RATIO))
+        total = jnp.sum(gained, 1, keepdims=True)
+        return -total + 0 * gained, gained - total * probabilities
+
+    ratios = likelihoods - jax.nn.logsumexp(odds, 1, keepdims=True)
+    found = logs, jnp.exp(logs)
+    return plus_tangent_of(of_zero_priors, found, (fit.priors, ratios, found[1]))
+
+
+def _likeliest(fit: LDAFit, rows: Rows) -> Array:
+    odds = _log_likelihoods(fit, rows) + _log_priors(fit)
+    return jnp.where(jnp.isfinite(jnp.max(odds, 1)), jnp.argmax(odds, 1), -1)
+
+
+_decision_function = for_each_row(_scores)
+_log_probabilities = for_each_row(lambda fit, row: _posterior(fit, row)[0])
+_probabilities = for_each_row(lambda fit, row: _posterior(fit, row)[1])
+_predict = for_each_row(_likeliest)
+
+
+@for_each_row
+def _predict_label(fit: LDAFit, row: Rows) -> Array:
+    return fit._labels[_likeliest(fit, row)]
+
+
+@fitting()
+def _score(rows: Rows, fit: LDAFit) -> Array:
+    predicted = _likeliest(fit, rows._replace(weights=None, labels=None))
+    known = (predicted >= 0) & (rows.labels >= 0) & ~has(fit.status, Status.INVALID_INPUT)  # type: ignore[operator]
+    weights = cleared(known, jnp.ones(len(known)) if rows.weights is None else rows.weights)
+    weights = weights.astype(float)
+    weights *= reciprocal(jnp.max(weights))
+    share = jnp.sum(cleared(jnp.asarray(predicted == rows.labels), weights)) * reciprocal(
+        jnp.sum(weights)
     )
-    return _less((X - own_mean) @ fit._coef.T - own_apart, -_log_priors(fit))
-
-
-def _like(rows: Array) -> Any:
-    """The sharding of a table gathered by `rows`, which an explicit mesh wants spelled out."""
-    sharding = jax.typeof(rows).sharding
-    return sharding if sharding.mesh.explicit_axes else None
-
-
-_decision_function = guarded(_scores)
-_log_probabilities = guarded(lambda fit, X: jax.nn.log_softmax(_odds(fit, X)))
-_probabilities = guarded(lambda fit, X: jax.nn.softmax(_odds(fit, X)))
-
-
-@jax.jit
-def _predict(fit: LDAFit, X: Array) -> Array:
-    with jax.default_matmul_precision("highest"):
-        odds = _odds(fit, X)
-    return jnp.where(jnp.isfinite(jnp.max(odds, -1)), jnp.argmax(odds, -1).astype(jnp.int32), -1)
-
-
-@jax.jit
-def _score(fit: LDAFit, rows: Rows) -> Array:
-    ids = jnp.asarray(rows.labels)
-    predicted, weights = _predict(fit, rows.X), rows.row_weights()
-    if rows.exponents is not None:
-        heaviest = jnp.max(jnp.where(rows.present, rows.exponents, jnp.min(rows.exponents)))
-        weights = jnp.ldexp(weights, rows.exponents - heaviest)
-    weights /= jnp.max(weights)
-    share = jnp.sum(jnp.where(predicted == ids, weights, 0)) / jnp.sum(weights)
-    usable = rows.weights_valid & jnp.all((weights == 0) | ((predicted >= 0) & (ids >= 0)))
-    return jnp.where(usable, share, 0 / usable.astype(share.dtype))
+    return nan_unless(rows.weights_valid & jnp.all(known | ~rows.present), share)

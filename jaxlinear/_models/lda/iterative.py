@@ -1,6 +1,7 @@
 """Linear discriminant analysis by descent."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -25,7 +26,7 @@ from ..._descent.settings import (
 )
 from ..._descent.subspace import Covariance, covariance_of, gram_times, orthonormal, ratio_objective
 from ..._descent.trace import Trace, exported
-from ..._descent.verdict import Ending, solve_with_bound
+from ..._descent.verdict import Ending, solve_with_bound, with_derivative_of_optimum
 from ..._factor.iterations import Operator
 from ..._factor.pairs import oriented, principal_axes
 from ..._factor.tolerances import NEGLIGIBLE, separator_floor
@@ -33,6 +34,7 @@ from ..._math.arithmetic import length, reciprocal, root
 from ..._math.rows import Rows
 from ..._stats.summary import Summary
 from .classes import Classes, weigh_classes
+from .closed_form import discriminate
 from .fit import LDAFit, check_options, component_count, labelled, lda_fit
 from .shrinkage import Shrunk, shrunk_summary
 from .solve import Discriminants, discriminants
@@ -131,6 +133,7 @@ def _fit(
     )
     ending, trace = minimise(objective, start, scatters.pooled.reweighted(rows), controls, settings)
     fit = _judged(*problem, ending, valid, k=k, **static)
+    fit = with_derivative_of_optimum(fit, partial(discriminate, k=k, **static), *problem)
     return (
         fit,
         exported(trace, valid, lambda params: (params * scatters.unit[:, None]).T),
@@ -145,10 +148,10 @@ def _pose(
     rows, summary, shrunk = shrunk_summary(rows, shrinkage, auto, n_classes, summarise_for_steps)
     classes, eps = weigh_classes(summary, shrunk, priors), summary.data_epsilon
     keep = jnp.ones_like(eps) if shrunk.keep is None else shrunk.keep
-    target = jnp.zeros_like(classes.centre) if shrunk.target is None else shrunk.target
+    target = jnp.zeros_like(summary.rounding) if shrunk.target is None else shrunk.target
     variances, apart = keep * summary.variances + target, length(classes.between_rows)
-    flat = root(variances) <= eps * summary.level
-    floor = jnp.where(flat & (apart > eps * summary.level), separator_floor(eps) * apart**2, 0)
+    flat = root(variances) <= summary.mean_error
+    floor = jnp.where(flat & (apart > summary.mean_error), separator_floor(eps) * apart**2, 0)
     unit = reciprocal(root(jnp.where(flat, floor, variances)))
     scatters = _Scatters(
         covariance_of(rows, summary, jnp.where(flat, 0, unit)),
@@ -233,7 +236,9 @@ def _judged(
     signs = jnp.where(jnp.sum(found.directions * exact.directions * spread**2, 1) < 0, -1.0, 1.0)[
         :, None
     ]
-    found = found._replace(directions=signs * found.directions)
+    # The run does not see a class whose prior is zero.
+    coef = jnp.where(classes.priors[:, None] > 0, found.coef, exact.coef)
+    found = found._replace(directions=signs * found.directions, coef=coef)
     least = NEGLIGIBLE**2 * exact.eigenvalues[0]
     astray = length((found.directions - exact.directions) * spread, 1) * reciprocal(
         length(exact.directions * spread, 1)
@@ -251,4 +256,4 @@ def _judged(
         + doubt
     )
     status = unless_invalid(valid, status | ending.status(gap, unique))
-    return lda_fit(found._replace(status=status), classes)
+    return lda_fit(found._replace(status=status), classes, rows.X.dtype)

@@ -30,8 +30,11 @@ def whitening(summary: Summary, shrunk: Shrunk, classes: Classes) -> Whitening:
 def discriminants(summary: Summary, shrunk: Shrunk, classes: Classes, k: int) -> Discriminants:
     """With w = F v, S_B w = λ S_W w says that v is a principal axis of the whitened class means."""
     F, deficient, error = whitening(summary, shrunk, classes)
-    values, axes, status = principal_axes(classes.between_rows @ F, k, summary.data_epsilon)
-    directions, coef = oriented(axes @ F.T, summary.data_epsilon), classes.offsets @ F @ F.T
+    offsets, eps = classes.offsets @ F, summary.data_epsilon
+    values, axes, status = principal_axes(
+        classes.between_rows @ F, k, eps, (offsets, classes.priors)
+    )
+    directions, coef = oriented(axes @ F.T, eps), offsets @ F.T
 
     status |= classes.status | flag(deficient, Status.RANK_DEFICIENT)
     status |= flag(~(error <= TRUSTED_ERROR), Status.ILL_CONDITIONED)

@@ -4,20 +4,23 @@ from functools import partial
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from ..._api import inputs, options
 from ..._api.arrays import Data
 from ..._api.fitting import fitting
-from ..._api.padding import row_by_row
-from ..._api.result import Result, guarded, named, names_of, pytree
+from ..._api.predicting import centre_words, for_each_row
+from ..._api.result import Result, digest_field, named_like, pytree, zeros_like
 from ..._api.status import Status, flag, unless_invalid
 from ..._api.ties import flagged_at_ties
 from ..._factor import factorise, tolerances
 from ..._factor.factor import Eigenpairs
 from ..._factor.tolerances import unrepresentable
-from ..._math.arithmetic import cleared, reciprocal, root
+from ..._math.arithmetic import cleared, promote, reciprocal, root
+from ..._math.compensated import low_word, split
 from ..._math.implicit import with_derivative_of
+from ..._math.rows import Rows
 from ..._moments import Moments, for_members, n_features, sums_of
 from ..._stats.stored import Stored, load
 from ..._stats.summary import Summary
@@ -45,19 +48,20 @@ class PCAFit(Result):
     _score_scale: Array  # (k,): what scores are divided by; 0 for an empty whitened component
     # (k, k) if whitened: the scores' correlations. They are zero, but change within a tie.
     _correlations: Array | None
+    _mean_low: Array  # (2, d), and (k, d): the digits that rounding took off
+    _components_low: Array
+    _digest: Array = digest_field()
 
     def transform(self, X: Data) -> Array:
         """Scores, (m, k), of X, (m, d)."""
         self._require_single("transform")
-        return row_by_row(
-            _transform, self, inputs.new_rows(X, len(self.mean), self.mean, self.feature_names)
-        )
+        return _transform(self, inputs.new_rows(X, self, len(self.mean), self.mean))
 
     def inverse_transform(self, scores: Data) -> Array:
         """The rows, (m, d), that have these scores, (m, k), and nothing outside the components."""
         self._require_single("inverse_transform")
-        return row_by_row(
-            _restore, self, inputs.new_rows(scores, len(self.components), self.mean, name="scores")
+        return _restore(
+            self, inputs.new_rows(scores, self, len(self.components), self.mean, "scores")
         )
 
     @classmethod
@@ -77,12 +81,16 @@ class PCAFit(Result):
             standardize=options.boolean(standardize, "standardize"),
             whiten=options.boolean(whiten, "whiten"),
         )
-        fit = named(with_ties_flagged(for_members(model, sums)), **names_of(m))
+        fit = named_like(with_ties_flagged(for_members(model, sums)), m)
         inputs.report(fit)
         return fit
 
     def _upgrade(self, state: dict[str, Any]) -> None:
-        state.setdefault("_correlations", None)
+        state.setdefault("_correlations", None)  # release 0.1
+        if "_mean_low" not in state:  # releases up to 0.3
+            state["_mean_low"] = np.stack([zeros_like(self.mean)] * 2, -2)
+            state["_components_low"] = zeros_like(self.components)
+            self._add_digest(state)
 
     def __repr__(self) -> str:
         return self._describe("components", "explained_variance", "explained_variance_ratio")
@@ -96,6 +104,12 @@ def with_ties_flagged(fit: PCAFit) -> PCAFit:
 def component_count(n_components: int | None, most: int, limit: str) -> int:
     if n_components is None:
         return most
+    if isinstance(n_components, float | np.floating) and 0 < n_components < 1:
+        raise TypeError(
+            f"n_components is {n_components}, but must be a count, since JAX needs shapes in "
+            "advance; for the fewest that explain this share of the variance pass "
+            f"int((jl.pca(X).explained_variance_ratio.cumsum() < {n_components}).sum()) + 1"
+        )
     return options.integer(n_components, "n_components", 1, most, f", which {limit} allow")
 
 
@@ -103,9 +117,7 @@ def column_scale(summary: Summary, standardize: bool) -> Array:
     """What each column is divided by. It is 0 for a constant one, which is then left out."""
     if not standardize:
         return jnp.ones_like(summary.rounding)
-    return cleared(
-        tolerances.varies(summary.spread, summary.level, summary.data_epsilon), summary.spread
-    )
+    return cleared(summary.varies, summary.spread)
 
 
 def rescaled(summary: Summary, standardize: bool) -> Summary:
@@ -128,15 +140,18 @@ def pca_fit(
         correlations = couplings * unit * unit[:, None]
         status |= flag(jnp.any(score_scale == 0), Status.RANK_DEFICIENT)
     scale = column_scale(summary, standardize)
+    mean, *mean_low = split(summary.x_centre, dtype, 3)
     return PCAFit(
         vectors,
-        summary.mean,
+        mean[0],
         jnp.where(scale > 0, scale, 1),
         variance,
         values * reciprocal(total),
         unless_invalid(summary.valid, status),
         score_scale,
         correlations,
+        jnp.vstack(mean_low),
+        low_word(vectors, dtype),
     )
 
 
@@ -156,15 +171,14 @@ def _mixed(fit: PCAFit, axes: Array, power: float) -> Array:
     return with_derivative_of(series, axes)
 
 
-@guarded
-def _transform(fit: PCAFit, X: Array) -> Array:
-    axes = fit.components * reciprocal(fit.scale)[None] * reciprocal(fit._score_scale)[:, None]
-    return (X - jnp.broadcast_to(fit.mean, X.shape)) @ _mixed(fit, axes, -0.5).T
+@for_each_row
+def _transform(fit: PCAFit, row: Rows) -> Array:
+    axes = (fit.components + fit._components_low) * reciprocal(fit.scale)
+    axes = _mixed(fit, axes * reciprocal(fit._score_scale)[:, None], -0.5)
+    return row.centred_X(centre_words(fit.mean, fit._mean_low)) @ axes.T
 
 
-@guarded
-def _restore(fit: PCAFit, scores: Array) -> Array:
-    centred = scores @ _mixed(
-        fit, fit.components * fit.scale[None] * fit._score_scale[:, None], 0.5
-    )
-    return centred + jnp.broadcast_to(fit.mean, centred.shape)
+@for_each_row
+def _restore(fit: PCAFit, scores: Rows) -> Array:
+    axes = _mixed(fit, fit.components * fit.scale * fit._score_scale[:, None], 0.5)
+    return (promote(scores.X) @ axes + fit._mean_low[0]) + fit.mean

@@ -1,6 +1,7 @@
 """Principal component analysis by descent."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
@@ -15,15 +16,16 @@ from ..._descent.loop import minimise
 from ..._descent.settings import DEFAULT_STEPS, Controls, Settings, run, summarise_for_steps
 from ..._descent.subspace import Covariance, covariance_of, orthonormal, ratio_objective
 from ..._descent.trace import Trace, exported
-from ..._descent.verdict import Ending
-from ..._factor import factorise
+from ..._descent.verdict import Ending, with_derivative_of_optimum
+from ..._factor import factorise, summarise
 from ..._factor.factor import Eigenpairs
 from ..._factor.pairs import oriented
-from ..._math.arithmetic import cleared, diagonal, epsilon, length, reciprocal
+from ..._factor.tolerances import TRUSTED_ERROR
+from ..._math.arithmetic import as_diagonal, cleared, diagonal, epsilon, length, reciprocal
 from ..._math.rows import Rows
 from ..._stats.summary import Summary, of_covariance
 from .closed_form import components_of
-from .fit import PCAFit, column_scale, pca_fit, with_ties_flagged
+from .fit import PCAFit, column_scale, pca_fit, rescaled, with_ties_flagged
 
 
 def pca_gd(
@@ -86,7 +88,23 @@ def _fit(
     )
     ending, trace = minimise(objective, start, covariance.reweighted(rows), controls, settings)
     fit = _judged(rows, ending, valid, standardize=standardize, whiten=whiten)
+    optimum = partial(_optimum, standardize=standardize, whiten=whiten)
+    fit = with_derivative_of_optimum(fit, optimum, rows, lax.stop_gradient(fit.components))
     return fit, exported(trace, valid, jnp.transpose), ending.mismatch
+
+
+@fitting("standardize", "whiten")
+def _optimum(rows: Rows, components: Array, *, standardize: bool, whiten: bool) -> PCAFit:
+    """The closed form, with the signs of these `components`, and within a tie in their basis."""
+    summary = summarise(rows, eigenpairs=len(components))
+    exact = factorise(rescaled(summary, standardize)).eigenpairs(len(components))
+    values, turn = lax.stop_gradient((exact.values, components @ exact.vectors.T))
+    turn = cleared(jnp.abs(values - values[:, None]) <= TRUSTED_ERROR**2 * values, turn)
+    turn *= reciprocal(length(turn, 1))[:, None]
+    moved = turn @ (as_diagonal(exact.values - values) + exact.couplings) @ turn.T
+    couplings = moved - as_diagonal(diagonal(moved))
+    turned = Eigenpairs(values + diagonal(moved), turn @ exact.vectors, couplings, exact.status)
+    return pca_fit(turned, summary, standardize, whiten, rows.X.dtype)
 
 
 def _scaled(rows: Rows, standardize: bool) -> tuple[Summary, Array, Array, Covariance]:

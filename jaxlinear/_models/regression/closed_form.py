@@ -102,4 +102,4 @@ def least_squares(
     else:
         summary = summarise(rows, route=route)
         found = estimate(summary, alpha, intercept, rows.X.dtype, penalty_weights, route)
-    return linear_fit(found, intercept, rows.target_shape)
+    return linear_fit(found, intercept, rows.target_shape, rows.X.dtype)

@@ -1,7 +1,7 @@
 """The parameters that a descent on least squares works in, and the problem as it sees it."""
 
 import dataclasses
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,9 +9,9 @@ from jax import Array, lax
 
 from ..._descent.settings import steps_on_moments
 from ..._factor.qr import square_factor
-from ..._factor.tolerances import NEGLIGIBLE, varies
-from ..._math.arithmetic import cleared, length, reciprocal, root
-from ..._math.compensated import Pair, split
+from ..._factor.tolerances import NEGLIGIBLE
+from ..._math.arithmetic import cleared, length, promote, reciprocal, root
+from ..._math.compensated import Pair, exact, split
 from ..._math.rows import Rows
 from ..._stats.unformed import Centring, relative_weights
 from .solve import Estimate, Problem, solve
@@ -26,12 +26,25 @@ class Coordinates:
     intercept follows from the means. Otherwise they are `theta` itself.
     """
 
-    mean: Array  # (d,); zero without an intercept
-    y_mean: Array  # (t,)
+    x_words: tuple[Array, ...]  # of the means, each (1, d); zero without an intercept
+    y_words: tuple[Array, ...]
     spread: Array  # (d,): √ of the Hessian's diagonal; 0 for a constant column
     y_spread: Array  # (t,); 1 for a constant target
     intercept: bool = dataclasses.field(metadata={"static": True})
     standardize: bool = dataclasses.field(metadata={"static": True})
+
+    @property
+    def mean(self) -> Array:
+        return self.x_words[0][0]
+
+    @property
+    def y_mean(self) -> Array:
+        return self.y_words[0][0]
+
+    def through(self, coef: Array, offset: Array) -> tuple[Pair, Pair]:
+        """The point above the mean of X that a fit passes through."""
+        x, y = (Pair(high, sum(low)) for high, *low in promote((self.x_words, self.y_words)))  # type: ignore[arg-type]
+        return x, y if not self.has_ones else exact(offset + x.value @ coef)
 
     @property
     def has_ones(self) -> bool:
@@ -66,17 +79,18 @@ class Coordinates:
         return coef, self.y_mean - jnp.sum(self.mean[:, None] * coef, 0)
 
 
-def coordinates(problem: Problem, intercept: bool, standardize: bool) -> Coordinates:
-    summary, eps = problem.summary, problem.summary.data_epsilon
-    spread = cleared(varies(summary.spread, summary.level, eps), summary.spread)
+def coordinates(problem: Problem, intercept: bool, standardize: bool, dtype: Any) -> Coordinates:
+    summary = problem.summary
+    spread = cleared(summary.varies, summary.spread)
     if problem.penalty is not None:
         damping = root(problem.penalty)
         spread = jnp.where(
             damping > 0, jnp.hypot(spread, jnp.where(damping > 0, damping, 1)), spread
         )
-    y_mean, target = summary.y_mean, summary.y_spread
-    target = jnp.where(varies(target, y_mean, eps), target, 1)
-    return Coordinates(summary.mean, y_mean, spread, target, intercept, standardize)
+    target = summary.y_spread
+    target = jnp.where(target > summary.y_mean_error, target, 1)
+    x_words, y_words = (split(centre, dtype, 3) for centre in summary.centres)
+    return Coordinates(x_words, y_words, spread, target, intercept, standardize)
 
 
 class Compressed(NamedTuple):
@@ -117,9 +131,8 @@ def set_up(rows: Rows, problem: Problem, frame: Coordinates) -> Setup:
     summary, (unit, target_unit), ones = problem.summary, frame.units, int(frame.has_ones)
     penalty = 0 if problem.penalty is None else problem.penalty
 
-    def centring(mean: Pair, unit: Array) -> Centring:
-        words = split(mean, rows.X.dtype)
-        return Centring(Pair(*(word * frame.standardize for word in words)), unit, problem.valid)
+    def centring(words: tuple[Array, ...], unit: Array) -> Centring:
+        return Centring(tuple(word * frame.standardize for word in words), unit, problem.valid)
 
     moments = None
     if steps_on_moments(rows):
@@ -136,8 +149,8 @@ def set_up(rows: Rows, problem: Problem, frame: Coordinates) -> Setup:
         )
     return Setup(
         frame,
-        centring(summary.x_centre, unit),
-        centring(summary.y_centre, target_unit),
+        centring(frame.x_words, unit),
+        centring(frame.y_words, target_unit),
         relative_weights(rows, summary),
         jnp.pad(penalty * unit * unit, (ones, 0))[:, None],
         summary.total,

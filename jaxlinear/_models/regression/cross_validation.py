@@ -16,7 +16,6 @@ from ..._api.padding import padded
 from ..._api.result import Result, named, names_of, pytree
 from ..._api.status import Status, flag, unless_invalid
 from ..._factor import Route, summarise
-from ..._factor.reduced import reduced_rows
 from ..._factor.tolerances import TRUSTED_ERROR, unrepresentable
 from ..._math.arithmetic import length, promote, reciprocal, root
 from ..._math.compensated import power_of_two
@@ -122,7 +121,7 @@ def _search(
     lost = jnp.any(unrepresentable(scores, rows.X.dtype) | (errors > 0) & (scores == 0))
     status = found.status | flag(lost | ~(doubt <= TRUSTED_ERROR), Status.ILL_CONDITIONED)
     found = found._replace(status=unless_invalid(valid, status))
-    return RidgeCV(linear_fit(found, intercept, rows.target_shape), best, scores)
+    return RidgeCV(linear_fit(found, intercept, rows.target_shape, rows.X.dtype), best, scores)
 
 
 def _held_out(
@@ -132,7 +131,11 @@ def _held_out(
     # In units of the target's spread, so that squares stay in range.
     summary = lax.stop_gradient(pose(summary, None, intercept).summary)
     spread = power_of_two(summary.y_spread)
-    rows = rows._replace(y=(promote(rows.targets) / spread).astype(rows.X.dtype))
+    y, *y_low = (
+        (promote(word).reshape(len(word), -1) / spread).astype(rows.X.dtype)
+        for word in (rows.targets, *rows.y_low)
+    )
+    rows = rows._replace(y=y, y_low=tuple(y_low))
     by_fits: Callable[..., Array]
     if folds is None:
         sums = summary.with_targets_over(spread)
@@ -143,8 +146,7 @@ def _held_out(
 
     # A decomposition has no derivative at tied values, so it is that of one fit for each penalty.
     def correction(_: Array, __: object, moved: tuple[Rows, Candidates]) -> Array:
-        rows, weights = reduced_rows(moved[0], intercept, moved[1].weights)
-        return by_fits(rows, Candidates(moved[1].alphas, weights), intercept)
+        return by_fits(*moved, intercept)
 
     squares = with_derivative(correction, found.squares, (rows, candidates))
     return root(squares) * spread, found.doubt

@@ -109,7 +109,7 @@ def curvature(
 def _curvature(rows: Rows, alpha: Array | None, *, intercept: bool, standardize: bool) -> Curvature:
     rows, alpha = lax.stop_gradient((rows, alpha))
     problem = pose(summarise(rows, route="qr"), alpha, intercept)
-    summary, frame = problem.summary, coordinates(problem, intercept, standardize)
+    summary, frame = problem.summary, coordinates(problem, intercept, standardize, float)
     design = summary.unsquared()[0]
     if problem.penalty is not None:
         design = jnp.vstack([design, jnp.sqrt(problem.penalty) * jnp.eye(len(frame.mean))])

@@ -1,22 +1,21 @@
 """The result of a regression."""
 
-import dataclasses
 from functools import partial
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
-from ..._api import arrays, frames, inputs, labels, matching, options, tables
+from ..._api import arrays, frames, inputs, matching, options, tables
 from ..._api.arrays import Data
 from ..._api.fitting import fitting
-from ..._api.keys import Keys
-from ..._api.padding import padded, row_by_row
-from ..._api.result import Result, guarded, keys_of, named, names_of, pytree, static
+from ..._api.padding import padded
+from ..._api.predicting import for_each_row
+from ..._api.result import Result, digest_field, named_like, names_of, pytree, static, zeros_like
 from ..._api.status import Status, has
-from ..._math.arithmetic import cleared, length, nan_unless, promote, reciprocal, root
+from ..._math.arithmetic import cleared, nan_unless, promote, reciprocal, root
+from ..._math.compensated import low_word, split
 from ..._math.rows import Rows
 from ..._moments import Moments, for_members, sums_of
 from ..._stats.stored import Stored, load
@@ -41,7 +40,13 @@ class LinearFit(Result):
     rank: Array
     condition: Array
     status: Array
+    # Predictions start from a point near the mean, with the digits that rounding took off.
+    _origin: Array  # (d,)
+    _level: Array  # the prediction there
+    _level_low: Array
+    _coef_low: Array
     _has_intercept: bool = static()
+    _digest: Array = digest_field()
 
     @property
     def theta(self) -> Array:
@@ -59,11 +64,13 @@ class LinearFit(Result):
         """
         if groups is None:
             self._require_single("predict")
-            return row_by_row(_predict, self, self._rows(X))
+            return _predict(self, self._rows(X))
         frames.check_order(X=X, groups=groups)
-        X = arrays.matrix(self._rows(X))
-        ids = labels.look_up(groups, "groups", len(X), groups_of(self))
-        return row_by_row(_predict_by_group, self, X, ids)
+        rows = self._rows(X)
+        ids = inputs.places_in(
+            by_group(self), "groups", groups, "groups", len(arrays.matrix(rows.X))
+        )
+        return _predict(self, rows._replace(labels=ids))
 
     def score(
         self,
@@ -101,8 +108,15 @@ class LinearFit(Result):
     def _n_features(self) -> int:
         return self.coef.shape[len(self.batch_shape)]
 
-    def _rows(self, X: Data) -> Array:
-        return inputs.new_rows(X, self._n_features, self.coef, self.feature_names)
+    def _rows(self, X: Data) -> Rows:
+        return inputs.new_rows(X, self, self._n_features, self.coef)
+
+    def _upgrade(self, state: dict[str, Any]) -> None:
+        if "_origin" not in state:  # releases up to 0.3
+            origin = np.zeros((*self.batch_shape, self._n_features), self.coef.dtype)
+            state |= {"_origin": origin, "_level": self.intercept}
+            state |= {"_level_low": zeros_like(self.intercept), "_coef_low": zeros_like(self.coef)}
+            self._add_digest(state)
 
     @classmethod
     def from_moments(cls, m: Moments, alpha: Any = 0.0, *, intercept: bool = True) -> "LinearFit":
@@ -117,7 +131,7 @@ class LinearFit(Result):
         )
         alpha = matching.entries(alpha, names_of(m).get("target_names"), "alpha")
         alpha = arrays.penalties(alpha, m._target_shape, sums["size"][0].dtype)
-        fit = named(for_members(lambda sums: model(sums, alpha), sums), **names_of(m))
+        fit = named_like(for_members(lambda sums: model(sums, alpha), sums), m)
         inputs.report(fit)
         return fit
 
@@ -125,63 +139,72 @@ class LinearFit(Result):
         return self._describe("coef", "intercept", "rank", "condition")
 
 
-def linear_fit(found: Estimate, intercept: bool, target_shape: tuple[int, ...]) -> LinearFit:
-    coef, offset, *rest = found
-    coef, offset = coef.reshape(len(coef), *target_shape), offset.reshape(target_shape)
-    return LinearFit(coef, offset, *rest, intercept)  # type: ignore[call-arg,arg-type]
+def linear_fit(
+    found: Estimate, intercept: bool, target_shape: tuple[int, ...], dtype: Any
+) -> LinearFit:
+    """`dtype` is the type that the fit will be rounded to."""
+    coef, offset, rank, condition, status, x_centre, y_centre = found
+    origin = promote(lax.stop_gradient(split(x_centre, dtype)[0]))
+    rise = ((origin - x_centre.high) - x_centre.low) @ coef
+    words = split(y_centre._replace(low=y_centre.low + rise), dtype)
+    coef = coef.reshape(len(coef), *target_shape)
+    offset, *level = (part.reshape(target_shape) for part in (offset, *words))
+    figures = coef, offset, rank, condition, status
+    return LinearFit(*figures, origin[0], *level, low_word(coef, dtype), intercept)  # type: ignore[arg-type,call-arg]
 
 
-def groups_of(fits: Result) -> Keys:
+def by_group(fits: Result) -> Result:
     if len(fits.batch_shape) != 1:
         raise ValueError(
             f"groups is given, but the fit's batch shape is {fits.batch_shape}; pass the result of "
             "jl.ols_by_group"
         )
-    return keys_of(fits)
+    return fits
 
 
 @fitting("intercept", "target_shape")
 def _from_moments(
     sums: Stored, alpha: Array, *, intercept: bool, target_shape: tuple[int, ...]
 ) -> LinearFit:
-    found = estimate(load(sums), alpha, intercept, sums["size"][0].dtype)
-    return linear_fit(found, intercept, target_shape)
+    dtype = sums["size"][0].dtype
+    return linear_fit(estimate(load(sums), alpha, intercept, dtype), intercept, target_shape, dtype)
 
 
-@guarded
-def _predict(fit: LinearFit, X: Array) -> Array:
-    product = X @ fit.coef
-    return product + jnp.broadcast_to(fit.intercept, product.shape)
+def _deviations(fit: LinearFit, X: Array) -> Array:
+    """Of the predictions from `_level`, for X less `_origin`."""
+    return X @ (fit.coef + fit._coef_low) + fit._level_low
 
 
-@jax.jit
-def _predict_by_group(fits: LinearFit, X: Array, ids: Array) -> Array:
-    known = (ids >= 0) & (ids < len(fits.status))
-    own = jax.tree.map(lambda leaf: leaf.at[ids].get(mode="clip"), fits)
-    own = dataclasses.replace(own, status=jnp.where(known, own.status, Status.INVALID_INPUT.value))
-    return jax.vmap(_predict)(own, X)
+@for_each_row
+def _predict(fit: LinearFit, row: Rows) -> Array:
+    return _deviations(fit, row.centred_X([fit._origin[None]])) + fit._level
 
 
 @fitting("metric", "per_target")
 def _score(rows: Rows, fit: LinearFit, *, metric: str, per_target: bool) -> Array:
     valid = rows.weights_valid & ~has(fit.status, Status.INVALID_INPUT)
-    rows, (coef, offset) = rows.cleared(valid), cleared(valid, (fit.coef, fit.intercept))
-    X, y = promote((rows.masked(rows.X), rows.masked(rows.targets)))
-    shares = rows.shares(jnp.sum(promote(rows.row_weights())))
-    amplitudes, predicted = root(shares)[:, None], X @ coef.reshape(len(coef), -1)
+    rows, fit = rows.cleared(valid), cleared(valid, fit)
+    X, y, weights = rows.with_absent([fit._origin[None]], [fit._level.reshape(1, -1)])
+    shares, predicted = weights * reciprocal(jnp.sum(weights)), _deviations(fit, X).reshape(y.shape)
 
     def centred(table: Array) -> Array:
         """About a row first, so that a constant column comes out as zeros."""
         table -= table[jnp.argmax(shares)]
-        return amplitudes * (table - shares @ table)
+        return table - shares @ table
 
-    spread = length(centred(y))
+    def size(table: Array) -> Array:
+        """The weighted root mean square, with no overflow."""
+        peak = jnp.max(jnp.abs(rows.masked(lax.stop_gradient(table))), 0)
+        table *= reciprocal(peak)
+        return peak * root(jnp.sum(shares[:, None] * table * table, 0))
+
+    spread = size(centred(y))
     if metric == "correlation":  # it is 0 if either side is constant
         predicted = centred(predicted)
-        units = centred(y) * reciprocal(spread), predicted * reciprocal(length(predicted))
-        scores = jnp.sum(units[0] * units[1], 0)
+        units = centred(y) * reciprocal(spread), predicted * reciprocal(size(predicted))
+        scores = jnp.sum(shares[:, None] * units[0] * units[1], 0)
     else:  # like scikit-learn, a constant target scores 1 if it is met and 0 if not
-        residual = length(amplitudes * (y - predicted - offset))
+        residual = size(y - predicted)
         missed = (spread == 0) & (residual > 0)
         scores = jnp.where(missed, 0, 1 - (residual * reciprocal(spread)) ** 2)
-    return nan_unless(valid, scores.reshape(offset.shape) if per_target else jnp.mean(scores))
+    return nan_unless(valid, scores.reshape(fit._level.shape) if per_target else jnp.mean(scores))

@@ -56,6 +56,6 @@ def ols_by_group(
 def _fit(rows: Rows, alpha: Array | None, *, n_groups: int, intercept: bool) -> LinearFit:
     def fit(summary: Summary) -> LinearFit:
         found = estimate(summary, alpha, intercept, rows.X.dtype)
-        return linear_fit(found, intercept, rows.target_shape)
+        return linear_fit(found, intercept, rows.target_shape, rows.X.dtype)
 
     return jax.vmap(fit)(summarise_groups(into_chunks(rows, n_groups)))

@@ -1,6 +1,7 @@
 """Least squares and ridge regression by descent."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax.numpy as jnp
@@ -13,11 +14,12 @@ from ..._api.status import Status, flag, unless_invalid
 from ..._descent.loop import minimise
 from ..._descent.settings import DEFAULT_STEPS, Controls, Settings, run, summarise_for_steps
 from ..._descent.trace import Trace, exported
-from ..._descent.verdict import Ending, solve_with_bound
+from ..._descent.verdict import Ending, solve_with_bound, with_derivative_of_optimum
 from ..._factor import factorise, summarise
 from ..._math.arithmetic import cleared, length, promote, reciprocal
 from ..._math.rows import Rows
 from ..._stats.unformed import centring, covariance_times, relative_weights
+from . import closed_form
 from .coordinates import Coordinates, Setup, coordinates, set_up
 from .fit import LinearFit, linear_fit
 from .objective import least_squares
@@ -150,6 +152,8 @@ def _fit(
         fit = _judged_on_moments(
             setup._replace(weights=None), ending, target_shape=rows.target_shape
         )
+    closed = partial(closed_form.least_squares, intercept=intercept, method="auto")
+    fit = with_derivative_of_optimum(fit, closed, rows, alpha, None)
     return fit, exported(trace, valid, theta), ending.mismatch
 
 
@@ -160,7 +164,7 @@ def _prepare(
     problem = pose(summarise_for_steps(rows), alpha, intercept)
     usable = problem.valid & jnp.all(jnp.isfinite(problem.summary.variances))
     problem = problem._replace(valid=usable & (init is None or jnp.all(jnp.isfinite(init))))
-    return set_up(rows, problem, coordinates(problem, intercept, standardize))
+    return set_up(rows, problem, coordinates(problem, intercept, standardize, rows.X.dtype))
 
 
 @fitting("target_shape")
@@ -170,8 +174,10 @@ def _judged_on_moments(setup: Setup, ending: Ending, *, target_shape: tuple[int,
     exact, gap = moments.exact, moments.gap(frame, ending.params)
     coef, offset = moments.to_coef(frame, ending.params)
     status = unless_invalid(setup.columns.valid, exact.status | ending.status(gap))
-    found = exact._replace(coef=coef, intercept=offset, status=status)
-    return linear_fit(found, frame.intercept, target_shape)
+    found = Estimate(
+        coef, offset, exact.rank, exact.condition, status, *frame.through(coef, offset)
+    )
+    return linear_fit(found, frame.intercept, target_shape, setup.total.dtype)
 
 
 @fitting()
@@ -186,7 +192,8 @@ def _judged_on_rows(
     deficient = unpenalised & ((problem.summary.count - intercept < d) | jnp.any(frame.spread == 0))
     if alpha is None and rows.wide:  # the fit of least norm with the same predictions
         exact = solve(factorise(problem.summary), valid, rows.X.dtype)
-        own = rows._replace(y=promote(rows.masked(rows.cleared(valid).X)) @ coef + offset)
+        x_centre, y_centre = frame.through(coef, offset)
+        own = rows._replace(y=rows.centred_X(x_centre, valid) @ coef + y_centre.value, y_low=())
         coef, offset, *_ = estimate(summarise(own), None, intercept, rows.X.dtype)
         wrong, comparable = length(frame.standardized(coef - exact.coef)), jnp.array(True)
     else:
@@ -194,8 +201,9 @@ def _judged_on_rows(
         comparable = ~(unpenalised & (problem.summary.count - intercept < d))
     status = ending.status(frame.gap(wrong, shift, coef), comparable)
     status = unless_invalid(valid, status | flag(deficient, Status.RANK_DEFICIENT))
-    found = Estimate(coef, offset, jnp.int32(-1), jnp.asarray(jnp.nan, coef.dtype), status)
-    return linear_fit(found, intercept, rows.target_shape)
+    unknown = jnp.int32(-1), jnp.asarray(jnp.nan, coef.dtype)
+    found = Estimate(coef, offset, *unknown, status, *frame.through(coef, offset))
+    return linear_fit(found, intercept, rows.target_shape, rows.X.dtype)
 
 
 def _error_bound(rows: Rows, problem: Problem, frame: Coordinates, coef: Array) -> Array:
@@ -205,8 +213,8 @@ def _error_bound(rows: Rows, problem: Problem, frame: Coordinates, coef: Array) 
     rows = rows._replace(weights=relative_weights(rows, summary))
 
     def downhill(slab: Rows, coef: Array) -> Array:
-        X = slab.centred(cleared(problem.valid, slab.X), summary.x_centre)
-        y = slab.centred(cleared(problem.valid, slab.targets), summary.y_centre)
+        X = slab.centred_X(summary.x_centre, problem.valid)
+        y = slab.centred_y(summary.y_centre, problem.valid)
         return (((y - X @ coef) * slab.row_weights()[:, None]).T @ X).T
 
     gradient = sum_over_slabs(downhill, rows, coef) / len(rows.X) * unit[:, None] / frame.y_spread

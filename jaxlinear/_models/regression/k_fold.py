@@ -5,9 +5,9 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from ..._api.fitting import each, one_by_one, retry
-from ..._factor import factorise, summarise
+from ..._factor import solution, summarise
 from ..._factor.path import path_of
-from ..._math.arithmetic import cleared, length, promote
+from ..._math.arithmetic import cleared, length, reciprocal
 from ..._math.rows import Rows
 from ..._stats.folds import Folds
 from ..._stats.summary import Summary
@@ -82,15 +82,18 @@ def by_fits(folds: Folds, rows: Rows, candidates: Candidates, intercept: bool) -
 
     def of_fold(fold: Array) -> tuple[Array, Array]:
         own = jnp.asarray(rows.labels) == fold
-        train, test = summarise(plain.only(~own), route="unrounded"), folds.gathered(plain, own)
-        total = jnp.sum(promote(test.row_weights()))
-        X, y = pose(train, None, intercept).summary.replace(weights=total[None]).standing_in(test)
+        train = summarise(plain.only(~own), route="unrounded")
+        test = plain.only(own) if rows.weighted else folds.gathered(plain, own)
+        X, y, weights = test.with_absent(*pose(train, None, intercept).summary.centres)
+        total = jnp.sum(weights)
 
         def score(alpha: Array) -> Array:
-            coef = factorise(*candidates.posed(train, alpha, intercept)).solve().coef
-            return jnp.sum((y - X @ coef) ** 2, 0)
+            coef = solution(*candidates.posed(train, alpha, intercept)).coef
+            return weights @ (y - X @ coef) ** 2 * reciprocal(total)
 
-        return lax.map(score, candidates.alphas), total > 0
+        return each(score, candidates.alphas) if rows.wide else lax.map(
+            score, candidates.alphas
+        ), total > 0
 
     squares, used = lax.map(of_fold, jnp.arange(folds.count))
     return jnp.sum(squares, 0) / jnp.maximum(jnp.sum(used), 1)

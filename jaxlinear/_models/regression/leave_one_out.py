@@ -12,10 +12,12 @@ from ..._api.fitting import each, retry, sum_over_slabs
 from ..._factor import factorise, summarise
 from ..._factor.path import path_of
 from ..._factor.pencil import Pencil
+from ..._factor.span import Span
 from ..._factor.tolerances import NEGLIGIBLE, TRUSTED_ERROR, resolution
 from ..._math.arithmetic import cleared, epsilon, reciprocal, root
 from ..._math.rows import Rows
 from ..._stats.summary import Summary
+from ..._stats.unformed import UnformedSummary
 from . import k_fold
 from .search import Candidates, Errors
 from .solve import pose
@@ -116,11 +118,14 @@ def by_svd(rows: Rows, candidates: Candidates, intercept: bool, by_row: bool = F
 def by_fits(rows: Rows, candidates: Candidates, intercept: bool) -> Array:
     """The mean squared errors by one fit for each penalty, which has a derivative."""
     summary = summarise(rows, route="unrounded")
-    X, y = pose(summary, None, intercept).summary.standing_in(rows)
+    X, y, shares = pose(summary, None, intercept).summary.centred(rows)
 
     def score(alpha: Array) -> Array:
-        factor = factorise(*candidates.posed(summary, alpha, intercept))
-        slack = 1 - intercept * rows.shares(summary.total) - factor.leverages(X)
-        return jnp.sum(((y - X @ factor.solve().coef) * reciprocal(slack)[:, None]) ** 2, 0)
+        posed, penalty, weights = candidates.posed(summary, alpha, intercept)
+        if isinstance(posed, UnformedSummary):
+            return shares @ Span(posed, penalty, "svd", weights).left_out_residuals(intercept) ** 2
+        factor = factorise(posed, penalty if weights is None else penalty * weights)
+        slack = 1 - shares * (intercept + jnp.sum((X @ factor.inverse.root) ** 2, 1))
+        return shares @ ((y - X @ factor.solve().coef) * reciprocal(slack)[:, None]) ** 2
 
-    return lax.map(score, candidates.alphas)
+    return each(score, candidates.alphas) if rows.wide else lax.map(score, candidates.alphas)

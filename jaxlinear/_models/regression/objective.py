@@ -19,7 +19,7 @@ from .coordinates import Setup
 
 def design(rows: Rows, setup: Setup) -> tuple[Array, Array]:
     """Rows with `setup.weights`, as the optimizer sees them."""
-    X, y = setup.columns.apply(rows, rows.X), setup.targets.apply(rows, rows.targets)
+    X, y = setup.columns.of_X(rows), setup.targets.of_y(rows)
     X = jnp.pad(X, [(0, 0), (1, 0)], constant_values=1) if setup.frame.has_ones else X
     amplitudes = root(rows.row_weights())[:, None]
     return amplitudes * X, amplitudes * y

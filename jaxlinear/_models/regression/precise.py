@@ -1,5 +1,6 @@
 """Refinement with residuals in twice the working precision."""
 
+from itertools import zip_longest
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -42,7 +43,12 @@ def _residual_sums(rows: Rows, theta: Pair, units: _Units) -> Pair:
     # The barrier stops the compiler from folding the error terms away when data is constant.
     table = promote(rows.masked(jnp.hstack([rows.X, rows.targets])))
     table, origin = lax.optimization_barrier((table, units.origin))
-    high, low = (part / units.columns[None] for part in double.two_sum(table, -origin[None]))
+    moved = double.two_sum(table, -origin[None])
+    for X_low, y_low in zip_longest(rows.X_low, rows.y_low):
+        X_low = jnp.zeros_like(rows.X) if X_low is None else X_low
+        y_low = jnp.zeros_like(rows.targets) if y_low is None else y_low.reshape(len(table), -1)
+        moved = double.add(moved, exact(promote(jnp.hstack([X_low, y_low]))))
+    high, low = (part / units.columns[None] for part in moved)
     ones = jnp.ones_like(high[:, :1])
     design = Pair(jnp.hstack([high[:, :d], ones]), jnp.hstack([low[:, :d], 0 * ones]))
     design = _index(design, every, every, None)
@@ -80,14 +86,17 @@ def exactly(
 
 
 def _by_target(rows: Rows, alphas: Array, weights: Array | None, intercept: bool) -> Estimate:
-    coef, offset, rank, condition, status = each(
-        lambda y, alpha: exactly(rows._replace(y=y), alpha, weights, intercept),
+    coef, offset, rank, condition, status, x_centre, y_centre = each(
+        lambda y, low, alpha: exactly(rows._replace(y=y, y_low=low), alpha, weights, intercept),
         rows.targets.T,
+        tuple(word.T for word in rows.y_low),
         alphas,
     )
     status = jnp.bitwise_or.reduce(status)
     status = unless_invalid(~has(status, Status.INVALID_INPUT), status)
-    return Estimate(coef[:, :, 0].T, offset[:, 0], jnp.min(rank), jnp.max(condition), status)
+    centres = Pair(*(word[0] for word in x_centre)), Pair(*(word[:, 0].T for word in y_centre))
+    figures = coef[:, :, 0].T, offset[:, 0], jnp.min(rank), jnp.max(condition), status
+    return Estimate(*figures, *centres)
 
 
 def _newton(

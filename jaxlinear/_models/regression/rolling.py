@@ -59,7 +59,7 @@ def rolling_ols(
     alpha = arrays.optional_amount(table.penalty(alpha), "alpha", table.dtype)
     fits = windows.run(_fit, None, alpha, min_rows=least, intercept=intercept)
     run_in = windows.run_in(is_concrete(fits.status) and on_host(fits.status) == 0)
-    return table.deliver(fits, window=windows.size, amounts={"alpha": alpha}, run_in=run_in)
+    return table.deliver(fits, amounts={"alpha": alpha}, run_in=run_in)
 
 
 @fitting("window", "intercept", linear_in_y=True)
@@ -68,7 +68,7 @@ def _fit(
 ) -> tuple[LinearFit, Array | None]:
     def fit(summary: Summary, _: None, alpha: Array | None) -> LinearFit:
         found = estimate(summary, alpha, intercept, rows.X.dtype)
-        return linear_fit(found, intercept, rows.target_shape)
+        return linear_fit(found, intercept, rows.target_shape, rows.X.dtype)
 
     table = arranged(rows, timeline)
     return summarise_windows(fit, table, window, None, alpha), table.as_given(table.seniority)

@@ -54,8 +54,10 @@ class Candidates(NamedTuple):
     def evened(self, summary: Summary) -> Summary:
         return summary if self.weights is None else summary.scaled(self.unit(summary))
 
-    def posed(self, summary: Summary, alpha: Array, intercept: bool) -> tuple[Summary, Array]:
-        """The arguments of `factorise` for one penalty."""
+    def posed(
+        self, summary: Summary, alpha: Array, intercept: bool
+    ) -> tuple[Summary, Array, Array | None]:
+        """The arguments of `solution` for one penalty."""
         summary, penalty, _ = pose(summary, alpha, intercept)
         assert penalty is not None
-        return summary, penalty if self.weights is None else penalty * self.weights
+        return summary, penalty, self.weights

@@ -10,6 +10,7 @@ from ..._factor import Factor, Route, solution
 from ..._factor.factor import Solution
 from ..._factor.tolerances import NEGLIGIBLE, TRUSTED_ERROR
 from ..._math.arithmetic import cleared, reciprocal
+from ..._math.compensated import Pair
 from ..._stats.summary import Summary
 
 
@@ -27,6 +28,8 @@ class Estimate(NamedTuple):
     rank: Array
     condition: Array
     status: Array
+    x_centre: Pair  # (1, d) and (1, t): a point that the fit passes through
+    y_centre: Pair
 
 
 def pose(summary: Summary, alpha: Array | None, intercept: bool) -> Problem:
@@ -72,7 +75,8 @@ def _judged(found: Solution, summary: Summary, valid: Array, dtype: jnp.dtype) -
     trusted = (error <= TRUSTED_ERROR) & representable(coef, intercept, summary, dtype)
     status = flag(deficient, Status.RANK_DEFICIENT) | flag(~trusted, Status.ILL_CONDITIONED)
     condition = jnp.where(deficient, 1 / float(jnp.finfo(dtype).eps), condition)
-    return Estimate(coef, intercept, cleared(valid, rank), condition, unless_invalid(valid, status))
+    status = unless_invalid(valid, status)
+    return Estimate(coef, intercept, cleared(valid, rank), condition, status, *summary.centres)
 
 
 def representable(coef: Array, intercept: Array, summary: Summary, dtype: jnp.dtype) -> Array:

@@ -1,0 +1,103 @@
+"""How far a point is from the minimum of a loss that has no closed form: one Newton step.
+
+Distances are in the units that give the Hessian a unit diagonal, so the parameters' own do not
+matter.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from .._api.fitting import fitting
+from .._factor.inverse import invert_sums
+from .._factor.iterations import Operator, conjugate_gradients
+from .._factor.tolerances import NEGLIGIBLE, TRUSTED_ERROR
+from .._math.arithmetic import diagonal, epsilon, finite_or_zero, length, promote, reciprocal, root
+from .verdict import MOST_CHECKING_STEPS, solve_with_bound
+
+MOST_DENSE = 512  # parameters; each costs a gradient. Beyond that no Hessian is formed
+SCALING_ROUNDS, SCALING_PROBES = 8, 4
+
+
+class Newton(NamedTuple):
+    gap: Array  # a bound on the relative distance to a minimum
+    flat: Array  # whether the loss changes along a direction that has no measurable curvature
+    solve: Callable[[Array], Array]  # linear; by the Hessian at the point, which is held still
+
+
+def newton(loss: Callable[[Array], Array], point: Array, start: Array) -> Newton:
+    """For a loss of one vector. `start` gives a minimum at zero a scale to be judged on."""
+    point, start, eps = *lax.stop_gradient((point, start)), epsilon(point)
+    (level, gradient), pull_back = jax.vjp(jax.value_and_grad(loss), point)
+    level, gradient, pull_back = lax.stop_gradient((level, gradient, pull_back))
+
+    def times(vectors: Array) -> Array:
+        return lax.map(lambda vector: pull_back((0 * level, vector))[0], vectors.T).T
+
+    def size(scale: Array) -> Array:
+        natural = jnp.maximum(length(scale * start), root(2 * jnp.abs(level)))
+        return jnp.maximum(length(scale * point), NEGLIGIBLE * natural)
+
+    if len(point) > MOST_DENSE:
+        unit = _equilibrating(times, point)
+
+        def scaled(vectors: Array) -> Array:
+            return unit[:, None] * times(unit[:, None] * vectors)
+
+        def iterate(_: object, b: Array) -> Array:
+            return conjugate_gradients(scaled, b, eps**0.75, MOST_CHECKING_STEPS)[0]
+
+        def solve(b: Array) -> Array:
+            return (
+                unit
+                * lax.custom_linear_solve(scaled, (unit * b)[:, None], iterate, symmetric=True)[
+                    :, 0
+                ]
+            )
+
+        step, doubt = solve_with_bound(scaled, (unit * gradient)[:, None], unit > 0, 0 * level)
+        distance, most = length(step[:, 0]) + doubt[0], size(reciprocal(unit))
+        return Newton(_relative(distance, most), jnp.any((unit == 0) & (gradient != 0)), solve)
+
+    inverse_root, null, scale = _inverse(times(jnp.eye(len(point), dtype=point.dtype)))
+
+    def solve_dense(b: Array) -> Array:
+        return inverse_root @ (b @ inverse_root)
+
+    # A loss may ignore a direction, as softmax does a common shift. Only a long stride can tell.
+    most, lengths = size(scale), length(null * scale[:, None])
+    strides = jnp.where(lengths > 0, most * reciprocal(lengths), 1 + length(point))
+    mixture = jnp.cos(2.4 * jnp.arange(len(point), dtype=point.dtype))
+    change = (
+        lax.stop_gradient(loss(point + NEGLIGIBLE / eps * (null @ (strides * mixture)))) - level
+    )
+    ignored = jnp.abs(change) <= TRUSTED_ERROR * most**2 + 64 * eps * jnp.abs(level)
+    gap = _relative(length(scale * solve_dense(gradient)), most)
+    return Newton(gap, jnp.any(null != 0) & ~ignored, solve_dense)
+
+
+def _relative(distance: Array, size: Array) -> Array:
+    return jnp.where(size > 0, distance * reciprocal(size), jnp.where(distance > 0, jnp.inf, 0))
+
+
+@fitting()
+def _inverse(hessian: Array) -> tuple[Array, Array, Array]:
+    """F with F Fᵀ = H⁺, the directions that it leaves out, and √ of the diagonal."""
+    eps, hessian = epsilon(hessian), finite_or_zero(promote(hessian))
+    found = invert_sums((hessian + hessian.T) / 2, eps / 2 * jnp.abs(diagonal(hessian)))
+    return found.root, found.null, found.scale
+
+
+def _equilibrating(times: Operator, like: Array) -> Array:
+    """Units that give the Hessian rows of about unit length, by Ruiz's method on random probes."""
+
+    def improve(unit: Array, key: Array) -> tuple[Array, None]:
+        probes = jax.random.normal(key, (len(like), SCALING_PROBES), like.dtype)
+        sizes = unit * length(times(unit[:, None] * probes), 1) / SCALING_PROBES**0.5
+        return unit * reciprocal(root(sizes)), None
+
+    keys = jax.random.split(jax.random.key(0), SCALING_ROUNDS)
+    return lax.scan(improve, jnp.ones_like(like), keys)[0]

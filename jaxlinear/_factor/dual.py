@@ -1,0 +1,195 @@
+"""Ridge on wide rows, through the products of the rows: the dual problem.
+
+Z stands for the centred, weighted rows, W for the features' penalty weights and p for the penalty.
+With the dual variable a, which is the residual over p, (ZᵀZ + pW) β = Zᵀf − pg becomes
+
+    p a + Z β = f
+    Zᵀa − W β = g
+
+This has digits and derivatives also where p, an entry of W or a singular value of Z is zero.
+"""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from .._backend import retry, zero_unless
+from .._math.arithmetic import as_diagonal, cleared, diagonal, epsilon, length, reciprocal, root
+from .._stats.unformed import UnformedSummary
+from . import tolerances
+from .factor import Solution
+from .inverse import invert_sums
+from .spectrum import graded_svd
+from .tolerances import DATA_ROUNDINGS, NEGLIGIBLE, QUICK_CONDITION, SOLVER_ROUNDINGS, resolution
+
+
+class DualInverse(NamedTuple):
+    """(Z W⁻¹ Zᵀ + p)⁺ = F diag(gains) Fᵀ, beside the free columns. It has no derivative."""
+
+    root: Array  # (m, m): F
+    gains: Array  # (m, 1), or (m, t) with a penalty for each target
+    in_range: Array  # (m,): whether Zᵀ maps each column of F to more than rounding
+    used: Array  # (d, 1) or (d, t): false for a column that is only rounding and has no penalty
+    free: Array | None  # (d, m): Z times this is an orthonormal basis of the columns where W is 0
+
+
+class DualProblem(NamedTuple):
+    """Each array may have a derivative."""
+
+    X: Array  # (m, d), centred
+    shares: Array  # (m,): each row's weight in the covariance
+    penalty: Array  # (1,) or (t,)
+    weights: Array  # (d, 1)
+
+    def solve(
+        self, inverse: DualInverse, y: Array, g: Array | None, zero_shares: bool
+    ) -> tuple[Array, Array]:
+        """a and β for the centred targets y, (m, t). `zero_shares` says if those can grow."""
+        X, shares, penalty, weights = self
+        amplitudes, inverse = root(shares)[:, None], lax.stop_gradient(inverse)
+        # A square root has no derivative at zero, so such a row joins the second equation.
+        absent = cleared(shares == 0, shares)[:, None] * reciprocal(penalty)
+
+        def times(beta: Array) -> Array:
+            return amplitudes * (X @ cleared(inverse.used, beta))
+
+        def transposed(a: Array, of_absent: Array | None = None) -> Array:
+            a = amplitudes * a
+            a = a - absent * of_absent if zero_shares and of_absent is not None else a
+            return cleared(inverse.used, (a.T @ X).T)
+
+        def system(unknown: tuple[Array, Array]) -> tuple[Array, Array]:
+            a, beta = unknown
+            fitted = X @ cleared(inverse.used, beta)
+            return penalty * a + amplitudes * fitted, transposed(a, fitted) - weights * beta
+
+        def solver(_: object, sides: tuple[Array, Array]) -> tuple[Array, Array]:
+            (f, g), free = sides, inverse.free
+            if free is not None:
+                basis = amplitudes * (X @ free)
+                start = basis @ (free.T @ g)
+                f, g = f - penalty * start, g - transposed(start)
+            right = f + times(reciprocal(weights) * g)
+            if free is not None:
+                right -= basis @ (basis.T @ right)
+            parts = inverse.gains * (inverse.root.T @ right)
+            seen = inverse.root @ cleared(inverse.in_range[:, None], parts)
+            a, beta = inverse.root @ parts, reciprocal(weights) * (transposed(seen) - g)
+            if free is None:
+                return a, beta
+            return start + a - basis @ (basis.T @ a), beta + free @ (basis.T @ (f - times(beta)))
+
+        def solve(f: Array, g: Array) -> tuple[Array, Array]:
+            return lax.custom_linear_solve(system, (f, g), solver, symmetric=True)
+
+        nothing = jnp.zeros((X.shape[1], y.shape[1]))
+        g = nothing if g is None else g
+        a, beta = solve(amplitudes * y, g + transposed(0 * y, y) if zero_shares else g)
+
+        def newton_step() -> Array:
+            """With no penalty, a residual is left that the system lacks."""
+            left = cleared(penalty == 0, amplitudes * y - times(beta) - penalty * a)
+            return solve(solve(0 * y, transposed(left))[0], nothing)[1]
+
+        dependent = jnp.sum(inverse.in_range) < jnp.sum(shares > 0)
+        return a, beta + zero_unless(dependent & jnp.any(penalty == 0), newton_step, beta)
+
+
+def factor_dual(
+    summary: UnformedSummary, penalty: Array, weights: Array | None, by_svd: bool
+) -> tuple[Solution, DualInverse]:
+    """The solution for the summary's targets, with no derivative, and the factor behind it."""
+    summary, penalty, weights = lax.stop_gradient((summary, penalty, weights))
+    if weights is not None:
+        return _with_weights(summary, penalty, weights)
+    exactly = _by_svd if by_svd or len(penalty) > 1 else _by_products
+    return exactly(summary, penalty)
+
+
+def constant_columns(summary: UnformedSummary, penalty: Array) -> tuple[Array, Array]:
+    """Each column's rounding where no penalty outweighs it, and whether that is all of it."""
+    blur = cleared(jnp.any(penalty == 0), tolerances.blur(lax.stop_gradient(summary)))
+    return blur, (summary.spread <= blur) & (blur > 0)
+
+
+def _by_products(summary: UnformedSummary, penalty: Array) -> tuple[Solution, DualInverse]:
+    """Z Zᵀ loses small columns beside large ones. Where that matters, an SVD of Z takes over."""
+    (Z, y), constant = summary.stand_ins(), constant_columns(summary, penalty)[1]
+    gram = Z @ Z.T + as_diagonal(jnp.broadcast_to(penalty, len(Z)))
+    found = invert_sums(gram, epsilon(gram) * diagonal(gram))
+    kept = found.rank == jnp.where(penalty[0] > 0, len(Z), summary.most_rank)
+    kept &= found.error <= summary.data_epsilon + 2 * QUICK_CONDITION**2 * epsilon(gram)
+    # A column that is only rounding must be left out, unless it is too small to matter.
+    kept &= jnp.sum(cleared(constant, summary.variances)) <= epsilon(gram) * jnp.max(gram)
+    coef = cleared(~constant[:, None], ((found.root @ (found.root.T @ y)).T @ Z).T)
+    inverse = DualInverse(found.root, jnp.ones((len(Z), 1)), found.live, ~constant[:, None], None)
+    quick = Solution(coef, found.error, found.rank, found.condition), inverse
+    return retry(~kept & (summary.most_rank > 0), quick, _by_svd, summary, penalty)
+
+
+def real_axes(Z: Array, blur: Array, most_rank: Array) -> tuple[Array, ...]:
+    """The SVD, with a singular value of zero where it is only rounding."""
+    left, singular, right, noise = graded_svd(Z)
+    real = singular > noise + length(right * blur, 1)
+    return left, cleared(real & (jnp.arange(len(singular)) < most_rank), singular), right, noise
+
+
+def _by_svd(summary: UnformedSummary, penalty: Array) -> tuple[Solution, DualInverse]:
+    (Z, y), (blur, constant) = summary.stand_ins(), constant_columns(summary, penalty)
+    left, singular, right, noise = real_axes(
+        cleared(~constant, Z), cleared(~constant, blur), summary.most_rank
+    )
+    return _from_axes(left, singular, right, noise, y, penalty, ~constant[:, None] | (penalty > 0))
+
+
+def _from_axes(
+    left: Array, singular: Array, right: Array, noise: Array, y: Array, penalty: Array, used: Array
+) -> tuple[Solution, DualInverse]:
+    inside, real = left.T @ y, singular > 0
+    inverse = reciprocal(jnp.hypot(singular[:, None], lax.sqrt(penalty)))
+    scores = singular[:, None] * inverse * inverse * inside
+    doubt = 2 / SOLVER_ROUNDINGS * noise[:, None] * inverse * inverse * inside
+    least = NEGLIGIBLE * length(y) * inverse[0]
+    found = Solution(
+        right.T @ scores,
+        jnp.max(length(doubt) * reciprocal(jnp.maximum(length(scores), least)), initial=0),
+        jnp.sum(real, dtype=jnp.int32),
+        jnp.max(cleared(real[:, None], inverse) * reciprocal(inverse[0])),
+    )
+    size = jnp.max(inverse, 1)  # half of the gain goes into F, so that no square overflows
+    gains = (inverse * reciprocal(size)[:, None]) ** 2
+    return found, DualInverse(left * size, gains, real, used, None)
+
+
+def _with_weights(
+    summary: UnformedSummary, penalty: Array, weights: Array
+) -> tuple[Solution, DualInverse]:
+    """The penalised columns count only for what the free ones leave of them."""
+    (Z, y), most_rank = summary.stand_ins(), summary.most_rank
+    unit = cleared((weights == 0) & summary.varies, reciprocal(summary.spread))
+
+    def of_free_columns() -> Array:
+        _, singular, right, noise = graded_svd(Z * unit)
+        real = singular > noise + DATA_ROUNDINGS * summary.data_epsilon * singular[0]
+        real &= jnp.arange(len(singular)) < most_rank
+        return unit[:, None] * right.T * cleared(real, reciprocal(singular))
+
+    free = zero_unless(jnp.any(unit > 0), of_free_columns, Z.T)
+    basis, gains, n_free = Z @ free, reciprocal(root(weights)), jnp.sum(jnp.any(free != 0, 0))
+    rest, blur = Z - basis @ (basis.T @ Z), resolution(Z) * length(Z)
+    lost = length(cleared(length(rest) <= blur, gains * blur))
+    gains = cleared(length(rest) > blur, gains)
+    left, singular, right, noise = real_axes(rest * gains, jnp.zeros(()), most_rank - n_free)
+    possible = jnp.arange(len(singular)) < most_rank - n_free
+    noise = cleared(possible, jnp.maximum(noise, length(right * (gains * blur), 1)))
+    used = jnp.ones((len(weights), 1), bool)
+    found, inverse = _from_axes(
+        left, singular, right, noise, y - basis @ (basis.T @ y), penalty, used
+    )
+    coef = gains[:, None] * found.coef
+    coef += free @ (basis.T @ (y - Z @ coef))
+    sizes = jnp.hypot(jnp.append(singular, 0), root(jnp.min(penalty)))
+    error = jnp.max(2 / SOLVER_ROUNDINGS * jnp.append(noise, lost) * reciprocal(sizes))
+    rank = (found.rank + n_free).astype(jnp.int32)
+    return Solution(coef, found.error + error, rank, found.condition), inverse._replace(free=free)
