@@ -25,7 +25,7 @@ import jaxlinear as jl
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 import sweep
-from backends import BACKENDS
+from routes import ROUTES
 
 SEED = 1  # the tests take 0
 SIZES = ["carat", "depth", "table", "x", "y", "z"]
@@ -158,13 +158,13 @@ def peer_counts(fit: Any, shape: str, dtype: str, count: int) -> Counter[str]:
     )
 
 
-def run_sweep(count: int, dtypes: list[str], backend: str) -> bool:
+def run_sweep(count: int, dtypes: list[str], route: str) -> bool:
     """Whether every fit of ours kept the promise."""
     totals: dict[str, Counter[str]] = {}
     for shape, dtype in itertools.product(sweep.SHAPES, dtypes):
         size = count // 50 if shape in ("broad", "many") else count  # their exact answers are slow
         for name in tqdm(sweep.functions(shape), f"{shape} {dtype}", leave=False):
-            counts, faults = sweep.run(name, shape, dtype, size, SEED, backend=backend)
+            counts, faults = sweep.run(name, shape, dtype, size, SEED, route=route)
             for fault in faults:
                 tqdm.write(fault)
             for row in ["jaxlinear, all functions"] + ["jaxlinear ols"] * (name == "ols"):
@@ -199,12 +199,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cases", type=int, default=900, help="data sets of each shape and type")
     parser.add_argument("--dtypes", nargs="+", choices=["f4", "f8"], default=["f4", "f8"])
-    parser.add_argument("--backend", choices=BACKENDS, default="cpu", help="whose programs to run")
+    parser.add_argument("--route", choices=ROUTES, default=ROUTES[0], help="the working type")
     options = parser.parse_args()
     warnings.simplefilter("ignore")
     print(machine(), "\n")
     known_problems()
-    sys.exit(options.cases and not run_sweep(options.cases, options.dtypes, options.backend))
+    sys.exit(options.cases and not run_sweep(options.cases, options.dtypes, options.route))
 
 
 if __name__ == "__main__":

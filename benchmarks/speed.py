@@ -62,9 +62,7 @@ def main() -> None:
     results = []
     for text, model, columns in itertools.product(options.shapes, options.models, options.columns):
         jax.clear_caches()  # so that every first call traces
-        data = MODELS[model].data(
-            tuple(map(int, text.split("x"))), correlated=columns == "correlated"
-        )
+        data = MODELS[model].data(tuple(map(int, text.split("x"))), columns=columns)
         rows = compare(f"{model} {text} {columns}", contenders(model, data, not options.quick), 0.6)
         show(rows)
         results += rows

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import jax
 import jax.numpy as jnp
+import many_features
 import one_table
 import optax
 import shared_work
@@ -44,13 +45,24 @@ def singular_member(scale: int) -> Races:
 def main() -> None:
     workloads = {
         f.__name__: f
-        for f in (*shared_work.WORKLOADS, *one_table.WORKLOADS, descent, logistic, singular_member)
+        for f in (
+            *many_features.WORKLOADS,
+            *shared_work.WORKLOADS,
+            *one_table.WORKLOADS,
+            descent,
+            logistic,
+            singular_member,
+        )
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=workloads, default=list(workloads))
     parser.add_argument("--scales", nargs="+", type=int, default=[1, 10], help="times the size")
     parser.add_argument("--out", type=Path, default=Path("results"), help="for JSON and chart")
+    parser.add_argument(
+        "--quick", action="store_true", help="of many features, race only the one-liner"
+    )
     options = parser.parse_args()
+    many_features.ALL_PEERS = not options.quick
     warnings.simplefilter("ignore")
     print(machine(), "\n")
     results = []

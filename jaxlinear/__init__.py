@@ -2,7 +2,6 @@
 
 from . import losses
 from ._api.inputs import complete_rows
-from ._api.status import FitError, FitWarning, Status
 from ._descent.any_loss import Minimum, descend
 from ._descent.trace import Trace
 from ._diagnostics.compare import Comparison, compare
@@ -26,6 +25,7 @@ from ._models.regression.grouped import ols_by_group
 from ._models.regression.iterative import ols_gd, ridge_gd
 from ._models.regression.rolling import rolling_ols
 from ._moments import ClassMoments, Moments, class_moments, moments
+from ._status import FitError, FitWarning, Status
 
 __version__ = "0.4.0"
 

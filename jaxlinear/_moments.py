@@ -22,6 +22,7 @@ from ._api.result import (
     is_concrete,
     key_names,
     named,
+    named_like,
     names_of,
     on_host,
     pytree,
@@ -73,7 +74,7 @@ class _Mergeable(OfColumns):
             (sums_of(m, type(self)) for m in (first, second)),
             key=lambda s: -s["size"][0].dtype.itemsize,
         )
-        merged = for_members(_merge, *both)
+        merged = first._for_members(_merge)(*both)
         return first._holding(merged, **names_of(second) | names_of(first))
 
     def decay(self, factor: Any) -> Self:
@@ -83,12 +84,12 @@ class _Mergeable(OfColumns):
         """
         sums = sums_of(self, type(self))
         words = _factor_words(factor, sums["size"][0].dtype)
-        return self._holding(for_members(lambda sums: _decayed(sums, words), sums))
+        return self._holding(self._for_members(_decayed, (0, None))(sums, words))
 
     def all_reduce(self, axis_name: Any) -> Self:
         """Inside `shard_map` or a named `vmap`: the moments of the rows along `axis_name`."""
         stack = from_all_devices(sums_of(self, type(self)), axis_name)
-        return self._holding(fold(partial(for_members, _merge), stack))
+        return self._holding(fold(self._for_members(_merge), stack))
 
     @property
     def _digest(self) -> Array:
@@ -104,8 +105,8 @@ class _Mergeable(OfColumns):
             np.asarray(range(count) if order is None else order, np.int32)
             for order, count in [(features, d), (targets, c - d)]
         )
-        sums = sums_of(self, type(self))
-        return self._holding(for_members(lambda sums: _with_columns(sums, features, targets), sums))
+        reordered = self._for_members(_with_columns, (0, None, None))
+        return self._holding(reordered(sums_of(self, type(self)), features, targets))
 
     def _holding(self, sums: Stored, **names: Any) -> Self:
         new = dataclasses.replace(self, _sums=sums)  # type: ignore[type-var]
@@ -212,11 +213,10 @@ def sums_of(m: Any, kind: type, name: str = "m") -> Stored:
     return stored.as_jax_takes_it(m._sums)  # type: ignore[attr-defined]
 
 
-def for_members(model: Callable[..., T], *sums: Stored) -> T:
-    """`model(*sums)`, mapped over their batch axes."""
-    for _ in sums[0]["size"][0].shape:
-        model = jax.vmap(model)
-    return model(*sums)
+def fit_from(m: _Mergeable, model: Callable[..., T], *options: Any, **static: Any) -> T:
+    """`model(sums, *options, **static)` for each member, with the names of `m`."""
+    fit = m._for_members(lambda sums: model(sums, *options, **static))(sums_of(m, type(m)))
+    return named_like(fit, m)
 
 
 def _between(summary: Summary) -> Array:
@@ -235,7 +235,7 @@ _FIGURES: dict[str, Callable[[Summary], Array]] = {
 
 
 def _figure(m: _Mergeable, name: str) -> Array:
-    return for_members(partial(_shown, name=name), sums_of(m, type(m)))
+    return m._for_members(partial(_shown, name=name))(sums_of(m, type(m)))
 
 
 @fitting("name")
@@ -329,7 +329,7 @@ def moments(
     table = inputs.table(X, y, weights)
     names: dict[str, Any] = {}
     if window is not ... or halflife is not None:
-        windows = windows_of(table, None if window is ... else window, halflife, groups)
+        windows = windows_of(table, window, halflife, groups)
         sums = windows.run(_of_windows, None)
         count = sums["size"][0]
         names["run_in"] = windows.run_in(

@@ -19,8 +19,7 @@ from jax import Array
 
 from ._api import inputs
 from ._api.arrays import floats, shaped
-from ._backend import dot
-from ._math.inverse import small_inverse
+from ._linalg.small import dot, small_inverse
 
 P = ParamSpec("P")
 

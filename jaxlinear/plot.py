@@ -16,12 +16,12 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 from ._api import arrays, frames, inputs
 from ._api import keys as codec
 from ._api.arrays import Data
-from ._api.status import Status
 from ._descent.trace import Trace
 from ._diagnostics.compare import compare
 from ._models.lda.fit import LDAFit
 from ._models.pca.fit import PCAFit
 from ._models.regression.fit import LinearFit
+from ._status import Status
 
 __all__ = ["convergence", "fitted_line", "loss_contours", "projection", "scree"]
 

@@ -1,4 +1,6 @@
+import os
 import warnings
+from pathlib import Path
 
 import jax
 import numpy as np
@@ -8,6 +10,13 @@ from hypothesis import HealthCheck, Phase, settings
 import jaxlinear as jl
 
 jax.config.update("jax_num_cpu_devices", 2)  # for `shard_map`
+
+# Nearly all of the tests' time is compilation, so programs are kept, for subprocesses too.
+for name, value in {
+    "jax_compilation_cache_dir": str(Path.home() / ".cache/jaxlinear-tests"),
+    "jax_persistent_cache_min_compile_time_secs": 0.05,
+}.items():
+    jax.config.update(name, type(value)(os.environ.setdefault(name.upper(), str(value))))
 
 settings.register_profile(
     "seeded",
@@ -45,7 +54,7 @@ def pytest_addoption(parser):
 
 
 def is_quick(item):
-    return not any(map(item.get_closest_marker, ("medium", "table", "slow")))
+    return not any(map(item.get_closest_marker, ("medium", "slow")))
 
 
 @pytest.hookimpl(tryfirst=True)  # before `-m` reads the marks
@@ -53,6 +62,8 @@ def pytest_collection_modifyitems(config, items):
     for item in items:
         if "quick_compilation" in item.fixturenames:
             item.add_marker("unoptimised")
+        if not item.get_closest_marker("xdist_group"):  # a module's tests share their programs
+            item.add_marker(pytest.mark.xdist_group(item.path.stem))
         if is_quick(item):
             item.add_marker("quick")
     if not config.getoption("--all"):

@@ -12,8 +12,8 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from backends import running_as
 from exact import Exact, floats
+from routes import working_in
 
 import jaxlinear as jl
 
@@ -404,11 +404,11 @@ def functions(shape):
     return found
 
 
-def run(name, shape, dtype, count, seed=0, weighted=True, backend="cpu"):
+def run(name, shape, dtype, count, seed=0, weighted=True, route="float64"):
     """Counts of fits, and a line for each that breaks the promise."""
     fit, judge = functions(shape)[name]
     batch, exacts = cases(shape, dtype, count, seed, weighted)
-    with jax.enable_x64(dtype == "f8"), running_as(backend):
+    with jax.enable_x64(dtype == "f8"), working_in(route):
         given = batch if weighted else batch._replace(weights=None)
         results = jax.device_get(jax.jit(jax.vmap(fit))(given))
     counts, faults = Counter(), []
@@ -423,7 +423,7 @@ def run(name, shape, dtype, count, seed=0, weighted=True, backend="cpu"):
             ("silently wrong" if error > 1e-2 else "right")
             if ok
             else "flagged needlessly"
-            if posed and (backend != "tpu" or dtype == "f8")  # it has no wider type to be sure in
+            if posed and (route == "float64" or dtype == "f8")  # it has no wider type to be sure in
             else "flagged"
         )
         counts[verdict] += 1

@@ -1,17 +1,15 @@
 """What a GPU or TPU would be given. None is needed: programs are lowered for it, not compiled."""
 
 import re
-from types import SimpleNamespace
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from backends import running_as
 from oracles import axes, classes, discriminants, error, regression, theta
+from routes import ROUTES, working_in
 
 import jaxlinear as jl
-from jaxlinear._backend import backend_for
 
 
 def summaries(X, y, labels):
@@ -110,9 +108,7 @@ def test_no_product_runs_at_default_precision(name):
             if leaf.dtype == np.float32
         )
 
-    # With 8 features the GPU's back end writes all products of groups out as sums.
-    d = 12 if name == "groups" else 8
-    on_gpu, on_tpu = lowered(jax.value_and_grad(total, (0, 1)), ["cuda", "tpu"], 40, d)
+    on_gpu, on_tpu = lowered(jax.value_and_grad(total, (0, 1)), ["cuda", "tpu"], 40, 12)
     assert "f64" not in on_tpu and ("f64" in on_gpu or name == "losses")
     for text in on_gpu, on_tpu:
         products = re.findall(r"stablehlo\.(?:dot|convolution).*", text)
@@ -146,28 +142,17 @@ def test_a_gpu_casts_its_rows_in_blocks(name, shape):
     assert 0 < max(8 * np.prod(list(map(int, size.split("x")))) for size in sizes) <= 2**29
 
 
-@pytest.mark.parametrize(
-    ("capability", "override", "fast"),
-    [
-        ("9.0", "", True),
-        ("8.0", "", True),
-        ("8.6", "", False),
-        ("12.0", "", False),
-        ("99.0", "", True),
-        ("8.6", "fast", True),
-        ("9.0", "slow", False),
-    ],
-)
-def test_slow_float64_is_told_from_the_card_compiled_for(capability, override, fast, monkeypatch):
-    monkeypatch.setenv("JAXLINEAR_GPU_FLOAT64", override)
-    client = SimpleNamespace(devices=lambda: [SimpleNamespace(compute_capability=capability)])
-    assert backend_for("cuda", client).fast_float64 == fast
+@pytest.mark.medium
+@pytest.mark.parametrize("name", ["pca", "lda", "ridge_cv", "summaries"])
+def test_lapack_never_gets_a_batch(name):
+    """Two batched calls in one program deadlock jax 0.10 on a CPU."""
 
+    def total(*data):
+        leaves = jax.tree.leaves(jax.vmap(CALLS[name])(*data))
+        return sum(jnp.sum(leaf) for leaf in leaves if leaf.dtype == np.float32)
 
-def test_a_wrong_override_is_explained(monkeypatch):
-    monkeypatch.setenv("JAXLINEAR_GPU_FLOAT64", "1")
-    with pytest.raises(ValueError, match="'fast' or 'slow'"):
-        backend_for("cuda")
+    (text,) = lowered(jax.grad(total), ["cpu"], 9, 90, 70)
+    assert set(re.findall(r'@lapack.*num_batch_dims = "(\d)"', text)) == {"0"}
 
 
 def as_on_a_tpu(function, *args):
@@ -211,7 +196,7 @@ def test_a_tpu_loses_no_digits_in_a_long_stream(rng):
         start = jl.moments(X[0, :0], y[0, :0])
         return jax.lax.scan(lambda m, chunk: (m.merge(jl.moments(*chunk)), None), start, (X, y))[0]
 
-    with running_as("tpu"):
+    with working_in("float32"):
         scatter = np.asarray(jax.jit(stream)(X, y).scatter)
     assert error(scatter, np.cov(X.reshape(-1, 2).T, dtype=float) * 39_999) < 2e-7
 
@@ -220,7 +205,7 @@ def test_a_tpu_loses_no_digits_in_a_long_stream(rng):
 def test_a_tpu_takes_more_rows_than_float32_can_count(rng):
     labels = np.arange(2**25 + 3, dtype="i4") % 2
     X = rng.standard_normal((len(labels), 1), "f4") + labels[:, None].astype("f4")
-    with running_as("tpu"):
+    with working_in("float32"):
         fit = jax.device_get(jl.lda(X, labels))
     sides = X[::2].astype(float), X[1::2].astype(float)
     right = (sides[0].mean() - sides[1].mean()) ** 2 / 2 / (sides[0].var() + sides[1].var())
@@ -228,14 +213,14 @@ def test_a_tpu_takes_more_rows_than_float32_can_count(rng):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("backend", ["gpu", "tpu"])
-def test_the_numbers_of_an_accelerators_routes(backend, rng):
+@pytest.mark.parametrize("backend", ROUTES)
+def test_the_numbers_of_both_routes(route, rng):
     X, labels = classes(rng, 12, 50, 4, n_classes=5)
     X[::2, :, 1] = X[::2, :, 0] + 3e-3 * X[::2, :, 1]
     X[1, :, 1] += 5 * X[1, :, 0]
     X[11, 0, 0] = np.inf
     y = X.sum(-1) + rng.normal(size=labels.shape).astype("f4")
-    with running_as(backend):
+    with working_in(route):
         every = jax.vmap(lambda X, y, labels: (jl.ols(X, y), jl.pca(X), jl.lda(X, labels, 5)))
         fits = jax.device_get(jax.jit(every)(X, y, labels))
     assert all(np.flatnonzero(fit.status).tolist() == [11] for fit in fits)
@@ -246,16 +231,16 @@ def test_the_numbers_of_an_accelerators_routes(backend, rng):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("backend", "d"), [("gpu", 3), ("gpu", 12), ("tpu", 3)])
-def test_an_accelerators_gradient_also_for_members_that_retry(backend, d, rng):
+@pytest.mark.parametrize(("route", "d"), [("float64", 3), ("float64", 12), ("float32", 3)])
+def test_a_gradient_also_for_members_that_fall_back(route, d, rng):
     X, y = regression(rng, 4, 50, d)
     X[1] += 1e4
     X[2, :, 0] = 1
-    with running_as(backend):
+    with working_in(route):
         found = jax.jit(jax.grad(lambda y: jax.vmap(jl.ols)(X, y).coef[:, 1].sum()))(y)
     for slopes, member in zip(np.asarray(found), X, strict=True):
         right = np.linalg.pinv(member - member.mean(0, float))[1]
-        assert error(slopes, right) < (1e-6 if backend == "gpu" else 1e-5)
+        assert error(slopes, right) < (1e-6 if route == "float64" else 1e-5)
 
 
 @pytest.mark.medium

@@ -57,19 +57,6 @@ def test_a_cell_too_large_is_skipped_and_a_saved_run_is_compared(tmp_path, capsy
     assert "x saved" in capsys.readouterr().out
 
 
-def test_a_run_of_the_first_format_is_still_compared(tmp_path, capsys):
-    cell = {"model": "ols", "method": "closed", "dtype": "float32", "shape": [8, 20, 3]}
-    saved = {
-        "format_version": 1,
-        "device": {"platform": "cpu", "kind": "cpu", "machine": "x86_64"},
-        "versions": {"jax": "0.10.2"},
-        "cells": [cell | {"fits_per_second": 1e12}],
-    }
-    (tmp_path / "run.json").write_text(json.dumps(saved))
-    assert main([*SMALL.split(), "--against", str(tmp_path / "run.json")]) == 0
-    assert " 0.00\n" in capsys.readouterr().out
-
-
 def test_an_interrupted_run_keeps_what_it_measured(tmp_path, monkeypatch, capsys):
     def measure(cell, *args, real=cells.measure):
         if cell.shape[0] == 9:

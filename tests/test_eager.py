@@ -35,7 +35,7 @@ def test_the_cities_of_texas_share_their_programs():
         for city in cities:
             X, y = city[["listings", "inventory"]], city["median"]
             fit = jl.ols(X, y)
-            assert error(fit.theta, theta(X.astype("f4"), y)) < 1e-6
+            assert error(fit.theta, theta(X, y)) < 1e-6
             assert fit.predict(X).shape == (len(X),)
     assert len(found) <= 4
 
@@ -95,26 +95,16 @@ def test_another_length_compiles_nothing_and_gives_the_unpadded_result(name, rng
         np.testing.assert_allclose(ours, right, rtol=1e-4, atol=1e-5, strict=True)
 
 
-def test_the_route_for_hard_data_is_compiled_when_some_data_needs_it(rng):
+def test_neither_hard_data_nor_repetition_compiles_again(rng):
     X, y = regression(rng, 30, 5)
+    assert jl.ols(X, y).predict(X).shape == (30,)
+    X[:, 4] = X[:, 3]
     with compilations() as found:
-        easy = jl.ols(X, y)
-        assert len(found) == 1
-        X[:, 4] = X[:, 3]
-        for _ in range(2):
-            fit = jl.ols(X, y)
-    assert len(found) == 2 and easy.ok and fit.rank == 4
-    assert error(fit.coef, np.linalg.pinv(X - X.mean(0, float), 1e-9) @ y) < 1e-6
-
-
-def test_a_shape_that_is_predicted_often_gets_its_own_program(rng):
-    X, y = regression(rng, 31, 3)
-    fit = jl.ols(X, y)
-    first = fit.predict(X)
-    with compilations() as found:
+        fit = jl.ols(X, y)
         for _ in range(200):
-            last = fit.predict(X)
-    assert len(found) == 1 and error(last, first) < 1e-6
+            fit.predict(X)
+    assert not found and fit.rank == 4
+    assert error(fit.coef, np.linalg.pinv(X - X.mean(0, float), 1e-9) @ y) < 1e-6
 
 
 def test_a_result_stays_on_the_device_of_its_data(rng):

@@ -1,7 +1,6 @@
 """Names, text labels, gaps and mixed types give the clean data's result, or name the cause."""
 
 import pickle
-import warnings
 
 import jax
 import numpy as np
@@ -55,10 +54,8 @@ def test_columns_are_matched_by_name(library):
     assert fit.feature_names == NAMES and error(fit.theta, theta(X, y)) < 1e-6
 
 
-def test_other_names_go_by_position_and_names_compile_nothing():
-    fit, renamed = jl.ols(frame(), y), frame().add_suffix("_2")
-    with pytest.warns(UserWarning, match="lacks the columns 'rain'.*by position"):
-        assert error(fit.predict(renamed), X @ theta(X, y)[1:] + theta(X, y)[0]) < 1e-6
+def test_missing_names_are_listed_and_names_compile_nothing():
+    fit = jl.ols(frame(), y)
     with pytest.raises(ValueError, match="lacks the columns 'wind'"):
         fit.predict(frame().iloc[:, :2])
     with jax.no_tracing():
@@ -138,21 +135,6 @@ def test_complete_rows_of_any_kind():
         False,
         True,
     ]
-
-
-def test_numeric_categories_warn():
-    with pytest.warns(UserWarning, match="column 'wind' of X is categorical.*get_dummies"):
-        jl.ols(frame().assign(wind=pd.Categorical(np.arange(60) % 3)), y)
-
-
-def test_rounding_to_float32_is_named_only_where_it_matters(rng):
-    seconds = 1.79e9 + 86_400 * np.arange(60) + rng.uniform(0, 600, 60)
-    with warnings.catch_warnings(action="error"):
-        assert jl.ols(frame().assign(sun=seconds), y).ok
-    with pytest.warns(UserWarning, match="column 'sun' of X.*x64"):
-        jl.ols(frame().assign(sun=1.79e9 + seconds % 600), y)
-    with pytest.warns(UserWarning, match="matter in y"):
-        jl.ols(X, 10**12 + np.arange(60))
 
 
 def test_mixed_types_get_one_that_holds_them_all(x64):

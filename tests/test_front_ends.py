@@ -33,13 +33,12 @@ def test_the_default_run_as_json():
     for found in models.values():
         assert found["gradient_ok"] and found["descent_status"] == "OK"
         assert found["descent_gap"] < 1e-3
-    assert models["ols"]["error_against_float64"] < 1e-5 and models["ols"]["fits_per_second"] > 0
 
 
 @pytest.mark.slow
 def test_flags():
-    text = command("--model ridge --batch 3 --rows 20 --features 2 --dtype float64").stdout
-    assert "3 data sets of 20 rows and 2 features, float64" in text and "fits/s" in text
+    text = command("--model ridge --rows 20 --features 2 --dtype float64").stdout
+    assert "20 rows of 2 features, float64" in text and "(OK)" in text
     assert "--rows must be at least 3" in command("--rows 0").stderr
 
 

@@ -114,7 +114,7 @@ WRONG = {
     "y is None": lambda: jl.ols(X, None),
     "n_components is 4.*at most 3": lambda: jl.pca(X, 4),
     "n_components is 2.*at most 1": lambda: jl.lda(X, labels, n_components=2),
-    "n_components must be an integer": lambda: jl.pca(X, 0.9),
+    "must be a count": lambda: jl.pca(X, 0.9),
     "method is 'lu'.*'qr'": lambda: jl.ols(X, y, method="lu"),
     "needs a random key": lambda: jl.pca(X, 1, method="randomized"),
     "alpha has shape": lambda: jl.ridge(X, y, [1, 2]),

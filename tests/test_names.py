@@ -81,7 +81,6 @@ TABLES = {
     "narwhals on pandas": nw.from_native(COUNTS),
     "narwhals on polars": nw.from_native(pl.from_pandas(COUNTS)),
     "record batch": pa.RecordBatch.from_pandas(COUNTS),
-    "dictionaries": pa.table({name: pa.array(COUNTS[name]).dictionary_encode() for name in COUNTS}),
     "Int128": pl.from_pandas(COUNTS).cast(pl.Int128),
     "decimals": pl.from_pandas(COUNTS).cast(pl.Decimal(10, 2)),
 }
@@ -90,15 +89,13 @@ TABLES = {
 @pytest.mark.parametrize("kind", TABLES)
 def test_other_tables(kind):
     with warnings.catch_warnings(action="error"):
-        warnings.filterwarnings("ignore", ".*is categorical")
         fit = jl.ols(TABLES[kind], nw.from_native(pd.Series(y), series_only=True))
         predicted = jl.ols(COUNTS[["sun", "wind", "rain"]], y).predict(TABLES[kind])
     assert error(fit.theta, theta(COUNTS, y)) < 1e-6
     assert error(predicted, sm.add_constant(COUNTS) @ theta(COUNTS, y)) < 1e-6
 
 
-@pytest.mark.filterwarnings("ignore:.*is categorical")
 def test_nulls_among_arrow_numbers_are_missing():
-    column = pa.chunked_array([pa.array([1.0, None, 3.0]).dictionary_encode()])
+    column = pa.chunked_array([pa.array([1.0, None, 3.0])])
     assert jl.complete_rows(pa.table({"a": column})).tolist() == [True, False, True]
     assert jl.ols([[1], [2], [3]], column).status == jl.Status.INVALID_INPUT

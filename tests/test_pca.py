@@ -16,7 +16,9 @@ import jaxlinear as jl
 @pytest.mark.parametrize("method", ["auto", "covariance", "svd", "randomized"])
 def test_each_route_matches_scikit_learn(method):
     X = datasets.load_digits().data
-    fit = jl.pca(X, 5, whiten=True, method=method, key=jax.random.key(0))
+    fit = jl.pca(
+        X, 5, whiten=True, method=method, key=jax.random.key(0) if method == "randomized" else None
+    )
     right = PCA(5, whiten=True, svd_solver="full").fit(X)
     assert fit.ok
     assert error(fit.explained_variance_ratio, right.explained_variance_ratio_) < 1e-5
@@ -107,7 +109,8 @@ def test_a_few_components_of_a_large_matrix_whether_or_not_iteration_settles(rng
     fit, (variances, right) = jl.pca(X, 2), axes(X)
     assert fit.ok and error(fit.components, right[:2]) < 1e-4
     np.testing.assert_allclose(fit.explained_variance, variances[:2], rtol=1e-6)
-    np.testing.assert_array_equal(jl.pca(X, 2, key=jax.random.key(1)).components, fit.components)
+    with pytest.raises(ValueError, match="takes no key"):
+        jl.pca(X, 2, key=jax.random.key(1))
 
 
 @pytest.mark.medium

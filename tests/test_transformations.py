@@ -282,6 +282,16 @@ CELLS = (
 )
 
 
+OWN_RULES = "ridge, wide", "ridge, by target", "pca", "lda", "moments", "rolling_ols", "descend"
+
+
+def is_usual(name, title):
+    """The transformations are implemented once, so most cells run only with --all."""
+    if title in ("nested_vmap", "grad_of_vmap") or name in ("ridge", "pca", "moments", "ols_gd"):
+        return True
+    return title == "hessian" and name in OWN_RULES
+
+
 def table():
     for name, (used, _) in FITS.items():
         cells = {cell.__name__: cell for cell in CELLS}
@@ -289,7 +299,9 @@ def table():
             f"vmap_{ARGUMENTS[place]}": functools.partial(vmap_alone, place) for place in used
         }
         for title, cell in cells.items():
-            marks = [] if name == "ols" else [pytest.mark.table]
+            marks = [pytest.mark.xdist_group(name)]
+            if name != "ols":
+                marks.append(pytest.mark.medium if is_usual(name, title) else pytest.mark.slow)
             yield pytest.param(name, cell, id=f"{name}-{title}", marks=marks)
 
 

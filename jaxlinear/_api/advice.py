@@ -1,22 +1,19 @@
 """Outside transformations the values are at hand, so a warning can name what is wrong in them."""
 
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax
 import numpy as np
 
+from .arrays import is_concrete
 from .keys import UNKNOWN
-from .result import is_concrete
-
-if TYPE_CHECKING:
-    from .inputs import Table
 
 _COUNTS = {"y": "n_classes", "groups": "n_groups", "folds": "n_folds"}
 
 
-def causes(table: "Table", amounts: Mapping[str, Any]) -> str:
-    """Lines on what makes a fit invalid or leaves a class empty. `amounts` are its options."""
+def causes(table: Any, amounts: Mapping[str, Any]) -> str:
+    """Lines on what in an `inputs.Table`, or in the options `amounts`, has spoilt a fit."""
     if not is_concrete((table.rows, dict(amounts))):
         return ""
     rows, amounts = jax.device_get((table.rows, dict(amounts)))
@@ -29,7 +26,7 @@ def causes(table: "Table", amounts: Mapping[str, Any]) -> str:
     return "".join(f"\n{line}." for line in lines)
 
 
-def _of_values(table: "Table", rows: Any, present: np.ndarray) -> Iterator[str]:
+def _of_values(table: Any, rows: Any, present: np.ndarray) -> Iterator[str]:
     parts = [part.reshape(len(present), -1) for part in rows[:2] if part is not None]
     missing, infinite = (
         np.concatenate([test(part)[present].any(0) for part in parts])

@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 
 from . import frames
-from .not_numbers import not_numbers
+from .messages import not_numbers
 
 # An array, a nested list, or a frame or series of pandas, polars or Arrow.
 Data = Any
@@ -98,13 +98,13 @@ def is_missing(item: Any) -> bool:
     return item is None or type(item).__name__ == "NAType" or bool(item != item)
 
 
-def _is_vector(item: Any) -> bool:
+def is_vector(item: Any) -> bool:
     return isinstance(item, list | tuple) or getattr(item, "ndim", 0) > 0
 
 
 def _from_vectors(column: np.ndarray, name: str) -> np.ndarray:
     """A missing vector is a row of NaN."""
-    known = np.array([_is_vector(item) or not is_missing(item) for item in column])
+    known = np.array([is_vector(item) or not is_missing(item) for item in column])
     values = numeric(column[known].tolist(), name)
     if known.all():
         return values
@@ -114,7 +114,7 @@ def _from_vectors(column: np.ndarray, name: str) -> np.ndarray:
 
 
 def _from_objects(array: np.ndarray, name: str) -> np.ndarray:
-    if array.ndim == 1 and any(map(_is_vector, array)):
+    if array.ndim == 1 and any(map(is_vector, array)):
         return _from_vectors(array, name)
 
     def number(item: Any) -> float:

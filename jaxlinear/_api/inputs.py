@@ -12,6 +12,7 @@ from jax import Array
 
 from .._math.arithmetic import nan_unless
 from .._math.rows import Rows
+from .._status import FitWarning, Status
 from . import advice, arrays, digests, frames, keys, labels, matching
 from . import weights as weighting
 from .arrays import Data
@@ -19,7 +20,6 @@ from .keys import Keys
 from .matching import Names
 from .messages import listing, warn
 from .result import is_concrete, key_names, keys_of, named, names_of, on_host
-from .status import FitWarning, Status
 
 T = TypeVar("T")
 
@@ -119,8 +119,7 @@ class Table:
         )
         if self.rows.exponents is not None and is_concrete(result):
             weighting.check_device(result)
-        report(result, self, amounts, hint)
-        return result
+        return report(result, self, amounts, hint)
 
     def columns(self, chosen: Any) -> str:
         """In words, the `chosen` ones among those of X and then y."""
@@ -136,17 +135,18 @@ def report(
     table: Table | None = None,
     amounts: Mapping[str, Any] | None = None,
     hint: str = "",
-) -> None:
-    """Outside any transformation, give one `FitWarning` for a status other than `OK`."""
+) -> Any:
+    """`result`. Outside any transformation, a status other than `OK` gives one `FitWarning`."""
     status = getattr(result, "status", None)
     if status is None or not is_concrete(status) or not (status := on_host(status)).any():
-        return
+        return result
     if (run_in := names_of(result).get("run_in")) is not None:
         status = np.where(run_in if np.ndim(run_in) else np.arange(len(status)) < run_in, 0, status)
     if status.any() and not arrays.is_traced(result):
         in_the_input = (status & (Status.INVALID_INPUT | Status.EMPTY_CLASS).value).any()
         causes = advice.causes(table, amounts or {}) if table and in_the_input else ""
         warn(result._explain(status) + causes + hint, FitWarning)
+    return result
 
 
 def table(X: Data, y: Data = None, weights: Data = None, *, like: Any = None) -> Table:

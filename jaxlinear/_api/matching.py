@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from . import digests, frames
+from .arrays import is_vector
 from .messages import listing
 
 Names = tuple[str, ...]
@@ -43,15 +44,9 @@ def labels_of(value: Any) -> list[Any] | None:
     if isinstance(value, Mapping):
         return list(value)
     series = frames.indexed(value)
-    if getattr(series, "ndim", 0) != 1 or (
-        series.dtype == object and series.map(_has_length).any()
-    ):
+    if getattr(series, "ndim", 0) != 1 or (series.dtype == object and series.map(is_vector).any()):
         return None
     return list(series.index)
-
-
-def _has_length(item: Any) -> bool:
-    return hasattr(item, "__len__")
 
 
 def _is_numbered(labels: list[Any]) -> bool:

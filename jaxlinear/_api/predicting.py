@@ -9,11 +9,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from .._backend import launch, map_rows, on_any_mesh, outside_transformations
+from .._backend import map_rows, on_any_mesh, outside_transformations, run_in_float64
 from .._math.arithmetic import cleared, is_float, nan_unless, promote
 from .._math.rows import Rows
+from .._status import Status, has
 from .padding import padded_for_predictions, shortened
-from .status import Status, has
 
 T = TypeVar("T")
 
@@ -52,7 +52,7 @@ def for_each_row(model: Callable[..., T]) -> Callable[..., T]:
             )
             return jax.tree.map(lambda leaf: leaf.reshape((*shape, *leaf.shape[1:])), found)
 
-        return launch(of_rows, (fit, rows), options, None, False)[0]
+        return run_in_float64(of_rows, (fit, rows), options)
 
     def on_mesh(fit: Any, rows: Rows, *options: Any, static: Any) -> T:
         spec = jax.typeof(rows.X).sharding.spec[: rows.X.ndim - 1]

@@ -12,12 +12,12 @@ import numpy as np
 from jax import Array, lax
 
 from .._math.arithmetic import nan_unless
+from .._status import FitError, Status, has
 from . import digests
 from .arrays import is_concrete, on_host
-from .indexing import positions
 from .keys import Keys
-from .messages import listing, warn
-from .status import FitError, Status, explain, has
+from .labels import positions
+from .messages import explain, listing, warn
 
 T = TypeVar("T")
 
@@ -177,6 +177,12 @@ class Batchable:
 
     def _upgrade(self, state: dict[str, Any]) -> None:
         """Bring the fields of an older release's pickle up to date, in place."""
+
+    def _for_members(self, function: Callable[..., T], in_axes: Any = 0) -> Callable[..., T]:
+        """`function`, mapped over the axes of this batch."""
+        for _ in self.batch_shape:
+            function = jax.vmap(function, in_axes)
+        return function
 
     def _require_batch(self) -> None:
         if not self.batch_shape:

@@ -7,8 +7,8 @@ from typing import Any
 import jax
 import numpy as np
 
+from .._status import Status
 from .result import Result, keys_of, names_of
-from .status import Status
 
 MOST_ROWS = 60
 

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from .._backend import backend_for
+from .._backend import platform_named
 from . import arrays
 from .messages import warn
 
@@ -37,5 +37,5 @@ def out_of_range(what: str) -> str:
 def check_device(result: Any) -> None:
     """For the concrete result of weights with exponents."""
     (device, *_) = jax.tree.leaves(result)[0].devices()
-    if not backend_for(device.platform).has_float64:
+    if not platform_named(device.platform).has_float64:
         warn(out_of_range("all of the weights, and this device has no wider type for them"))

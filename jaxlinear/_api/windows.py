@@ -77,4 +77,5 @@ def windows_of(table: Table, window: Any, halflife: Any, groups: Data) -> Window
     timeline = Timeline(
         halflife, None if groups is None else table.distinguishing(groups, "groups")
     )
-    return Windows(table, None if window is None else options.integer(window, "window"), timeline)
+    size = None if window is None or window is ... else options.integer(window, "window")
+    return Windows(table, size, timeline)

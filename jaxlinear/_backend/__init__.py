@@ -1,76 +1,44 @@
-"""Arrays in, arrays out: the only code that knows a device, a batch layout or a JAX internal.
+"""JAX's machinery, with no mathematics: the primitive, control flow, chunks, blocks and shards."""
 
-`backend()` is the `Reference`, or a tuned subclass of it, for the platform being lowered for.
-"""
-
-from .attempts import fall_back, inside, one_by_one, retry, reusable, zero_unless
-from .batching import any_member, varying_like
-from .choice import backend_for
-from .context import current as backend
-from .elimination import Directions, extremes, of_triangle
-from .fusing import dot, short_sum
-from .launcher import launch
-from .ordering import stable_order
-from .primitive import outside_transformations, values_are_known
-from .qr import (
-    Triangle,
-    add_rows,
-    compress,
-    compress_tall,
-    householder,
-    merge_stack,
-    merge_triangles,
+from .blocks import stack_rows, sum_rows
+from .chunks import chunked_vmap, map_rows
+from .control import (
+    any_member,
+    batch_last,
+    fallback_if,
+    is_symbolic,
+    lapack,
+    size_in_bytes,
+    varying_like,
 )
-from .shards import fold, from_all_devices, on_any_mesh, over_row_shards
-from .sharing import by_penalty, by_target, centred_sums
-from .slabs import stack_over_slabs, sum_over_slabs
-from .spectral import eigh, graded_axes, graded_eigh, svd
-from .stepping import branch_unless_idle, steps_while
-from .tiles import each, map_rows, mapped_in_tiles
+from .platform import platform, platform_named
+from .primitive import outside_transformations, values_are_known
+from .program import run_in_float64
+from .shards import fold, from_all_devices, on_any_mesh, over_shards
+from .sharing import by_penalty, by_target, by_weights
 
 __all__ = [
-    "Directions",
-    "Triangle",
-    "add_rows",
     "any_member",
-    "backend",
-    "backend_for",
-    "branch_unless_idle",
+    "batch_last",
     "by_penalty",
     "by_target",
-    "centred_sums",
-    "compress",
-    "compress_tall",
-    "dot",
-    "each",
-    "eigh",
-    "extremes",
-    "fall_back",
+    "by_weights",
+    "chunked_vmap",
+    "fallback_if",
     "fold",
     "from_all_devices",
-    "graded_axes",
-    "graded_eigh",
-    "householder",
-    "inside",
-    "launch",
+    "is_symbolic",
+    "lapack",
     "map_rows",
-    "mapped_in_tiles",
-    "merge_stack",
-    "merge_triangles",
-    "of_triangle",
     "on_any_mesh",
-    "one_by_one",
     "outside_transformations",
-    "over_row_shards",
-    "retry",
-    "reusable",
-    "short_sum",
-    "stable_order",
-    "stack_over_slabs",
-    "steps_while",
-    "sum_over_slabs",
-    "svd",
+    "over_shards",
+    "platform",
+    "platform_named",
+    "run_in_float64",
+    "size_in_bytes",
+    "stack_rows",
+    "sum_rows",
     "values_are_known",
     "varying_like",
-    "zero_unless",
 ]

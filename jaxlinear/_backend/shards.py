@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax import lax
 from jax.sharding import AbstractMesh, NamedSharding, PartitionSpec
 
-from .batching import is_symbolic
+from .control import is_symbolic
 
 T = TypeVar("T")
 
@@ -85,7 +85,7 @@ def fold(merge: Callable[[T, T], T], stack: T) -> T:
     return lax.scan(lambda merged, one: (merge(merged, one), None), first, rest)[0]
 
 
-def over_row_shards(
+def over_shards(
     of_rows: Callable[..., T], merge: Callable[[T, T], T], rows: Any, *shared: Any
 ) -> T:
     """`of_rows(rows, *shared)`, run where the rows are if they lie on a mesh."""

@@ -1,8 +1,10 @@
-"""Doing the work on an X that `vmap` does not map only once."""
+"""Rules for a `vmap` that shares X, so that the work on X is done once.
+
+None has a derivative, and every array must come in as an argument.
+"""
 
 import math
 from collections.abc import Callable
-from functools import partial
 from typing import Any, TypeVar
 
 import jax
@@ -11,16 +13,12 @@ from jax import Array
 from jax.custom_batching import custom_vmap
 
 from .._math.rows import Rows
-from . import shared_sums
-from .attempts import inside, retry
-from .batching import all_batched, in_axes, is_symbolic
-from .context import current
-from .sums import Extent, Sums
+from .control import all_batched, in_axes, is_symbolic
 
 A = TypeVar("A")
 B = TypeVar("B")
 
-FEWEST_PENALTIES = 8  # that pay for an eigendecomposition
+FEWEST_MEMBERS = 8  # that pay for a decomposition, or for each row's products
 
 
 def by_target(function: Callable[[Rows], tuple[A, B]], rows: Rows) -> tuple[A, B]:
@@ -28,84 +26,53 @@ def by_target(function: Callable[[Rows], tuple[A, B]], rows: Rows) -> tuple[A, B
 
     Its first result must not depend on y, and its second has the targets along each last axis.
     """
-
-    def folding(function: Callable[[Rows], Any]) -> Callable[[Rows], Any]:
-        call = custom_vmap(lambda rows: function(rows))
-
-        @call.def_vmap
-        def rule(size: int, batched: Any, rows: Rows) -> tuple[Any, Any]:
-            (mapped,) = batched
-            if mapped.X or mapped.weights or mapped.labels or is_symbolic(size):
-                return all_batched(jax.vmap(function, (in_axes(mapped),))(rows))
-            return _as_more_targets(call, size, rows)
-
-        return call
-
-    return function(rows) if rows.y is None else inside(folding, function, rows)
-
-
-def _as_more_targets(function: Callable[[Rows], Any], size: int, rows: Rows) -> tuple[Any, Any]:
-    assert rows.y is not None
-    m, t = rows.y.shape[1], math.prod(rows.y.shape[2:])
-    (of_X, of_y), doubt = function(rows._replace(y=jnp.moveaxis(rows.y, 0, 1).reshape(m, size * t)))
-    apart = jax.tree.map(lambda a: jnp.moveaxis(a.reshape(*a.shape[:-1], size, t), -2, 0), of_y)
-    return _only_y_batched(of_X, apart, doubt)
-
-
-def _only_y_batched(of_X: Any, of_y: Any, doubt: Array) -> tuple[Any, Any]:
-    flags = jax.tree.map(lambda _: False, of_X), jax.tree.map(lambda _: True, of_y)
-    return ((of_X, of_y), doubt), (flags, False)
-
-
-def centred_sums(rows: Rows, n_classes: int, extent: Extent, may_round: bool) -> Sums:
-    """The back end's sums. A batch of weights alone, or of y alone, becomes one product."""
-    of_one = partial(current().sums, n_classes=n_classes, extent=extent, may_round=may_round)
-    if (
-        rows.labels is not None
-        or (rows.y is None and rows.weights is None)
-        or rows.X_low
-        or rows.y_low
-    ):
-        return of_one(rows)
-    return inside(partial(_sharing_X, of_one, extent == "covariance"), of_one, rows)
-
-
-def _sharing_X(of_one: Any, whole: bool, function: Callable[[Rows], Any]) -> Callable[[Rows], Any]:
+    if rows.y is None:
+        return function(rows)
+    function = jax.jit(function)
     call = custom_vmap(lambda rows: function(rows))
 
     @call.def_vmap
     def rule(size: int, batched: Any, rows: Rows) -> tuple[Any, Any]:
-        (mapped,), axes = batched, in_axes(batched[0])
-        plainly = jax.vmap(function, (axes,))
-        if mapped.X or (mapped.y and mapped.weights) or is_symbolic(size) or not size:
-            return all_batched(plainly(rows))
-        if mapped.weights:
-            if not (whole and shared_sums.resamples_pay(rows, size)):
-                return all_batched(plainly(rows))
-            alone = partial(of_one, may_round=False)
-            mend = jax.vmap(lambda found, far, rows: retry(far, found, alone, rows), (0, 0, axes))
-            return all_batched((mend(*shared_sums.resampled(rows), rows), jnp.zeros(size, bool)))
+        (mapped,) = batched
+        if any(jax.tree.leaves(mapped._replace(y=None))) or is_symbolic(size):
+            return all_batched(jax.vmap(function, (in_axes(mapped),))(rows))
         assert rows.y is not None
-        one = rows._replace(y=rows.y[0])
-        if not (whole and shared_sums.targets_pay(one, size)):
-            return _as_more_targets(call, size, rows)
-        of_X, _ = of_one(rows._replace(y=None), more_targets=size * one.targets.shape[1])
-        return _only_y_batched(of_X, shared_sums.of_targets(one, of_X, rows.y), jnp.array(False))
+        m, t = rows.y.shape[1], math.prod(rows.y.shape[2:])
+        of_X, of_y = call(rows._replace(y=jnp.moveaxis(rows.y, 0, 1).reshape(m, size * t)))
+        of_y = jax.tree.map(lambda a: jnp.moveaxis(a.reshape(*a.shape[:-1], size, t), -2, 0), of_y)
+        return (of_X, of_y), (jax.tree.map(lambda _: False, of_X), all_batched(of_y)[1])
 
-    return call
+    return call(rows)
 
 
-def by_penalty(found: A, shared: Callable[..., A], summary: Any, penalty: Array) -> A:
-    """`found`, or for a batch of penalties alone `shared(summary, penalty)` in its place.
-
-    Unless a derivative needs them, the factorisations behind `found` are then never run.
-    """
-    call = custom_vmap(lambda found, summary, penalty: found)
+def by_weights(function: Callable[[Rows], A], together: Callable[[Rows], A], rows: Rows) -> A:
+    """`function(rows)`, or for a batch of weights alone `together`, with (members, m) of them."""
+    function = jax.jit(function)
+    call = custom_vmap(lambda rows: function(rows))
 
     @call.def_vmap
-    def rule(size: int, batched: Any, found: A, summary: Any, penalty: Array) -> tuple[A, Any]:
-        if any(jax.tree.leaves(batched[1])) or is_symbolic(size) or size < FEWEST_PENALTIES:
-            return found, batched[0]
-        return all_batched(jax.vmap(shared, (None, 0))(summary, penalty))
+    def rule(size: int, batched: Any, rows: Rows) -> tuple[A, Any]:
+        others = any(jax.tree.leaves(batched[0]._replace(weights=None)))
+        if others or is_symbolic(size) or size < FEWEST_MEMBERS:
+            return all_batched(jax.vmap(function, (in_axes(batched[0]),))(rows))
+        return all_batched(together(rows))
 
-    return call(found, summary, penalty)
+    return call(rows)
+
+
+def by_penalty(found: A, together: Callable[..., A], of_X: Any, data: Any, penalty: Array) -> A:
+    """`found`, or for a batch of penalties `together(data, penalties, mapped)` in its place.
+
+    That is if `of_X` is shared. `mapped` marks the leaves of `data` that are not.
+    Unless a derivative needs them, the factorisations behind `found` are then never run.
+    """
+    call = custom_vmap(lambda found, *_: found)
+
+    @call.def_vmap
+    def rule(size: int, batched: Any, found: A, of_X: Any, data: Any, penalty: Array) -> Any:
+        shares_X = batched[3] and not any(jax.tree.leaves(batched[1]))
+        if not shares_X or is_symbolic(size) or size < FEWEST_MEMBERS:
+            return found, batched[0]
+        return all_batched(together(data, penalty, batched[2]))
+
+    return call(found, of_X, data, penalty)

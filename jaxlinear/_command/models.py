@@ -19,6 +19,7 @@ from .one_liners import N_CLASSES, N_COMPONENTS
 
 ALPHA = 1.0
 CHECKED_MEMBERS = 64
+COLUMNS = "independent", "correlated", "power-law"
 
 Arrays = tuple[np.ndarray, ...]
 
@@ -36,12 +37,12 @@ class Model(NamedTuple):
     careful_peer: str | None = None  # what the one-liner calls with `by_svd`
 
     def data(
-        self, shape: tuple[int, ...], dtype: str = "float32", correlated: bool = False
+        self, shape: tuple[int, ...], dtype: str = "float32", columns: str = "independent"
     ) -> Arrays:
-        """Seeded normal noise; `correlated` adds 30 times a common factor, and 100."""
+        """Seeded normal noise; "correlated" adds 30 times a common factor, and 100."""
         rng = np.random.default_rng(0)
-        X = _normal(rng, shape, dtype)
-        if correlated:
+        X = (power_law if columns == "power-law" else _normal)(rng, shape, dtype)
+        if columns == "correlated":
             X += 30 * _normal(rng, (*shape[:-1], 1), dtype) + 100
         return self.with_y(rng, X)
 
@@ -61,6 +62,14 @@ class Model(NamedTuple):
 
 def _normal(rng: np.random.Generator, shape: tuple[int, ...], dtype: Any) -> np.ndarray:
     return rng.standard_normal(shape, dtype)
+
+
+def power_law(rng: np.random.Generator, shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+    """Like embeddings: the k-th axis has a variance of d/k^1.5, and the mean is far from zero."""
+    d = shape[-1]
+    axes = np.linalg.qr(_normal(rng, (d, d), dtype))[0]
+    deviations = (d**0.5 * np.arange(1, d + 1) ** -0.75).astype(dtype)
+    return _normal(rng, shape, dtype) * deviations @ axes + 10 * _normal(rng, (d,), dtype)
 
 
 def _with_targets(rng: np.random.Generator, X: np.ndarray) -> Arrays:

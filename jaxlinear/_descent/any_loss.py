@@ -11,11 +11,12 @@ from jax import Array, lax
 from jax.flatten_util import ravel_pytree
 
 from .._api import arrays, frames, inputs
+from .._api.messages import explain
 from .._api.result import Result, nan_if_invalid, pytree
-from .._api.status import Status, explain, flag, unless_invalid
 from .._backend import varying_like
 from .._math.arithmetic import length, reciprocal
 from .._math.implicit import with_derivative_of
+from .._status import Status, flag, unless_invalid
 from .gradients import like_params
 from .loop import minimise
 from .newton import newton
@@ -188,6 +189,7 @@ def _fit(
         near=(lambda params: is_near(params, 2 * tol, floor / 100))
         if controls.tol is None
         else None,
+        near_is_costly=controls.tol is None,
     )
     ending, trace = minimise(objective, start, None, controls, settings)
     (last, unravel), first_point = ravel_pytree(ending.params), ravel_pytree(start)[0]

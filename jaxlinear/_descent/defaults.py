@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import optax
 from jax import Array, lax
 
-from .._backend import short_sum
+from .._linalg.small import short_sum
 from .._math.arithmetic import reciprocal
 from .objective import Objective
 from .settings import Settings

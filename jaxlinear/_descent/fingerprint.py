@@ -1,9 +1,7 @@
 """Telling when the functions that a user passes are those of an earlier call."""
 
 import dataclasses
-import dis
 import types
-from collections.abc import Iterator
 from typing import Any
 
 import jax
@@ -32,7 +30,7 @@ class Fingerprints:
     def of(self, value: Any) -> Any:
         """Equal for optimizers that optax built from equal numbers, though `adam(.1) != adam(.1)`.
 
-        Another function counts by identity, together with the variables that it reads.
+        Another function counts by identity, as it does for `jax.jit`.
         """
         if isinstance(value, bool | int | float | str | np.generic | None):
             return type(value), value
@@ -58,13 +56,4 @@ class Fingerprints:
         held = self.of([closed, value.__defaults__, value.__kwdefaults__])
         if module.startswith("optax."):
             return value.__code__, held
-        return _SameObject(value), *_what_it_reads(value, closed)
-
-
-def _what_it_reads(function: types.FunctionType, closed: dict[str, Any]) -> Iterator[Any]:
-    """Its outer variables, which may have been bound anew since the last call."""
-    steps = dis.get_instructions(function)
-    written = {step.argval for step in steps if step.opname in ("STORE_DEREF", "STORE_GLOBAL")}
-    known = {name: function.__globals__.get(name) for name in function.__code__.co_names} | closed
-    for name in sorted(known.keys() - written):
-        yield (known[name],) if np.isscalar(known[name]) else _SameObject(known[name])
+        return _SameObject(value)

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import optax
 from jax import Array, lax
 
-from .._backend import any_member, branch_unless_idle, steps_while, varying_like
+from .._backend import any_member, varying_like
 from .._math.arithmetic import choose
 from .._math.rows import Rows
 from .defaults import default_optimizer
@@ -19,7 +19,9 @@ from .settings import Controls, Settings
 from .trace import Trace
 from .verdict import Ending
 
-BLOCK_STEPS = 25  # an accelerator asks the host whether to go on only once in so many steps
+BLOCK_STEPS = (
+    25  # a branch makes an accelerator wait for the host, so there is one in so many steps
+)
 FEWEST_ANCHORS = 20
 
 
@@ -70,13 +72,12 @@ def minimise(
             return visit(params, None)._replace(value=value, gradient=gradient)
         return _Point(params, value, gradient, loss, objective.gradient_norm(params, gradient))
 
-    def arrived(point: _Point, running: Array | bool = True) -> Array:
-        small = running & exact & (point.gradient_norm <= tol) & (tol > 0)
-        if not settings.stops_early or (near := objective.near) is None:
-            return small
-        return lax.cond(
-            branch_unless_idle(small), lambda: small & near(point.params), lambda: small
-        )
+    def arrived(point: _Point, near: Callable[[Any], Array] | None) -> Array:
+        small = exact & (point.gradient_norm <= tol) & (tol > 0)
+        return small & near(point.params) if near and settings.stops_early else small
+
+    def arrived_within_block(point: _Point) -> Array:
+        return jnp.array(False) if objective.near_is_costly else arrived(point, objective.near)
 
     first = visit(start, minibatch(jnp.int32(0)))
     worst = jnp.maximum(first.value, objective.ceiling)
@@ -98,7 +99,7 @@ def minimise(
             choose(moves, new, point),
             memory,
             taken + moves.astype(taken.dtype),
-            moves & ~arrived(new, moves) & (step + 1 < settings.steps),
+            moves & ~arrived_within_block(new) & (step + 1 < settings.steps),
             exploded | (running & ~in_range),
             anchor,
         )
@@ -123,9 +124,12 @@ def minimise(
     def block(state: _State, indices: Array) -> tuple[_State, Any]:
         def run(state: _State) -> tuple[_State, Any]:
             go_on = jax.jit(jax.checkpoint(advance, prevent_cse=False))
-            busy = (lambda state: state.running) if settings.stops_early else None
+            if objective.near_is_costly:
+                state = state._replace(
+                    running=state.running & ~arrived(state.point, objective.near)
+                )
             state = anchored(state, indices[0] // len(indices))
-            return steps_while(busy, go_on, record, state, indices)
+            return lax.scan(lambda old, i: (new := go_on(old, i), record(new)), state, indices)
 
         def rest(state: _State) -> tuple[_State, Any]:
             return state, jax.vmap(lambda _: record(state))(indices)
@@ -137,7 +141,12 @@ def minimise(
 
     anchor = first if settings.batch_size and settings.optimizer is None else None
     state = _State(
-        first, optimizer.init(start), jnp.int32(0), ~arrived(first), jnp.array(False), anchor
+        first,
+        optimizer.init(start),
+        jnp.int32(0),
+        ~arrived_within_block(first),
+        jnp.array(False),
+        anchor,
     )
     blocks = -(-settings.steps // BLOCK_STEPS)
     indices = jnp.arange(settings.steps + -settings.steps % blocks, dtype=jnp.int32)

@@ -13,8 +13,8 @@ from jax import Array, lax
 
 from .._api.fitting import fitting
 from .._factor.inverse import invert_sums
-from .._factor.iterations import Operator, conjugate_gradients
 from .._factor.tolerances import NEGLIGIBLE, TRUSTED_ERROR
+from .._linalg.iterations import Operator, conjugate_gradients
 from .._math.arithmetic import diagonal, epsilon, finite_or_zero, length, promote, reciprocal, root
 from .verdict import MOST_CHECKING_STEPS, solve_with_bound
 

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from .._backend import short_sum
+from .._linalg.small import short_sum
 from .._math.arithmetic import epsilon
 from .._math.rows import Rows
 
@@ -26,6 +26,7 @@ class Objective(NamedTuple):
     # Unless each step checks the value, a caller who drops the trace does not pay for it.
     checks_value: bool = True
     near: Callable[[Any], Array] | None = None  # keeps a run from stopping far off
+    near_is_costly: bool = False  # then it is asked only between blocks of steps
     # Rescales gradients for the default optimizer.
     evened: Callable[[Array, Array], Array] | None = None
     # For the same: a minibatch's gradient with less noise, where `gradient` is not linear in it.

@@ -11,9 +11,7 @@ from .._api import arrays, options
 from .._api.padding import padded
 from .._api.result import is_concrete, on_host
 from .._backend import on_any_mesh
-from .._factor import summarise, summarise_whole
 from .._math.rows import Rows
-from .._stats.summary import Summary
 from . import optimizers
 from .fingerprint import Fingerprints
 from .trace import Trace
@@ -21,22 +19,10 @@ from .trace import Trace
 T = TypeVar("T")
 
 DEFAULT_STEPS = 2000
-MOMENT_FEATURES = 256  # up to here a d×d matrix costs less than the first few passes over the rows
 ANOTHER_LOSS = (
     "\nThe gradient that was given is not that of this fit's loss, which the run is judged by. If "
     "that is a mistake, find it with jl.check_gradient. To minimise another loss, use jl.descend."
 )
-
-
-def steps_on_moments(rows: Rows) -> bool:
-    """With few features the steps work on the covariance, and otherwise on the rows."""
-    return rows.X.shape[1] <= (32 if rows.wide else MOMENT_FEATURES)
-
-
-def summarise_for_steps(rows: Rows, n_classes: int = 1) -> Summary:
-    if steps_on_moments(rows):
-        return summarise_whole(rows, n_classes)
-    return summarise(rows, n_classes, "rows")
 
 
 @dataclasses.dataclass(frozen=True)

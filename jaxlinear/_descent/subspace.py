@@ -7,17 +7,16 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from .. import losses
-from .._backend import dot
 from .._factor.inverse import invert_sums
-from .._factor.iterations import Operator
+from .._linalg.iterations import Operator
+from .._linalg.small import dot, small_inverse
 from .._math.arithmetic import diagonal, epsilon, reciprocal
-from .._math.inverse import small_inverse
 from .._math.rows import Rows
 from .._stats.summary import Summary
 from .._stats.unformed import Centring, centring, covariance_times, relative_weights
 from .gradients import like_params
 from .objective import Objective, norm
-from .settings import steps_on_moments
+from .summaries import steps_on_moments
 
 
 class Covariance(NamedTuple):

@@ -7,11 +7,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from .._api.status import Status, flag, has
-from .._factor.iterations import Operator, conjugate_gradients
 from .._factor.tolerances import TRUSTED_ERROR
+from .._linalg.iterations import Operator, conjugate_gradients
 from .._math.arithmetic import choose, cleared, is_float, length, reciprocal
 from .._math.implicit import with_derivative
+from .._status import Status, flag, has
 
 T = TypeVar("T")
 

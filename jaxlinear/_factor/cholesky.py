@@ -5,17 +5,18 @@ from functools import cached_property, partial
 import jax.numpy as jnp
 from jax import Array, lax
 
-from .. import _backend
-from .._backend import Triangle, backend, retry
+from .._backend import fallback_if
+from .._linalg.qr import Triangle
+from .._linalg.small import dot, short_sum
+from .._linalg.spectral import eigh, graded_eigh
 from .._math.arithmetic import as_diagonal, cleared, epsilon, finite_or_zero, reciprocal, root
 from .._stats.summary import Summary
-from .factor import Solution
 from .inverse import Inverse, invert_sums
-from .penalties import by_eigenvalues
 from .spectrum import Spectrum, by_library, graded_axes, judged, sums_error
 from .square import SquareFactor
 
-CHEAP_ROTATIONS = 16  # features
+ALWAYS_ROTATED = 16  # features, up to which rotations are quicker than the library
+MOST_GRADED = 64  # features, up to which rotations are the sure way to small eigenvalues
 
 
 class Cholesky(SquareFactor[Summary]):
@@ -25,18 +26,10 @@ class Cholesky(SquareFactor[Summary]):
 
     @property
     def whitened_targets(self) -> Array:
-        return lax.stop_gradient(self.inverse.root).T @ lax.stop_gradient(self.summary.xy)
+        return dot(*lax.stop_gradient((self.inverse.root.T, self.summary.xy)))
 
     def _roundings(self, first_order: Array) -> Array:
         return first_order * self.inverse.condition
-
-    def _solution(self) -> Solution:
-        found, d = super()._solution(), len(self.matrix)
-        if self.penalty is None or self.penalty.ndim or not backend().shares_penalties(d):
-            return found
-        return _backend.by_penalty(
-            found, _one_of_many, *lax.stop_gradient((self.summary, self.penalty))
-        )
 
     def triangle(self) -> Triangle:
         """What QR of the rows would give, but for rounding."""
@@ -47,18 +40,11 @@ class Cholesky(SquareFactor[Summary]):
     def spectrum(self, k: int, key: Array | None = None) -> Spectrum:
         summary = lax.stop_gradient(self.summary.without_targets())
         d = len(summary.xx)
-        rotates = d <= backend().most_rotated
+        rotates = d <= MOST_GRADED and summary.xx.dtype == jnp.float64
         surely = partial(_by_rotations if rotates else _by_svd, k=k)
-        if backend().rotates_first(d, k):
+        if rotates and d <= ALWAYS_ROTATED:
             return surely(summary)
-        return retry(*by_library(summary, k), surely, summary, cheap=d <= CHEAP_ROTATIONS)
-
-
-def _one_of_many(summary: Summary, penalty: Array) -> Solution:
-    def alone(summary: Summary, penalty: Array) -> Solution:
-        return SquareFactor._solution(Cholesky(summary, penalty))
-
-    return retry(*by_eigenvalues(summary, penalty), alone, summary, penalty)
+        return fallback_if(*by_library(summary, k), surely, summary)
 
 
 def _by_rotations(summary: Summary, k: int) -> Spectrum:
@@ -69,18 +55,16 @@ def _by_rotations(summary: Summary, k: int) -> Spectrum:
     )
     shift = jnp.where(summary.rounding > 0, 4 * summary.rounding, floor)
     shifted = finite_or_zero(summary.xx + as_diagonal(shift))
-    values, vectors = (
-        part[: k + 1] for part in _backend.graded_eigh(shifted, summary.data_epsilon)
-    )
-    values -= vectors**2 @ shift
-    error = sums_error(summary, vectors, len(values))
+    values, vectors = (part[: k + 1] for part in graded_eigh(shifted, summary.data_epsilon))
+    values -= short_sum(vectors**2 * shift)
+    error = sums_error(summary, vectors)
     return judged(cleared(values > floor, values), vectors, error, summary, k)
 
 
 def _by_svd(summary: Summary, k: int) -> Spectrum:
     """Of rows with these cross products, from the correlations, which know nothing of units."""
     unit = reciprocal(summary.spread)
-    values, vectors = _backend.eigh(summary.xx * unit * unit[:, None])
+    values, vectors = eigh(summary.xx * unit * unit[:, None])
     singular, vectors, noise = graded_axes(root(values)[:, None] * vectors * summary.spread, k)
-    error = noise * (2 * singular + noise) + sums_error(summary, vectors, len(singular))
+    error = noise * (2 * singular + noise) + sums_error(summary, vectors)
     return judged(singular**2, vectors, error, summary, k)

@@ -14,8 +14,19 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from .._backend import retry, zero_unless
-from .._math.arithmetic import as_diagonal, cleared, diagonal, epsilon, length, reciprocal, root
+from .._backend import fallback_if
+from .._linalg.spectral import eigh
+from .._math.arithmetic import (
+    as_diagonal,
+    cleared,
+    diagonal,
+    epsilon,
+    in_range,
+    length,
+    reciprocal,
+    root,
+)
+from .._stats.products import gram
 from .._stats.unformed import UnformedSummary
 from . import tolerances
 from .factor import Solution
@@ -32,6 +43,9 @@ class DualInverse(NamedTuple):
     in_range: Array  # (m,): whether Zᵀ maps each column of F to more than rounding
     used: Array  # (d, 1) or (d, t): false for a column that is only rounding and has no penalty
     free: Array | None  # (d, m): Z times this is an orthonormal basis of the columns where W is 0
+
+
+Factored = tuple[Solution, DualInverse]
 
 
 class DualProblem(NamedTuple):
@@ -93,18 +107,21 @@ class DualProblem(NamedTuple):
             return solve(solve(0 * y, transposed(left))[0], nothing)[1]
 
         dependent = jnp.sum(inverse.in_range) < jnp.sum(shares > 0)
-        return a, beta + zero_unless(dependent & jnp.any(penalty == 0), newton_step, beta)
+        return a, beta + fallback_if(dependent & jnp.any(penalty == 0), nothing, newton_step)
 
 
 def factor_dual(
     summary: UnformedSummary, penalty: Array, weights: Array | None, by_svd: bool
-) -> tuple[Solution, DualInverse]:
+) -> Factored:
     """The solution for the summary's targets, with no derivative, and the factor behind it."""
     summary, penalty, weights = lax.stop_gradient((summary, penalty, weights))
     if weights is not None:
         return _with_weights(summary, penalty, weights)
-    exactly = _by_svd if by_svd or len(penalty) > 1 else _by_products
-    return exactly(summary, penalty)
+    if by_svd:
+        return _by_svd(summary, penalty)
+    quickly = _by_cholesky if len(penalty) == 1 else by_eigenvalues
+    needed, found = quickly(summary, penalty)
+    return fallback_if(needed & (summary.most_rank > 0), found, _by_svd, summary, penalty)
 
 
 def constant_columns(summary: UnformedSummary, penalty: Array) -> tuple[Array, Array]:
@@ -113,19 +130,40 @@ def constant_columns(summary: UnformedSummary, penalty: Array) -> tuple[Array, A
     return blur, (summary.spread <= blur) & (blur > 0)
 
 
-def _by_products(summary: UnformedSummary, penalty: Array) -> tuple[Solution, DualInverse]:
+def _is_accurate(error: Array, summary: UnformedSummary) -> Array:
     """Z Zᵀ loses small columns beside large ones. Where that matters, an SVD of Z takes over."""
+    return error <= summary.data_epsilon + 2 * QUICK_CONDITION**2 * epsilon(error)
+
+
+def _by_cholesky(summary: UnformedSummary, penalty: Array) -> tuple[Array, Factored]:
+    """Whether the SVD is needed, and the outcome without it."""
     (Z, y), constant = summary.stand_ins(), constant_columns(summary, penalty)[1]
-    gram = Z @ Z.T + as_diagonal(jnp.broadcast_to(penalty, len(Z)))
-    found = invert_sums(gram, epsilon(gram) * diagonal(gram))
+    matrix = gram(Z) + as_diagonal(jnp.broadcast_to(penalty, len(Z)))
+    found = invert_sums(matrix, epsilon(Z) * diagonal(matrix))
     kept = found.rank == jnp.where(penalty[0] > 0, len(Z), summary.most_rank)
-    kept &= found.error <= summary.data_epsilon + 2 * QUICK_CONDITION**2 * epsilon(gram)
+    kept &= _is_accurate(found.error, summary)
     # A column that is only rounding must be left out, unless it is too small to matter.
-    kept &= jnp.sum(cleared(constant, summary.variances)) <= epsilon(gram) * jnp.max(gram)
+    kept &= jnp.sum(cleared(constant, summary.variances)) <= epsilon(Z) * jnp.max(diagonal(matrix))
     coef = cleared(~constant[:, None], ((found.root @ (found.root.T @ y)).T @ Z).T)
     inverse = DualInverse(found.root, jnp.ones((len(Z), 1)), found.live, ~constant[:, None], None)
-    quick = Solution(coef, found.error, found.rank, found.condition), inverse
-    return retry(~kept & (summary.most_rank > 0), quick, _by_svd, summary, penalty)
+    return ~kept, (Solution(coef, found.error, found.rank, found.condition), inverse)
+
+
+def by_eigenvalues(summary: UnformedSummary, penalty: Array) -> tuple[Array, Factored]:
+    """Likewise, from one decomposition for any number of penalties."""
+    Z, y = summary.stand_ins()
+    values, vectors = eigh(gram(Z))
+    gains = reciprocal(jnp.maximum(values, 0)[:, None] + penalty)
+    squared_condition = jnp.max(gains[-1] * reciprocal(gains[0]))
+    error = 2 * epsilon(Z) * squared_condition
+    coef = ((vectors.T @ (gains * (vectors @ y))).T @ Z).T
+    found = Solution(coef, error, jnp.int32(len(Z)), root(squared_condition))
+    used = jnp.ones((Z.shape[1], len(penalty)), bool)
+    inverse = DualInverse(vectors.T, gains, jnp.ones(len(Z), bool), used, None)
+    return ~(jnp.all(penalty > 0) & _is_accurate(error, summary) & in_range(values[0])), (
+        found,
+        inverse,
+    )
 
 
 def real_axes(Z: Array, blur: Array, most_rank: Array) -> tuple[Array, ...]:
@@ -135,7 +173,7 @@ def real_axes(Z: Array, blur: Array, most_rank: Array) -> tuple[Array, ...]:
     return left, cleared(real & (jnp.arange(len(singular)) < most_rank), singular), right, noise
 
 
-def _by_svd(summary: UnformedSummary, penalty: Array) -> tuple[Solution, DualInverse]:
+def _by_svd(summary: UnformedSummary, penalty: Array) -> Factored:
     (Z, y), (blur, constant) = summary.stand_ins(), constant_columns(summary, penalty)
     left, singular, right, noise = real_axes(
         cleared(~constant, Z), cleared(~constant, blur), summary.most_rank
@@ -145,7 +183,7 @@ def _by_svd(summary: UnformedSummary, penalty: Array) -> tuple[Solution, DualInv
 
 def _from_axes(
     left: Array, singular: Array, right: Array, noise: Array, y: Array, penalty: Array, used: Array
-) -> tuple[Solution, DualInverse]:
+) -> Factored:
     inside, real = left.T @ y, singular > 0
     inverse = reciprocal(jnp.hypot(singular[:, None], lax.sqrt(penalty)))
     scores = singular[:, None] * inverse * inverse * inside
@@ -162,9 +200,7 @@ def _from_axes(
     return found, DualInverse(left * size, gains, real, used, None)
 
 
-def _with_weights(
-    summary: UnformedSummary, penalty: Array, weights: Array
-) -> tuple[Solution, DualInverse]:
+def _with_weights(summary: UnformedSummary, penalty: Array, weights: Array) -> Factored:
     """The penalised columns count only for what the free ones leave of them."""
     (Z, y), most_rank = summary.stand_ins(), summary.most_rank
     unit = cleared((weights == 0) & summary.varies, reciprocal(summary.spread))
@@ -175,7 +211,7 @@ def _with_weights(
         real &= jnp.arange(len(singular)) < most_rank
         return unit[:, None] * right.T * cleared(real, reciprocal(singular))
 
-    free = zero_unless(jnp.any(unit > 0), of_free_columns, Z.T)
+    free = fallback_if(jnp.any(unit > 0), jnp.zeros_like(Z.T), of_free_columns)
     basis, gains, n_free = Z @ free, reciprocal(root(weights)), jnp.sum(jnp.any(free != 0, 0))
     rest, blur = Z - basis @ (basis.T @ Z), resolution(Z) * length(Z)
     lost = length(cleared(length(rest) <= blur, gains * blur))

@@ -13,13 +13,12 @@ from .spectrum import Spectrum
 S = TypeVar("S", bound=Summary)
 
 # auto        the quickest that is accurate
-# unrounded   the same, but with no float32 sums
 # sums        the sums alone
 # qr, svd     QR of the rows, and then a triangular solve or an SVD
 # triangle    a triangle that is as good as QR's, even for the residual
-# residuals   unrounded, and the same triangle if there is no wider type
+# residuals   auto, and the same triangle if there is no wider type
 # rows        no covariance at all
-Route = Literal["auto", "unrounded", "sums", "qr", "svd", "triangle", "residuals", "rows"]
+Route = Literal["auto", "sums", "qr", "svd", "triangle", "residuals", "rows"]
 
 
 class Solution(NamedTuple):

@@ -2,11 +2,14 @@
 
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from .. import _backend
-from .._backend import Directions, Triangle, reusable
+from .._backend import fallback_if
+from .._linalg.elimination import Directions, of_covariance, of_triangle
+from .._linalg.qr import Triangle
+from .._linalg.small import short_max
 from .._math.arithmetic import (
     cleared,
     diagonal,
@@ -107,9 +110,9 @@ def invert_sums(
     relative = rounding * reciprocal(scale) * reciprocal(scale) + epsilon(scale) / 4
     columns = _columns(scale, SUM_ROUNDINGS * relative, eps, mean_error)
     correlations = finite_or_zero(frozen * jnp.outer(columns.unit, columns.unit))
-    found = reusable(_backend.backend().invert, correlations, columns.noise, columns.own_unit)
+    found = of_covariance(*lax.stop_gradient((correlations, columns.noise, columns.own_unit)))
     lost = (scale != 0) & ~in_range(variances)
-    rounding = jnp.max(jnp.where(lost, jnp.inf, cleared(columns.varies, relative)))
+    rounding = short_max(jnp.where(lost, jnp.inf, cleared(columns.varies, relative)))
     return columns.inverse(matrix, found, rounding, squared=True)
 
 
@@ -119,7 +122,7 @@ def invert_triangle(
     """Of `matrix` = RᵀR. The triangle comes back turned, so that its `top` is Fᵀ cov(X, y)."""
     columns = _columns(length(triangle.upper), resolution(matrix) ** 2, eps, mean_error)
     upper = triangle.upper * columns.unit
-    found, basis = reusable(_backend.of_triangle, upper, columns.noise, columns.own_unit)
+    found, basis = of_triangle(*lax.stop_gradient((upper, columns.noise, columns.own_unit)))
     inverse = columns.inverse(matrix, found, jnp.asarray(epsilon(matrix), float), squared=False)
     return inverse, Triangle(basis @ triangle.upper, basis @ triangle.top, triangle.rest)
 
@@ -143,14 +146,14 @@ def _root_correction(bases: tuple[Array, Array], _: Array, matrix: Array) -> tup
     def turns() -> tuple[Array, Array]:
         return _turned(root, root, null, matrix), -root @ (root.T @ (matrix @ null))
 
-    of_root, of_null = _backend.zero_unless(jnp.any(null != 0), turns, bases)
+    of_root, of_null = fallback_if(jnp.any(null != 0), jax.tree.map(jnp.zeros_like, bases), turns)
     return of_root - root @ (root.T @ (matrix @ root)) / 2, of_null
 
 
 # C β = b gives dβ = C⁺ (db − dC β).
 def _solution_correction(coef: Array, inputs: tuple[Array, ...], moved: tuple[Array, ...]) -> Array:
     (_, _, root, null), (matrix, xy, _, _) = inputs, moved
-    turn = _backend.zero_unless(jnp.any(null != 0), lambda: _turned(coef, root, null, matrix), coef)
+    turn = fallback_if(jnp.any(null != 0), jnp.zeros_like(coef), _turned, coef, root, null, matrix)
     return root @ (root.T @ (xy - matrix @ coef)) + turn
 
 

@@ -4,12 +4,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from .._api.status import Status, flag
-from .._backend import backend
+from .._linalg.iterations import lanczos
 from .._math.arithmetic import epsilon, length, reciprocal, root
 from .._math.rows import Rows
 from .._stats.unformed import UnformedSummary, centring, covariance_times, relative_weights
-from .iterations import lanczos
+from .._status import Status, flag
 from .spectrum import Spectrum, judged
 from .tolerances import TRUSTED_ERROR, resolution
 
@@ -29,8 +28,7 @@ def _affordable_passes(rows: Rows, k: int) -> int:
 
 
 def pays(rows: Rows, k: int) -> bool:
-    """Not on an accelerator, where each test for convergence is a wait for the host."""
-    return backend().branches_freely and _affordable_passes(rows, k) >= FEWEST_PASSES
+    return _affordable_passes(rows, k) >= FEWEST_PASSES
 
 
 def by_iteration(summary: UnformedSummary, k: int, key: Array | None) -> tuple[Spectrum, Array]:

@@ -1,40 +1,43 @@
 """What a model does with eigenpairs: fixing their signs, and differentiating them."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from .._api.status import Status
-from .._backend import backend
-from .._math.arithmetic import cleared, diagonal, reciprocal
+from .._linalg.small import short_max
+from .._linalg.spectral import small_svd
+from .._math.arithmetic import cleared, diagonal, epsilon, reciprocal
 from .._math.implicit import plus_tangent_of, with_derivative
 from .._stats.summary import Summary
+from .._status import Status, flag
 from .factor import Eigenpairs
 from .spectrum import Spectrum, judged
 from .tolerances import SIGN_ROUNDINGS, TIE_ROUNDINGS, resolution
 
+T = TypeVar("T")
 WeightedRows = tuple[Array, Array]
 
 
 def oriented(vectors: Array, eps: Any) -> Array:
     """With signs that make each row's largest entry, or the first that ties, positive."""
     size = jnp.abs(lax.stop_gradient(vectors))
-    largest = size >= (1 - SIGN_ROUNDINGS * eps) * jnp.max(size, 1, keepdims=True)
+    largest = size >= (1 - SIGN_ROUNDINGS * eps) * short_max(size)[:, None]
     # Earlier entries get more votes, and a negative one half a vote more, which marks it.
     votes = np.arange(size.shape[1], 0, -1, dtype=size.dtype) + 0.5 * (vectors < 0)
-    winner = jnp.max(jnp.where(largest, votes, 0), 1, keepdims=True)
+    winner = short_max(jnp.where(largest, votes, 0))[:, None]
     return jnp.where(winner > lax.floor(winner), -vectors, vectors)
 
 
-def singular_axes(matrix: Array, accuracy: Array | None = None) -> tuple[Array, Array]:
+def singular_axes(matrix: Array) -> tuple[Array, Array]:
     """Singular values and right vectors of a small matrix, with no derivative. Null ones are 0."""
     matrix = lax.stop_gradient(matrix)
     if len(matrix) <= matrix.shape[1]:
-        return backend().axes(matrix, accuracy)
-    values, left = backend().axes(matrix.T, accuracy)
+        return small_svd(matrix)
+    values, left = small_svd(matrix.T)
     return values, left @ matrix * reciprocal(values)[:, None]
 
 
@@ -45,7 +48,7 @@ def principal_axes(
 
     The derivative is that of `weighted` rows with the same products, if they are given.
     """
-    singular, axes = singular_axes(rows, lax.stop_gradient(data_epsilon))
+    singular, axes = singular_axes(rows)
     noise = resolution(singular) * singular[0]
     error = noise * (2 * singular + noise)
     every, kept = (
@@ -158,3 +161,30 @@ def _correction(
 
     turned = lax.custom_linear_solve(shifted, image - columns @ blocks, solve, symmetric=True)
     return diagonal(blocks), turned.T, cleared(~jnp.eye(k, dtype=bool), blocks)
+
+
+def flagged_at_ties(fit: T, values: Array) -> T:
+    """With the one status that only a derivative has. `values` are its eigenvalues, (..., k).
+
+    Within a tie, eigenvectors are held still as the data moves. That is right for any function of
+    their span and of the values, but not for one that pairs each vector with its own value, such as
+    VᵀΛV: the pairs have no derivative to carry it.
+    """
+    if not isinstance(values, jax.core.Tracer) or values.shape[-1] < 2:
+        return fit
+    flagged = object.__new__(type(fit))
+    vars(flagged).update(vars(fit), status=_flag_ties(vars(fit)["status"], values))  # names and all
+    return flagged
+
+
+@jax.custom_jvp
+def _flag_ties(status: Array, values: Array) -> Array:
+    return status
+
+
+@_flag_ties.defjvp
+def _flag_ties_jvp(primals: tuple[Array, Array], tangents: Any) -> tuple[Array, Any]:
+    status, values = primals
+    close = values[..., :-1] < (1 + 2 * TIE_ROUNDINGS * epsilon(values)) * values[..., 1:]
+    status |= flag(jnp.any(close, -1), Status.TIED_EIGENVALUES)
+    return status, np.zeros(status.shape, jax.dtypes.float0)

@@ -5,8 +5,9 @@ from functools import cached_property
 import jax.numpy as jnp
 from jax import Array, lax
 
-from .. import _backend
-from .._backend import Triangle, retry
+from .._backend import fallback_if
+from .._linalg.qr import Triangle, add_rows
+from .._linalg.spectral import svd
 from .._math.arithmetic import as_diagonal, reciprocal, root
 from .._stats.summary import Summary
 from .._stats.triangular import TriangularSummary
@@ -23,7 +24,7 @@ class QR(SquareFactor[TriangularSummary]):
         triangle = lax.stop_gradient(self.summary.triangle)
         if self.penalty is not None:  # ridge is least squares with d more rows
             damping = as_diagonal(lax.sqrt(lax.stop_gradient(self._penalties)))
-            triangle = _backend.add_rows(triangle, damping, jnp.zeros_like(triangle.top))
+            triangle = add_rows(triangle, damping, jnp.zeros_like(triangle.top))
         return invert_triangle(self.matrix, triangle, *self._data_errors)
 
     @property
@@ -39,7 +40,7 @@ class QR(SquareFactor[TriangularSummary]):
         if self.route != "svd":
             return coef
         unit = reciprocal(found.scale)
-        left, values, right, _ = _backend.svd(triangle.upper * unit)
+        left, values, right, _ = svd(triangle.upper * unit)
         by_svd = unit[:, None] * (right.T * reciprocal(values)) @ (left.T @ triangle.top)
         return jnp.where(found.deficient, coef, by_svd)
 
@@ -56,7 +57,7 @@ class QR(SquareFactor[TriangularSummary]):
         summary = lax.stop_gradient(self.summary)
         if self.route == "svd":
             return by_svd(summary)
-        return retry(*by_library(summary, k), by_svd, summary)
+        return fallback_if(*by_library(summary, k), by_svd, summary)
 
 
 def square_factor(

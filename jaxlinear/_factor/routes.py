@@ -12,13 +12,15 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from .._backend import Triangle, by_target, retry, reusable
-from .._math.arithmetic import in_range, is_working_type
+from .._backend import by_target, fallback_if
+from .._linalg.qr import Triangle
+from .._math.arithmetic import choose, in_range, is_working_type
 from .._math.rows import Rows
 from .._stats.ageing import Arranged
 from .._stats.groups import Chunks
 from .._stats.summary import OF_TARGETS, Summary
-from .._stats.sums import differentiable, sums_of
+from .._stats.sums import sums_of
+from .._stats.tangents import differentiable
 from .._stats.triangular import TriangularSummary, triangle_of
 from .._stats.unformed import UnformedSummary
 from .._stats.windows import Window, over_windows
@@ -37,29 +39,33 @@ def summarise(
     iterates = route == "auto" and eigenpairs is not None and leading.pays(rows, eigenpairs)
     if not (route == "rows" or rows.wide or iterates):
         return summarise_whole(rows, n_classes, route)
-    found = summarise_whole(rows, n_classes, "rows")
-    return UnformedSummary(
-        **found.sums(), rows=rows, row_centre=found.x_centre, unit=None, share=None, has_mean=True
-    )
+    return matrix_free(summarise_whole(rows, n_classes, "rows"), rows)
 
 
-def summarise_whole(rows: Rows, n_classes: int = 1, route: Route = "unrounded") -> Summary:
+def matrix_free(summary: Summary, rows: Rows) -> UnformedSummary:
+    """From a summary that holds only variances."""
+    known: dict[str, Any] = summary.sums() | {"rows": rows, "row_centre": summary.x_centre}
+    return UnformedSummary(**known, unit=None, share=None, has_mean=True)
+
+
+def summarise_whole(rows: Rows, n_classes: int = 1, route: Route = "auto") -> Summary:
     """Whatever the shape of the rows."""
-    parts = partial(_parts, n_classes, route)
-    of_X, of_y = reusable(
-        partial(by_target, parts) if _needs_triangle(rows, route) else parts, rows
-    )
+    return differentiable(frozen_summary(rows, n_classes, route), rows)
+
+
+def frozen_summary(rows: Rows, n_classes: int, route: Route) -> Summary:
+    """The same with no derivative."""
+    of_X, of_y = by_target(partial(_parts, n_classes, route), lax.stop_gradient(rows))
     upper, rest = of_X.pop("upper", None), of_y.pop("rest", None)
     if upper is None:
-        return differentiable(Summary(**of_X, **of_y), rows)
+        return Summary(**of_X, **of_y)
     triangle = Triangle(upper, of_y.pop("top"), rest)
-    return differentiable(TriangularSummary(**of_X, **of_y, triangle=triangle), rows)
+    return TriangularSummary(**of_X, **of_y, triangle=triangle)
 
 
 def _parts(n_classes: int, route: Route, rows: Rows) -> tuple[dict[str, Any], dict[str, Any]]:
     """The fields that do not depend on y, and those that do."""
-    rounds = route == "auto" and not is_working_type(rows.X)
-    summary = sums_of(rows, n_classes, whole=route != "rows", may_round=rounds)
+    summary = sums_of(rows, n_classes, "variances" if route == "rows" else "covariance")
     of_X = summary.sums()
     of_y = {name: of_X.pop(name) for name in OF_TARGETS}
     if not _needs_triangle(rows, route):
@@ -68,12 +74,12 @@ def _parts(n_classes: int, route: Route, rows: Rows) -> tuple[dict[str, Any], di
         triangle = triangle_of(rows, summary)
     else:
         quick = _quick_triangle(summary, for_residuals=route == "triangle")
-        triangle = retry(*quick, triangle_of, rows, summary)
+        triangle = fallback_if(*quick, triangle_of, rows, summary)
     return of_X | {"upper": triangle.upper}, of_y | {"top": triangle.top, "rest": triangle.rest}
 
 
 def _needs_triangle(rows: Rows, route: Route) -> bool:
-    if route in ("auto", "unrounded", "residuals"):
+    if route in ("auto", "residuals"):
         return is_working_type(rows.X)
     return route not in ("sums", "rows")
 
@@ -90,13 +96,16 @@ def _quick_triangle(summary: Summary, for_residuals: bool = False) -> tuple[Arra
     return ~kept & (summary.total > 0), triangle
 
 
-def summarise_groups(chunks: Chunks, route: Route = "unrounded") -> Summary:
+def summarise_groups(chunks: Chunks, route: Route = "auto") -> Summary:
     """`summarise_whole` for each group: a batch."""
     summaries = chunks.summaries()
     if not _needs_triangle(chunks.rows, route):
         return summaries
     chunks, frozen = lax.stop_gradient((chunks, summaries))
-    triangles = chunks.triangles(frozen, *jax.vmap(_quick_triangle)(frozen))
+    needed, quick = jax.vmap(_quick_triangle)(frozen)
+    triangles = fallback_if(
+        jnp.any(needed), quick, lambda: jax.vmap(choose)(needed, chunks.triangles(frozen), quick)
+    )
     return TriangularSummary(**summaries.sums(), triangle=triangles)
 
 
@@ -106,7 +115,7 @@ def summarise_windows(
     window: Window,
     own: Any,
     *shared: Any,
-    route: Route = "unrounded",
+    route: Route = "auto",
 ) -> T:
     """`model(summary, own[row], *shared)` for each. The summaries are never all held at once."""
     of_block, triangles = partial(summarise_whole, route=route), _needs_triangle(table.rows, route)

@@ -9,8 +9,8 @@ from functools import cached_property, partial
 import jax.numpy as jnp
 from jax import Array, lax
 
-from .. import _backend
-from .._backend import fall_back, retry
+from .._backend import fallback_if
+from .._linalg.spectral import eigh
 from .._math.arithmetic import (
     as_diagonal,
     cleared,
@@ -22,6 +22,7 @@ from .._math.arithmetic import (
 )
 from .._math.compensated import exact
 from .._math.implicit import with_derivative, with_derivative_of
+from .._stats.products import gram
 from .._stats.unformed import UnformedSummary
 from . import leading
 from .dual import DualInverse, DualProblem, constant_columns, factor_dual, real_axes
@@ -132,7 +133,7 @@ class Span(Factor[UnformedSummary]):
             spare = found.matrix.shape[1] - count
             return Whitening(jnp.pad(F, [(0, 0), (0, spare)]), deficient, error)
 
-        return fall_back(~shrunk & summary.valid, found, unshrunk)
+        return fallback_if(~shrunk & summary.valid, found, unshrunk)
 
     def _shrunk_whitening(self, offsets: Array, penalty: Array) -> Whitening:
         """From C⁻¹ times a basis of the class means, on columns whose penalty is 1."""
@@ -177,7 +178,7 @@ class Span(Factor[UnformedSummary]):
         if self.route != "auto" or not leading.pays(summary.rows, k):
             return exactly(summary, by_svd=self.route == "svd")
         found, converged = leading.by_iteration(summary, k, None)
-        return retry(~converged & summary.valid, found, exactly, summary)
+        return fallback_if(~converged & summary.valid, found, exactly, summary)
 
     def eigenpairs(self, k: int, key: Array | None = None) -> Eigenpairs:
         found, most = self.spectrum(k, key), min(self.summary.rows.X.shape)
@@ -214,9 +215,9 @@ def _exact_spectrum(summary: UnformedSummary, k: int, by_svd: bool = False) -> S
     Z = summary.stand_ins()[0]
     if by_svd or k == len(Z):
         return of_rows(Z, summary, k)
-    values, left = _backend.eigh(Z @ Z.T)
+    values, left = eigh(gram(Z))
     vectors = (left[: k + 1] * reciprocal(root(values[: k + 1]))[:, None]) @ Z
     found = judged(values, vectors, resolution(values) * values[0], summary, k)
     needed = ~is_accurate(values, k, summary.data_epsilon) & (summary.total > 0)
     # The SVD centres the rows again, so that this copy is freed before it makes its own.
-    return retry(needed, found, partial(_exact_spectrum, k=k, by_svd=True), summary)
+    return fallback_if(needed, found, partial(_exact_spectrum, k=k, by_svd=True), summary)

@@ -5,11 +5,13 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from .. import _backend
-from .._api.status import Status, flag
-from .._backend import backend, retry
-from .._math.arithmetic import in_range, length, root
+from .._backend import fallback_if
+from .._linalg.jacobi import jacobi_svd
+from .._linalg.small import short_sum
+from .._linalg.spectral import eigh, svd
+from .._math.arithmetic import finite_or_zero, in_range, length, root
 from .._stats.summary import Summary
+from .._status import Status, flag
 from .tolerances import DATA_ROUNDINGS, SUM_ROUNDINGS, TRUSTED_ERROR, resolution, wanted_accuracy
 
 ROTATED_ENTRIES = 512**2  # for larger matrices rotations are too slow
@@ -32,14 +34,14 @@ def judged(
     The vectors combine the columns of `summary`, or without one columns of equal size.
     """
     values, error = values[: k + 1], jnp.broadcast_to(error, values.shape)[: k + 1]
-    vectors = jnp.concatenate([vectors, vectors[-1:]])[: len(values)]  # the last may be missing
+    vectors = vectors[: len(values)]
     if summary is None:
         natural = root(values[:1]) + 0 * values
         mean_error = eps * natural
     else:
         eps = summary.data_epsilon
         natural, mean_error = (
-            lax.sqrt(jnp.sum((vectors * a) ** 2, 1)) for a in (summary.spread, summary.mean_error)
+            lax.sqrt(short_sum((vectors * a) ** 2)) for a in (summary.spread, summary.mean_error)
         )
     values = jnp.where(values > error, values, 0)
     blur = DATA_ROUNDINGS * eps * natural
@@ -68,21 +70,20 @@ def is_accurate(values: Array, k: int, data_epsilon: Array) -> Array:
 
 def by_library(summary: Summary, k: int) -> tuple[Array, Spectrum]:
     """Whether a solver that keeps small values' digits must find them again, and the pairs."""
-    values, vectors = backend().leading_eigh(summary.xx, k)
-    error = resolution(values) * values[0] + sums_error(summary, vectors, len(values))
+    values, vectors = (part[: k + 1] for part in eigh(summary.xx))
+    error = resolution(values) * values[0] + sums_error(summary, vectors)
     found = judged(values, vectors, error, summary, k)
     kept = is_accurate(values, k, summary.data_epsilon) & (found.status == 0)
-    return ~(kept & jnp.any(vectors[0] != 0)) & (summary.total > 0), found
+    return ~kept & (summary.total > 0), found
 
 
-def sums_error(summary: Summary, vectors: Array, count: int) -> Array:
-    error = SUM_ROUNDINGS * (vectors**2 @ summary.rounding)
-    return jnp.concatenate([error, error[-1:]])[:count]
+def sums_error(summary: Summary, vectors: Array) -> Array:
+    return SUM_ROUNDINGS * short_sum(vectors**2 * summary.rounding)
 
 
 def graded_svd(rows: Array, count: int | None = None) -> tuple[Array, Array, Array, Array]:
     """The thin SVD, and a generous bound on each singular value's error."""
-    left, singular, vectors, images = _backend.svd(rows, count)
+    left, singular, vectors, images = svd(rows, count)
     noise = resolution(rows) * length(vectors * length(rows), 1)
     # Far under σ₁ an SVD promises nothing, so such a value must be borne out by its vector.
     borne_out = jnp.abs(images - singular) <= TRUSTED_ERROR / 10 * singular + noise
@@ -92,18 +93,20 @@ def graded_svd(rows: Array, count: int | None = None) -> tuple[Array, Array, Arr
 def graded_axes(rows: Array, k: int) -> tuple[Array, Array, Array]:
     """The first k + 1 of `graded_svd`, or where that falls short of slow rotations."""
     found = graded_svd(rows, k + 1)[1:]
-    if rows.size > ROTATED_ENTRIES or not backend().most_rotated:
+    if rows.size > ROTATED_ENTRIES or rows.dtype != jnp.float64:
         return found
 
     def by_rotations(rows: Array, known: Array) -> tuple[Array, Array, Array]:
-        singular, vectors = (part[: k + 1] for part in _backend.graded_axes(rows))
+        singular, vectors = (
+            part[: k + 1] for part in jacobi_svd(finite_or_zero(rows), graded=True)
+        )
         vectors = jnp.where(singular[:, None] > 0, vectors, known)
         return singular, vectors, resolution(rows) * length(vectors * length(rows), 1)
 
     (singular, vectors, noise), sizes = found, length(rows)
     # Only a column that is lost beside the largest value can hide a variance from an SVD.
     faint = jnp.any((sizes > 0) & (TRUSTED_ERROR**3 * sizes < resolution(rows) * singular[0]))
-    return retry(
+    return fallback_if(
         faint & jnp.any(noise > TRUSTED_ERROR**2 * singular), found, by_rotations, rows, vectors
     )
 

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from .._backend import backend, reusable
+from .._linalg.small import dot, short_max, short_sum
 from .._math.arithmetic import as_diagonal, cleared, ratio, root
 from .._stats.summary import Summary
 from .factor import Eigenpairs, Factor, S, Solution, Whitening
@@ -24,10 +24,10 @@ def solution_error(
     coef: Array, summary: Summary, found: Inverse, roundings: Callable[[Array], Array]
 ) -> Array:
     """The first-order bound, with a constant that the sweep in the tests sets."""
-    size = lax.sqrt(jnp.sum(ratio(coef * found.scale[:, None], summary.y_spread) ** 2, 0))
+    size = lax.sqrt(short_sum(ratio(coef * found.scale[:, None], summary.y_spread) ** 2, 0))
     count = roundings((found.strongest * size + 1) / found.weakest)
     errors = 2 * found.rounding * count / jnp.maximum(size, NEGLIGIBLE)
-    return jnp.max(cleared(summary.y_spread != 0, errors), initial=0)
+    return short_max(cleared(summary.y_spread != 0, errors))
 
 
 class SquareFactor(Factor[S]):
@@ -38,7 +38,7 @@ class SquareFactor(Factor[S]):
 
     def _coefficients(self) -> Array:
         """C⁺ cov(X, y), likewise."""
-        return lax.stop_gradient(self.inverse.root) @ self.whitened_targets
+        return dot(lax.stop_gradient(self.inverse.root), self.whitened_targets)
 
     @abstractmethod
     def _roundings(self, first_order: Array) -> Array:
@@ -61,15 +61,9 @@ class SquareFactor(Factor[S]):
         return errors if self.penalty is None else cleared(self._penalties == 0, errors)
 
     def solve(self) -> Solution:
-        found = self._solution()
-        return found._replace(
-            coef=with_solution(self.matrix, self.summary.xy, self.inverse, found.coef)
-        )
-
-    def _solution(self) -> Solution:
-        """With no derivative."""
         found, coef = self.inverse, self._coefficients()
         error = solution_error(coef, lax.stop_gradient(self.summary), found, self._roundings)
+        coef = with_solution(self.matrix, self.summary.xy, found, coef)
         return Solution(coef, error, found.rank, found.condition)
 
     def row_space(self) -> Array:
@@ -88,8 +82,8 @@ class SquareFactor(Factor[S]):
         summary: Any = self.summary.scaled(unit)
         scaled = dataclasses.replace(self, summary=summary, penalty=penalty)
         found = scaled.inverse
-        matrix = found.root + scaled._separators(backend().hold(points * unit), found.null)
-        return Whitening(backend().hold(matrix * unit[:, None]), found.deficient, found.error)
+        matrix = found.root + scaled._separators(points * unit, found.null)
+        return Whitening(matrix * unit[:, None], found.deficient, found.error)
 
     def whitening_in_any_basis(self, points: Array) -> Whitening:
         """For columns that are one of many orthonormal bases: F Fᵀ does not depend on which."""
@@ -100,10 +94,10 @@ class SquareFactor(Factor[S]):
 
     def _separators(self, points: Array, null: Array) -> Array:
         """The columns of `null` that the points differ along, scaled to a small variance."""
-        squares = jnp.sum((points @ null) ** 2, 0)
+        squares = short_sum(dot(points, null) ** 2, 0)
         # Noise in a null direction lets some of the live ones leak into it.
-        leak = 1 + jnp.sum((points @ self.inverse.root) ** 2)
-        noise = jnp.sum((null * self.inverse.noise[:, None]) ** 2, 0)
+        leak = 1 + short_sum(dot(points, self.inverse.root).ravel() ** 2)
+        noise = short_sum((null * self.inverse.noise[:, None]) ** 2, 0)
         separates = squares > DATA_ROUNDINGS**2 * noise * leak
         # Slightly different floors keep several separators from tying.
         floors = separator_floor(self.summary.data_epsilon) * np.linspace(1, 2, len(squares), False)
@@ -113,6 +107,6 @@ class SquareFactor(Factor[S]):
         def spectrum(summary: S, k: int = len(self.summary.xx)) -> Spectrum:
             return type(self)(summary, None, self.route).spectrum(k)
 
-        found = reusable(lambda summary: spectrum(summary, k), self.summary)
+        found = spectrum(self.summary, k)
         complete = None if k == len(self.summary.xx) else spectrum
         return eigenpairs_of(found, self.summary.xx, complete, self.summary)

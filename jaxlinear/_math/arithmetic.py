@@ -61,6 +61,11 @@ def diagonal(matrix: Array) -> Array:
     return lax.slice_in_dim(matrix.reshape(n * d, *rest), 0, d * d, d + 1)
 
 
+def places(size: int, like: Array) -> Any:
+    """0 to size − 1, along the first of as many axes as `like` has."""
+    return np.arange(size, dtype=np.int32).reshape(size, *[1] * (like.ndim - 1))
+
+
 def as_diagonal(entries: Array) -> Array:
     return cleared(jnp.eye(len(entries), dtype=bool), entries[None])
 

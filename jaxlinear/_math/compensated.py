@@ -5,6 +5,8 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
+from .arithmetic import finite_or_zero
+
 
 class Pair(NamedTuple):
     """The unevaluated sum `high + low`."""
@@ -85,4 +87,4 @@ def split(pair: Pair, dtype: Any, count: int = 2) -> tuple[Array, ...]:
 
 def low_word(x: Array, dtype: Any) -> Array:
     """What rounding x to `dtype` takes off it."""
-    return jnp.nan_to_num(split(exact(x), dtype)[1], posinf=0, neginf=0)
+    return finite_or_zero(split(exact(x), dtype)[1])

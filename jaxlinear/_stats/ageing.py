@@ -6,9 +6,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from .._backend import stable_order
 from .._math.arithmetic import IN_BOUNDS, choose, nan_unless
 from .._math.rows import Rows
+from .groups import stable_order
 from .summary import Summary
 
 T = TypeVar("T")

@@ -10,13 +10,14 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from .. import _backend
-from .._backend import Triangle, backend, retry
-from .._math.arithmetic import choose, cleared, epsilon, reciprocal
+from .._backend import chunked_vmap
+from .._linalg.qr import Triangle, compress, merge_triangles
+from .._math.arithmetic import IN_BOUNDS, choose, cleared, epsilon, reciprocal
 from .._math.compensated import Pair
 from .._math.rows import FEW_CLASSES, Rows
 from .summary import Summary, Sums
-from .sums import differentiable, moved_sums, sums_of
+from .sums import sums_of
+from .tangents import differentiable, moved_sums
 
 T = TypeVar("T")
 
@@ -54,7 +55,7 @@ class Chunks(NamedTuple):
             found = jax.vmap(moved_sums)(chunks.spread_out(batch), chunks.rows, moved.rows)
             return jax.tree.map(chunks.total, found)
 
-        parts = jax.vmap(partial(sums_of, n_classes=1))(lax.stop_gradient(self.rows))
+        parts = jax.vmap(sums_of)(lax.stop_gradient(self.rows))
         return differentiable(self._merged(parts), self, sums)
 
     def _merged(self, parts: Summary) -> Summary:
@@ -91,33 +92,35 @@ class Chunks(NamedTuple):
             y_finite=everywhere(parts.y_finite),
         )
 
-    def triangles(self, summaries: Summary, needed: Array, known: Triangle) -> Triangle:
-        """`known`, or where `needed` the QR of a group's chunks, merged in pairs."""
+    def triangles(self, summaries: Summary) -> Triangle:
+        """Of each group: the QR of its chunks, merged in pairs."""
         index = jnp.arange(len(self.group), dtype=jnp.int32)
-        within = index - self.first[self.group]
-        counts = cleared(needed, self.counts)[self.group]
-
-        def compressed(rows: Rows, summary: Summary) -> Triangle:
-            return _backend.compress(*summary.standing_in(rows))
-
-        def of_chunk(wanted: Array, blank: Triangle, rows: Rows, summary: Summary) -> Triangle:
-            return retry(wanted, blank, compressed, rows, summary)
+        within, counts = index - self.first[self.group], self.counts[self.group]
 
         def merge_pairs(state: tuple[Triangle, Array]) -> tuple[Triangle, Array]:
             parts, stride = state
             partners = jax.tree.map(lambda leaf: leaf.at[index + stride].get(mode="clip"), parts)
             active = (within % (2 * stride) == 0) & (within + stride < counts)
-            merge = jax.vmap(lambda active, a, b: retry(active, a, _backend.merge_triangles, a, b))
-            return merge(active, parts, partners), 2 * stride
+            merged = chunked_vmap(merge_triangles, parts, partners)
+            return jax.vmap(choose)(active, merged, parts), 2 * stride
 
-        parts = jax.vmap(of_chunk)(
-            within < counts, self.spread_out(known), self.rows, self.spread_out(summaries)
-        )
+        def of_chunk(rows: Rows, summary: Summary) -> Triangle:
+            return compress(*summary.standing_in(rows))
+
+        parts = chunked_vmap(of_chunk, self.rows, self.spread_out(summaries))
         parts, _ = lax.while_loop(
-            lambda s: s[1] < jnp.max(counts), merge_pairs, (parts, jnp.int32(1))
+            lambda state: state[1] < jnp.max(counts), merge_pairs, (parts, jnp.int32(1))
         )
-        found = jax.tree.map(lambda leaf: leaf.at[self.first].get(mode="clip"), parts)
-        return jax.vmap(choose)(needed, found, known)
+        return jax.tree.map(lambda leaf: leaf.at[self.first].get(mode="clip"), parts)
+
+
+def stable_order(keys: Array) -> Array:
+    """Of any numbers. Where a key and its place fit in one word, XLA sorts several times faster."""
+    places = lax.iota(jnp.int32, len(keys))
+    if keys.dtype != jnp.int32 or not jax.config.jax_enable_x64:  # type: ignore[attr-defined]
+        return lax.sort((keys, places), num_keys=1)[1]
+    words = keys.astype(jnp.int64) << 32 | places
+    return lax.sort(words, is_stable=False).astype(jnp.int32)
 
 
 def as_one_chunk(rows: Rows) -> Chunks:
@@ -135,8 +138,8 @@ def into_chunks(rows: Rows, n_groups: int) -> Chunks:
     length += -length % 8
     known = (rows.labels >= 0) & (rows.labels < n_groups)
     keys = jnp.where(known if rows.weighted else known & rows.present, rows.labels, n_groups)
-    order, size = backend().order_by(keys, n_groups + 1)
-    size = size[:-1]
+    order = stable_order(keys)
+    size = jnp.zeros(n_groups + 1, jnp.int32).at[keys].add(1, **IN_BOUNDS)[:-1]
     counts = -(-size // length)
     first_row, first = (jnp.cumsum(part, dtype=jnp.int32) - part for part in (size, counts))
 

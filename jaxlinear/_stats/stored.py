@@ -27,7 +27,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from .._backend import backend
+from .._backend import lapack
 from .._math.arithmetic import (
     choose,
     cleared,
@@ -96,7 +96,7 @@ def _tangent_basis(words: tuple[Array, ...]) -> Array:
     identity = jnp.eye(len(square))
     floor = BASIS_FLOOR * jnp.where(diagonal(square) > 0, diagonal(square), 1 / BASIS_FLOOR)
     cholesky = partial(lax.linalg.cholesky, symmetrize_input=False)
-    lower = backend().library(cholesky)(square + floor * identity)
+    lower = lapack(cholesky)(square + floor * identity)
     return jnp.where(jnp.all(lax.is_finite(lower)), lower, identity)
 
 
@@ -109,7 +109,7 @@ def _on_features(matrix: Array, covariance: Array) -> Array:
 def _whitened(inputs: tuple[tuple[Array, ...], Array]) -> Array:
     solve = partial(lax.linalg.triangular_solve, left_side=True, lower=True)
     lower = _tangent_basis(inputs[0])
-    return _on_features(backend().library(solve)(lower, jnp.eye(len(lower))), inputs[1])
+    return _on_features(lapack(solve)(lower, jnp.eye(len(lower))), inputs[1])
 
 
 def _unwhitened(words: tuple[Array, ...]) -> Array:

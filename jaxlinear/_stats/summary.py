@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from .._backend import backend
+from .._linalg.small import dot, outer_sum, short_max, short_sum
 from .._math.arithmetic import choose, cleared, diagonal, epsilon, in_range, ratio, reciprocal, root
 from .._math.compensated import Pair, rounded_once
 from .._math.implicit import plus_tangent_of
@@ -59,7 +59,7 @@ class Summary:
 
     @property
     def total(self) -> Array:
-        return jnp.sum(self.weights)
+        return short_sum(self.weights)
 
     @property
     def valid(self) -> Array:
@@ -98,7 +98,7 @@ class Summary:
     @property
     def level(self) -> Array:
         """How large each column's values are."""
-        return jnp.max(jnp.abs(lax.stop_gradient(self.means)), 0)
+        return short_max(jnp.abs(self.means), 0)
 
     @property
     def mean_error(self) -> Array:
@@ -121,7 +121,7 @@ class Summary:
 
     def products(self, left: Array, right: Array) -> Array:
         """As much of leftᵀ right as `xx` holds."""
-        return left.T @ right if self.xx.ndim == 2 else jnp.sum(left * right, 0)
+        return outer_sum(left, right) if self.xx.ndim == 2 else jnp.sum(left * right, 0)
 
     def unsquared(self) -> tuple[Array, Array, Array]:
         """Z, e and r, for which the mean squared error of any β is ‖e − Zβ‖² + r²."""
@@ -163,7 +163,9 @@ class Summary:
     def with_rows(self, X: Array, y: Array) -> Self:
         """With the products of a few more rows added to the covariances."""
         return self.replace(
-            xx=self.xx + self.products(X, X), xy=self.xy + X.T @ y, yy=self.yy + jnp.sum(y * y, 0)
+            xx=self.xx + self.products(X, X),
+            xy=self.xy + outer_sum(X, y),
+            yy=self.yy + jnp.sum(y * y, 0),
         )
 
     def scaled(self, unit: Array) -> Self:
@@ -188,10 +190,10 @@ class Summary:
     def class_offsets(self, priors: Array) -> tuple[Pair, Array]:
         """The mean of the class means under `priors`, and each less that; 0 for an absent class."""
         present, (high, low) = self.weights[:, None] > 0, self.x_centre
-        origin = rounded_once(lax.stop_gradient(priors @ high))
+        origin = rounded_once(lax.stop_gradient(dot(priors, high)))
         offsets = cleared(present, (high - origin) + low)
-        drift = priors @ offsets
-        return Pair(origin[None], drift[None]), backend().hold(cleared(present, offsets - drift))
+        drift = dot(priors, offsets)
+        return Pair(origin[None], drift[None]), cleared(present, offsets - drift)
 
     def standing_in(self, rows: Rows) -> tuple[Array, Array]:
         """X and y, centred and scaled so that their cross products are the covariances."""
@@ -271,7 +273,7 @@ class Summary:
             apart = (b.high - a.high) + (b.low - a.low)
             moved = Pair(a.high, a.low + others * apart), Pair(b.high, b.low - own * apart)
             keeps = (own > others) | ((own == others) & (a.high != 0))
-            return choose(keeps, *moved), backend().hold(amplitude * apart)
+            return choose(keeps, *moved), amplitude * apart
 
         (x_centre, X), (y_centre, y) = (
             join(self.x_centre, other.x_centre),
@@ -294,7 +296,7 @@ class Summary:
 
     def emptied(self) -> Self:
         """The summary of no rows."""
-        return jax.tree.map(lambda leaf: jnp.full_like(leaf, leaf.dtype == bool), self)
+        return jax.tree.map(lambda leaf: jnp.full(leaf.shape, leaf.dtype == bool, leaf.dtype), self)
 
 
 def _reweighted_terms(inputs: tuple[Summary, Array]) -> Sums:

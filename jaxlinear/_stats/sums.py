@@ -1,103 +1,147 @@
-"""From rows to their sums, and the derivative of those."""
+"""From rows to their summary: the means, and then the products about those."""
 
-from collections.abc import Callable
-from typing import Any
+from functools import partial
 
+import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
-from .. import _backend
-from .._math.arithmetic import cleared, epsilon, promote, ratio
-from .._math.compensated import Pair
-from .._math.implicit import with_derivative
-from .._math.rows import Rows, is_tame
-from .summary import Summary, Sums
+from .._backend import by_weights, chunked_vmap, fallback_if, over_shards, sum_rows
+from .._linalg.small import computed_once, outer_sum, short_sum
+from .._math.arithmetic import (
+    cleared,
+    diagonal,
+    epsilon,
+    is_working_type,
+    promote,
+    reciprocal,
+)
+from .._math.compensated import Pair, rounded_once
+from .._math.rows import FEW_CLASSES, Rows
+from .products import Extent, Products, products, symmetric
+from .summary import Summary
 
-FEW_COLUMNS = 4
+# A block of rows must be this tall to pay for adding up its d×d sums.
+ROWS_PER_FEATURE, TALL_BLOCK = 4, 2048
+MOST_RESAMPLED_COLUMNS = 64
+# Sums about another point than the mean are kept if they are at most this many times too large.
+MOST_CANCELLATION = 256
 
-
-def sums_of(rows: Rows, n_classes: int, whole: bool = True, may_round: bool = False) -> Summary:
-    """With no derivative. Unless `whole`, of the covariance only its diagonal."""
-
-    def local(rows: Rows) -> Summary:
-        of_X, of_y = _backend.centred_sums(
-            rows, n_classes, "covariance" if whole else "variances", may_round
-        )
-        return Summary(*of_X, jnp.asarray(epsilon(rows.X), float), rows.mean_epsilon, *of_y)
-
-    return _backend.over_row_shards(local, Summary.merge, rows)
-
-
-def differentiable(
-    summary: Summary, rows: Any, sums: Callable[..., tuple[Array, Sums]] | None = None
-) -> Summary:
-    """`summary`, which was computed from `rows`, with its derivative.
-
-    For a batch, `sums` takes the place of `moved_sums`.
-    """
-    if sums is None and rows.weighted and rows.labels is None:
-        summary = _with_origin_if_empty(summary, lax.stop_gradient(rows))
-    plain = Summary(**summary.sums())
-
-    def correction(known: dict, inputs: tuple, moved: tuple) -> dict:
-        at = inputs[0].replace(**known)
-        weights, (x, y, *products) = (sums or moved_sums)(at, inputs[1], moved[1])
-        total = jnp.sum(at.weights, -1)
-        growth = ratio(jnp.sum(weights, -1), total)
-
-        def per_weight(change: Array, old: Array) -> Array:
-            axes = range(total.ndim, old.ndim)
-            return ratio(change, lax.expand_dims(total, axes)) - old * lax.expand_dims(growth, axes)
-
-        xx, xy, yy = map(per_weight, products, (at.xx, at.xy, at.yy))
-        x_centre = Pair(at.x_centre.high, ratio(x, at.weights[..., None]))
-        y_centre = Pair(at.y_centre.high, ratio(y, total[..., None, None]))
-        return dict(weights=weights, x_centre=x_centre, xx=xx, y_centre=y_centre, xy=xy, yy=yy)
-
-    names = "weights", "x_centre", "xx", "y_centre", "xy", "yy"
-    fields = {name: getattr(summary, name) for name in names}
-    return summary.replace(**with_derivative(correction, fields, (plain, rows)))
+Origins = tuple[Array, Array]  # of X, (1 or K, d), and of y, (1, t)
 
 
-def _with_origin_if_empty(summary: Summary, rows: Rows) -> Summary:
-    """Near the rows, so that the sums of `Summary.of_absent_rows` do not cancel."""
-    first = rows.X[:1], rows.targets[:1]
-    usable = (summary.count == 0) & is_tame(first[0]) & is_tame(first[1])
-    x_centre, y_centre = (
-        Pair(jnp.where(usable, promote(row), centre.high), centre.low)
-        for row, centre in zip(first, summary.centres, strict=True)
+def sums_of(rows: Rows, n_classes: int = 1, extent: Extent = "covariance") -> Summary:
+    """With no derivative."""
+    local = partial(_summary, n_classes=n_classes, extent=extent)
+    few = rows.X.shape[1] + rows.targets.shape[1] <= MOST_RESAMPLED_COLUMNS
+    plain = rows.labels is None and extent == "covariance" and not is_working_type(rows.X)
+    if few and plain and rows.weights is not None:
+        local = partial(by_weights, local, _resampled)
+    return over_shards(local, Summary.merge, rows)
+
+
+def _summary(rows: Rows, n_classes: int = 1, extent: Extent = "covariance") -> Summary:
+    # The weights are divided by this. It is NaN if one is negative or a label is out of range.
+    scale = jnp.ones(())
+    if rows.weights is not None and rows.weighted:
+        scale = jnp.sum(jnp.where(rows.weights < 0, jnp.nan, promote(rows.weights)))
+    if rows.labels is not None:
+        unknown = (rows.labels < 0) | (rows.labels >= n_classes)
+        scale = jnp.where(jnp.any(unknown & rows.present), jnp.nan, scale)
+    if rows.weights is None and not (rows.X_low or rows.y_low or is_working_type(rows.X)):
+        origins = _typical_row(rows)
+    else:
+        zeros = jnp.zeros((1, rows.X.shape[1])), jnp.zeros((1, rows.targets.shape[1]))
+        found = _products_about(zeros, rows, scale, n_classes, "means")
+        per_class = reciprocal(found.weights)[:, None]
+        origins = rounded_once(found.x * per_class), rounded_once(found.y * per_class[:1])
+    found = _products_about(origins, rows, scale, n_classes, extent)
+    return _about_the_means(found, origins, rows, scale)
+
+
+def _typical_row(rows: Rows) -> Origins:
+    """The median of three rows. Sums that are wider than their data need no better origin."""
+
+    def median(table: Array) -> Array:
+        a, b, c = (lax.slice_in_dim(table, i, i + 1) for i in (0, len(table) // 2, len(table) - 1))
+        return computed_once(promote(lax.clamp(lax.min(a, b), c, lax.max(a, b))))
+
+    return median(rows.X), median(rows.targets)
+
+
+def _products_about(
+    origins: Origins, rows: Rows, scale: Array, n_classes: int, extent: Extent
+) -> Products:
+    """One pass over the rows: cast a block, subtract the origin, and multiply."""
+
+    def of_block(block: Rows, origins: Origins, scale: Array) -> Products:
+        X, y = block.centred_X(origins[:1]), block.centred_y(origins[1:])
+        shares = block.shares(scale) if rows.weighted else block.weights
+        return products(Rows(X, y, shares, block.labels), n_classes, extent)
+
+    least = min(ROWS_PER_FEATURE * rows.X.shape[1], TALL_BLOCK) if extent == "covariance" else 1
+    extra_bytes = 4 * min(n_classes, 64) if n_classes > FEW_CLASSES else 0
+    return sum_rows(of_block, rows, origins, scale, least=least, extra_bytes=extra_bytes)
+
+
+def _about_the_means(sums: Products, origins: Origins, rows: Rows, scale: Array) -> Summary:
+    weights, whole = sums.weights * scale, sums.xx[0].ndim == 2
+    finite = jnp.all(lax.is_finite(weights[:, None] + sums.x))
+    usable = lax.is_finite(sums.y) & finite
+    xx = symmetric(sums.xx) if whole else sums.xx[0]
+    shares, x, xx, origin = cleared(finite, (sums.weights, sums.x, xx, origins[0]))
+    y, xy, yy, y_origin = cleared(usable, (*sums[3:], origins[1]))
+    per_weight = reciprocal(short_sum(shares))
+    offsets, y_offset = x * reciprocal(shares)[:, None], y * per_weight
+    moved = offsets * lax.sqrt(shares)[:, None]
+    count = len(rows.X) if rows.weights is None else jnp.sum(rows.present, dtype=jnp.int32)
+    return Summary(
+        count=jnp.asarray(count, float),
+        weights=cleared(finite, weights),
+        x_centre=Pair(jnp.broadcast_to(origin, offsets.shape), offsets),
+        xx=(xx - (outer_sum(moved, moved) if whole else jnp.sum(moved**2, 0))) * per_weight,
+        rounding=epsilon(xx) * (diagonal(xx) if whole else xx) * per_weight,
+        finite=finite,
+        data_epsilon=jnp.asarray(epsilon(rows.X), float),
+        mean_epsilon=rows.mean_epsilon,
+        y_centre=Pair(y_origin, y_offset[None]),
+        xy=(xy - offsets[0, :, None] * y) * per_weight,
+        yy=(yy - y_offset * y) * per_weight,
+        y_finite=usable,
     )
-    return summary.replace(x_centre=x_centre, y_centre=y_centre)
 
 
-# For the centred rows z and their weights w, the sum of a class changes by Σ (dw z + w dx), and the
-# scatter by Σ (dw z zᵀ + w z dxᵀ + w dx zᵀ): the means' movement drops out as Σ w z = 0.
-def moved_sums(summary: Summary, rows: Rows, moved: Rows) -> tuple[Array, Sums]:
-    """Class weights and sums about the means, whose derivatives with respect to `moved` count."""
+def _resampled(rows: Rows) -> Summary:
+    """For weights of (members, m), as in a bootstrap: the weights times each row's products."""
+    (m, d), weights = rows.X.shape, jnp.asarray(rows.weights)
+    upper = np.triu_indices(d + rows.targets.shape[1] + 1)
+    place = np.zeros((upper[0][-1] + 1,) * 2, np.int32)
+    place[upper] = place.T[upper] = np.arange(len(upper[0]))
+    # The first member's mean is the origin, since junk in the others' absent rows cannot move it.
+    first = _summary(rows._replace(weights=weights[0]), extent="means")
+    origins = first.x_centre.value, first.y_centre.value
 
-    def clean(rows: Rows) -> Rows:
-        return rows.cleared(summary.finite)._replace(y=cleared(summary.y_finite, rows.targets))
+    def of_block(block: Rows, weights: Array) -> Array:
+        z = jnp.hstack([block.centred_X(origins[:1]), block.centred_y(origins[1:])])
+        bad = ~jnp.all(lax.is_finite(z * z), 1, keepdims=True)
+        z = jnp.hstack([cleared(~bad, z), block.present[:, None]])
+        own = lax.dynamic_slice_in_dim(weights, jnp.asarray(block.labels)[0], len(z), 1)
+        return own.astype(float) @ jnp.hstack([z[:, upper[0]] * z[:, upper[1]], bad])
 
-    def cross(left: Array, right: Array) -> Array:
-        return _few_columns_times(left, right) if summary.xx.ndim == 2 else jnp.sum(left * right, 0)
+    def of_member(terms: Array, weights: Array) -> tuple[Array, Summary]:
+        S, own = terms[place], rows._replace(weights=weights)
+        sums = S[-1, -1:], S[-1:, :d], (S[:d, :d],), S[-1, d:-1], S[:d, d:-1], diagonal(S)[d:-1]
+        found = _about_the_means(Products(*sums), origins, own, jnp.ones(()))
+        far = diagonal(S)[:-1] > MOST_CANCELLATION * S[-1, -1] * jnp.append(
+            found.variances, found.yy
+        )
+        usable = (terms[-1] == 0) & jnp.all(lax.is_finite(terms)) & jnp.all(weights >= 0)
+        return ~usable | jnp.any(far), found
 
-    rows, moved, n_classes = clean(rows), clean(moved), len(summary.weights)
-    z, e, w = rows.with_absent(*summary.centres)
-    dx, dy, w = *promote((rows.masked(moved.X), rows.masked(moved.targets))), w[:, None]
-    half = cross(w * z, dx)
-    x, y = rows.class_sums(w * dx, n_classes), jnp.sum(w * dy, 0, keepdims=True)
-    xx, yy = half + half.T, 2 * jnp.sum(w * e * dy, 0)
-    xy = _few_columns_times(w * e, dx).T + _few_columns_times(dy, w * z).T
-    if not rows.weighted:
-        return jnp.zeros(n_classes), Sums(x, y, xx, xy, yy)
-    dw = rows._replace(weights=moved.weights).with_absent(*summary.centres)[2][:, None]
-    x, y = x + rows.class_sums(dw * z, n_classes), y + dw.T @ e
-    xx, xy, yy = xx + cross(dw * z, z), xy + z.T @ (dw * e), yy + dw[:, 0] @ e**2
-    return rows.class_sums(dw, n_classes)[:, 0], Sums(x, y, xx, xy, yy)
-
-
-def _few_columns_times(left: Array, right: Array) -> Array:
-    """leftᵀ right. For few columns its transpose is elementwise, and needs no temporary."""
-    if not 0 < left.shape[1] <= FEW_COLUMNS:
-        return left.T @ right
-    return jnp.stack([jnp.sum(left[:, j, None] * right, 0) for j in range(left.shape[1])])
+    numbered = rows._replace(weights=None, labels=lax.iota(jnp.int32, m))
+    row_bytes = len(weights) + 2 * len(upper[0])
+    terms = sum_rows(of_block, numbered, weights, least=256, extra_bytes=row_bytes)
+    needed, found = jax.vmap(of_member)(terms, weights)
+    alone = partial(chunked_vmap, lambda weights: _summary(rows._replace(weights=weights)))
+    return fallback_if(jnp.any(needed), found, alone, weights)

@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from .. import _backend
-from .._backend import Triangle
+from .._backend import over_shards, stack_rows
+from .._linalg.qr import Triangle, add_rows, compress_tall, merge_stack, merge_triangles
 from .._math.arithmetic import cleared, in_range, length, root
 from .._math.implicit import with_derivative_of
 from .._math.rows import Rows
@@ -54,7 +54,7 @@ class TriangularSummary(Summary):
         return super().of_target(index).replace(triangle=triangle)
 
     def with_rows(self, X: Array, y: Array) -> Self:
-        triangle = _backend.add_rows(self.triangle, *lax.stop_gradient((X, y)))
+        triangle = add_rows(self.triangle, *lax.stop_gradient((X, y)))
         return super().with_rows(X, y).replace(triangle=triangle)
 
     def scaled(self, unit: Array) -> Self:
@@ -83,10 +83,10 @@ def triangle_of(rows: Rows, summary: Summary) -> Triangle:
 
     def of_slab(slab: Rows, summary: Summary) -> Triangle:
         weights = None if slab.weights is None else cleared(summary.finite, slab.weights)
-        return _backend.compress_tall(*summary.standing_in(slab._replace(weights=weights)))
+        return compress_tall(*summary.standing_in(slab._replace(weights=weights)))
 
     def local(rows: Rows, summary: Summary) -> Triangle:
         least = ROWS_PER_FEATURE * rows.X.shape[1]
-        return _backend.merge_stack(_backend.stack_over_slabs(of_slab, rows, summary, least=least))
+        return merge_stack(stack_rows(of_slab, rows, summary, least=least))
 
-    return _backend.over_row_shards(local, _backend.merge_triangles, rows, summary)
+    return over_shards(local, merge_triangles, rows, summary)

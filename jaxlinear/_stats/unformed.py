@@ -7,7 +7,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from .._backend import dot, sum_over_slabs
+from .._backend import sum_rows
+from .._linalg.small import dot
 from .._math.arithmetic import cleared, root
 from .._math.compensated import Pair, split
 from .._math.rows import Rows
@@ -93,4 +94,4 @@ def covariance_times(rows: Rows, centred: Centring, vectors: Array) -> Array:
         scores = dot(X, vectors.astype(X.dtype)) * slab.row_weights()[:, None]
         return jnp.asarray(dot(scores.T, X).T, vectors.dtype)
 
-    return sum_over_slabs(of_slab, rows._replace(y=None), centred, vectors, least=16) / len(rows.X)
+    return sum_rows(of_slab, rows._replace(y=None), centred, vectors, least=16) / len(rows.X)

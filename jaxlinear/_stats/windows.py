@@ -14,7 +14,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from .._backend import Triangle, backend, inside, mapped_in_tiles
+from .._backend import map_rows
+from .._linalg.qr import Triangle
 from .._math.arithmetic import choose, cleared, epsilon, is_float, promote
 from .._math.compensated import Pair
 from .._math.rows import Rows, is_tame
@@ -80,19 +81,9 @@ def over_windows(
     heads = None if expanding else of_ends(span)[0]
     parts = _Block(blocks(rows), blocks(seniority), blocks(table.like_rows(own)), heads, middles)
 
-    def everywhere(model: Callable[..., tuple[T, Array]]) -> tuple[T, Array]:
-        found, doubts = mapped_in_tiles(
-            partial(_within_block, model, window, triangles, True),
-            parts,
-            halflife,
-            shared,
-            member_bytes=4 * size * (d + 3) * (d + rows.targets.shape[1] + 1),
-            features=d,
-            for_derivatives=partial(_within_block, model, window, triangles, False),
-        )
-        return found, jnp.any(doubts.ravel()[:m])
-
-    found = inside(lambda model: partial(everywhere, model), model)
+    row_bytes = 8 * size * (d + 3) * (d + rows.targets.shape[1] + 1)
+    of_block = partial(_within_block, model, window, triangles)
+    found = map_rows(of_block, parts, halflife, shared, row_bytes=row_bytes)
     return table.as_given(jax.tree.map(lambda leaf: lax.collapse(leaf, 0, 2)[:m], found))
 
 
@@ -100,16 +91,11 @@ def _within_block(
     model: Callable[..., T],
     window: Window,
     triangles: bool,
-    at_once: bool,
     block: _Block,
     halflife: Array | None,
     shared: tuple[Any, ...],
 ) -> T:
-    """Of the windows that end in one block.
-
-    A model that runs `at_once`, within the scan, saves storing the summaries. But reversing a scan
-    inside a checkpoint would lose its second derivatives.
-    """
+    """Of the windows that end in one block."""
     size, dtype = len(block.tail.X), block.tail.X.dtype
     empty = _of_row(jax.tree.map(lambda leaf: leaf[0], block.tail), triangles).emptied()
 
@@ -117,23 +103,22 @@ def _within_block(
         return seen.merge(_of_row(row, triangles)), seen
 
     def with_later(seen: Summary, step: tuple[Any, ...]) -> tuple[Summary, Any]:
-        row, seniority, *rest = step
+        row, seniority = step
         seen = aged(seen, 1, seniority, halflife).merge(_of_row(row, triangles))
-        return seen, of_window(seen, seniority, *rest) if at_once else seen
+        return seen, seen
 
     def of_window(found: Summary, seniority: Any, own: Any, head: Any, since_head: Array) -> T:
         if head is not None:
             found = aged(head, since_head, seniority, halflife).merge(found)
         if window.min_rows:
             found = choose(found.count >= window.min_rows, found, _invalid(empty))
-        found = jax.tree.map(lambda a: backend().hold(a) if is_float(a) else a, found)
         result = model(found, own, *shared)
         return jax.tree.map(lambda a: a.astype(dtype) if is_float(a) else a, result)
 
     heads = block.head and lax.scan(with_earlier, empty, block.head, reverse=True)[1]
     steps = *block[:3], heads, lax.iota(jnp.int32, size) + (window.rows - size + 1)
-    found = lax.scan(with_later, block.middle or empty, steps)[1]
-    return found if at_once else jax.vmap(of_window)(found, *steps[1:])
+    found = lax.scan(with_later, block.middle or empty, steps[:2])[1]
+    return jax.vmap(of_window)(found, *steps[1:])
 
 
 def _invalid(empty: Summary) -> Summary:

@@ -10,7 +10,7 @@ from sklearn.utils import check_array
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from .._api import frames
-from .._api.status import Status
+from .._status import Status
 
 FLOATS = [np.float64, np.float32]
 SMALL = 256

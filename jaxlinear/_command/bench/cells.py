@@ -18,7 +18,9 @@ from .timing import Contender, compiled, jitted, race
 Shape = tuple[int, int, int]
 
 MEMBER_SHAPES = (64, 4), (512, 16), (2048, 64)
+MANY_FEATURES = (16384, 768), (16384, 4096)  # one fit each, to power-law columns
 COPIES = 6  # of the data, that a peer may hold at once
+MOST_FOR_SVD = 1024  # features; with more, one run of that peer takes minutes on a CPU
 OPTIMIZER = "the default: Nesterov's method with restarts"
 EQUAL_ERROR = {"float32": 1e-5, "float64": 1e-10}
 
@@ -37,8 +39,11 @@ def memory_of(device: Any) -> int:
     return int(device.memory_stats()["bytes_limit"])
 
 
-def ladder(device: Any, method: str, dtype: str, quick: bool) -> list[Shape]:
+def ladder(device: Any, method: str, dtype: str, columns: str, quick: bool) -> list[Shape]:
     """Batches that fill a fixed share of the memory. Each must be compiled, so they are few."""
+    if columns == "power-law":
+        wanted = (method, dtype, quick) == ("closed", "float32", False)
+        return [(1, m, d) for m, d in MANY_FEATURES if wanted]
     room = min(memory_of(device) // 64, 1 << (24 if device.platform == "cpu" else 29))
     values = 1 << (room // 4).bit_length() - 1 >> (4 if method == "descent" else 0)
     rungs = 1 if quick or method == "descent" else 3 if dtype == "float32" else 2
@@ -62,7 +67,7 @@ def require_memory(device: Any, shape: tuple[int, ...], dtype: str) -> None:
 def measure(cell: Cell, device: Any, limits: dict[str, float], budget: float) -> dict[str, Any]:
     require_memory(device, cell.shape, cell.dtype)
     model = MODELS[cell.model]
-    data = model.data(cell.shape, cell.dtype, cell.columns == "correlated")
+    data = model.data(cell.shape, cell.dtype, cell.columns)
     error, arrays = model.error(data), jax.device_put(data, device)
     programs = _programs(cell._replace(columns=""), device)
     contenders = [
@@ -83,7 +88,7 @@ def measure(cell: Cell, device: Any, limits: dict[str, float], budget: float) ->
     }
 
 
-@functools.lru_cache(1)  # both kinds of column share them
+@functools.lru_cache(1)  # all kinds of column share them
 def _programs(cell: Cell, device: Any) -> list[Contender]:
     model, where = MODELS[cell.model], jax.device_put(0, device).sharding
     assert model.one_liner and model.careful_peer
@@ -92,7 +97,8 @@ def _programs(cell: Cell, device: Any) -> list[Contender]:
     ours = model.descent if cell.method == "descent" else model.closed_form
     found = [compiled("jaxlinear", jax.vmap(ours), *shapes)]
     with jax.default_matmul_precision("highest"):
-        for name, by_svd in [("one_liner", False), (model.careful_peer, True)]:
+        peers = [("one_liner", False), (model.careful_peer, True)]
+        for name, by_svd in peers[: 1 + (cell.shape[2] <= MOST_FOR_SVD)]:
             peer = partial(model.one_liner, jnp, by_svd=by_svd)
             # Independent batched LAPACK calls can deadlock jax 0.10, and LDA makes two.
             in_turn = by_svd and cell.model == "lda" and device.platform == "cpu"

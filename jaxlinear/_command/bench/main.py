@@ -13,8 +13,8 @@ from typing import Any
 import jax
 from tqdm.auto import tqdm
 
-from ..._backend import backend_for
-from ..models import RACED
+from ..._backend import platform_named
+from ..models import COLUMNS, RACED
 from ..one_liners import N_CLASSES
 from . import cells, record, report
 from .cells import Cell, Shape
@@ -22,7 +22,6 @@ from .record import Record
 from .timing import limits
 
 METHODS = "closed", "descent"
-COLUMNS = "independent", "correlated"
 DTYPES = "float32", "float64"
 PICTURES = ".png", ".svg", ".pdf"
 
@@ -94,7 +93,10 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
     add("--against", type=_saved, metavar="FILE", help="compare with a run that --json recorded")
     options = parser.parse_args(argv)
     options.device = options.device or jax.local_devices()[0]
-    if "float64" in (options.dtype or ()) and not backend_for(options.device.platform).has_float64:
+    if (
+        "float64" in (options.dtype or ())
+        and not platform_named(options.device.platform).has_float64
+    ):
         parser.error(f"{options.device.device_kind} has no float64")
     return options
 
@@ -102,14 +104,15 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
 def _plan(options: argparse.Namespace) -> tuple[list[Cell], list[Cell]]:
     """The cells, and the sizes at which descent races the closed form."""
     device, quick = options.device, options.quick
-    dtypes = options.dtype or DTYPES[: 1 + backend_for(device.platform).has_float64]
+    dtypes = options.dtype or DTYPES[: 1 + platform_named(device.platform).has_float64]
     plan = [
         Cell(model, method, dtype, shape, columns)
         for dtype, method, model in itertools.product(dtypes, options.method, options.model)
         if not quick or options.dtype or dtype == "float32" or (model, method) == ("ols", "closed")
-        for shape in options.shape or cells.ladder(device, method, dtype, quick)
         for columns in options.columns
+        for shape in options.shape or cells.ladder(device, method, dtype, columns, quick)
     ]
+    plan.sort(key=lambda cell: (cell.dtype, cell.method, RACED.index(cell.model), cell.shape[::-1]))
     races = "ols" in options.model and set(options.method) == set(METHODS) and not options.shape
     shapes: Any = cells.crossover_shapes(device, quick) if races else []
     return list(dict.fromkeys(plan)), [Cell("ols", "both", dtypes[0], shape) for shape in shapes]

@@ -15,7 +15,6 @@ import jax
 from ... import __version__
 
 FORMAT_VERSION = 2
-READABLE = 1, 2
 
 Record = dict[str, Any]
 
@@ -42,13 +41,10 @@ def new(device: Any) -> Record:
 
 
 def title(record: Record) -> str:
-    device, date = (
-        record["device"],
-        record.get("date", "")[:10],
-    )  # format 1 has no date or processor
-    host = [f"{device['processor']}, {device['cores']} cores"] if "processor" in device else []
-    card = [] if host and device["platform"] == "cpu" else [device["kind"]]
-    return ", ".join(filter(None, [*card, *host, f"jax {record['versions']['jax']}", date]))
+    device = record["device"]
+    card = [] if device["platform"] == "cpu" else [device["kind"]]
+    host = f"{device['processor']}, {device['cores']} cores"
+    return ", ".join([*card, host, f"jax {record['versions']['jax']}", record["date"][:10]])
 
 
 def key(cell: Record) -> tuple[Any, ...]:
@@ -57,7 +53,7 @@ def key(cell: Record) -> tuple[Any, ...]:
         cell["model"],
         cell["method"],
         cell["dtype"],
-        cell.get("columns", "independent"),
+        cell["columns"],
         *cell["shape"][1:],
     )
 
@@ -80,14 +76,14 @@ def read(path: Path) -> Record:
     try:
         record = json.loads(path.read_bytes())
         found = record["format_version"]
-        if found in READABLE:
+        if found == FORMAT_VERSION:
             title(record), rates(record)
     except OSError as error:
         raise ValueError(f"cannot read {path}: {error.strerror}") from error
     except (ValueError, KeyError, TypeError) as error:
         raise ValueError(f"{path} is not a file that `bench --json` wrote") from error
-    if found not in READABLE:
+    if found != FORMAT_VERSION:
         raise ValueError(
-            f"{path} has format version {found}, and this jaxlinear reads up to {FORMAT_VERSION}"
+            f"{path} has format version {found}, and this jaxlinear reads {FORMAT_VERSION}"
         )
     return record

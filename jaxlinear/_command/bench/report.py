@@ -28,7 +28,7 @@ def _row(cell: Record, saved: Record | None) -> dict[str, str]:
         "of limit": f"{cell['share_of_limit']:.1%}",
     }
     for heading, (name, peer) in zip(
-        ("x one-liner", "x by SVD"), cell["peers"].items(), strict=True
+        ("x one-liner", "x by SVD"), cell["peers"].items(), strict=False
     ):
         low, high = peer["ratio_quartiles"]
         named = "" if name == "one_liner" else f"{name} "

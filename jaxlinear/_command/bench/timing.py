@@ -94,7 +94,8 @@ def race(
         result, seconds = _timed(contender)
         contender.first_seconds = contender.compile_seconds + seconds
         contender.error = contender.error_of(result) if contender.error_of else None
-        status = getattr(result[0] if isinstance(result, tuple) else result, "status", None)
+        parts = result if isinstance(result, tuple) else (result,)
+        status = next((part.status for part in parts if hasattr(part, "status")), None)
         contender.flagged = None if status is None else int(np.count_nonzero(status))
     for runs in range(most):
         for contender in contenders:

@@ -6,7 +6,6 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from ..._api.status import Status, flag, unless_invalid
 from ..._factor.inverse import invert_sums
 from ..._factor.tolerances import SUM_ROUNDINGS, TRUSTED_ERROR, unrepresentable
 from ..._math.arithmetic import (
@@ -20,6 +19,7 @@ from ..._math.arithmetic import (
     root,
 )
 from ..._math.compensated import low_word, split
+from ..._status import Status, flag, unless_invalid
 from ..regression.fit import LinearFit
 from .distributions import f_tail
 from .model import Model, RowSums, has_constant, is_foreign, residual_noise, terms

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from ..._api.fitting import each
+from ..._backend import chunked_vmap
 from ..._factor import summarise, summarise_groups, summarise_windows
 from ..._math.arithmetic import nan_unless
 from ..._math.rows import Rows
@@ -38,9 +38,7 @@ def of_table(
         summaries = summarise_groups(chunks)
     else:
         chunks = as_one_chunk(rows)
-        summaries, fit = jax.tree.map(
-            lambda leaf: leaf[None], (summarise(rows, route="unrounded"), fit)
-        )
+        summaries, fit = jax.tree.map(lambda leaf: leaf[None], (summarise(rows), fit))
     models = jax.vmap(model_of)(summaries, fit)
     sums, columns, residuals = jax.vmap(partial(of_rows, intercept=intercept, cov=cov))(
         chunks.rows, chunks.spread_out(models)
@@ -106,5 +104,5 @@ def of_windows(
     else:
         ends = lax.iota(jnp.int32, len(rows.X))
         seniority = ends if table.seniority is None else table.seniority
-        found = table.as_given(each(robust, ends, seniority, table.like_rows(fits)))
+        found = table.as_given(chunked_vmap(robust, ends, seniority, table.like_rows(fits)))
     return found, table.as_given(table.seniority)

@@ -77,7 +77,7 @@ def inference(
     }
     names = names_of(fit)
     if rolls:
-        windows = windows_of(table, None if window is ... else window, halflife, groups)
+        windows = windows_of(table, window, halflife, groups)
         result = windows.run(_of_windows, (fit, ways), **static)
         names["run_in"] = windows.run_in(is_concrete(result.status) and on_host(result.status) == 0)
     else:

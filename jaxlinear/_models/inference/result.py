@@ -1,6 +1,5 @@
 """The result of `inference`."""
 
-from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -12,6 +11,7 @@ from ..._api import arrays, frames, inputs, options, tables
 from ..._api import weights as weighting
 from ..._api.arrays import Data
 from ..._api.fitting import fitting
+from ..._api.messages import explain
 from ..._api.predicting import centre_words, for_each_row
 from ..._api.result import (
     Result,
@@ -25,9 +25,9 @@ from ..._api.result import (
     static,
     zeros_like,
 )
-from ..._api.status import Status, explain
 from ..._math.arithmetic import epsilon, nan_unless, promote, root
 from ..._math.rows import Rows
+from ..._status import Status
 from . import wald
 from .design import RowSpace
 from .distributions import t_critical
@@ -128,11 +128,6 @@ class Inference(Result):
             inputs.report(found)
         return found
 
-    def _for_members(self, function: Callable[[Any], Any]) -> Callable[[Any], Any]:
-        for _ in self.batch_shape:
-            function = jax.vmap(function)
-        return function
-
     def _explain(self, status: np.ndarray) -> str:
         """By the causes of the members that have this `status`."""
         bits = np.where(status != 0, jax.device_get(self._causes), 0)
@@ -145,9 +140,7 @@ class Inference(Result):
 
     def confidence_interval(self, level: Any = 0.95) -> tuple[Array, Array]:
         """Lower and upper bounds on `theta`, from Student's t."""
-        bounds = _confidence
-        for _ in self.batch_shape:
-            bounds = jax.vmap(bounds, (0, 0, None, 0))
+        bounds = self._for_members(_confidence, (0, 0, None, 0))
         return bounds(self.theta, self.stderr, self._probability(level), self._df_tests)
 
     def prediction_interval(

@@ -10,15 +10,15 @@ from jax import Array
 from ..._api import advice, inputs
 from ..._api.arrays import Data
 from ..._api.fitting import fitting
-from ..._api.messages import listing, warn
+from ..._api.messages import explain, listing, warn
 from ..._api.padding import padded
 from ..._api.result import is_concrete
-from ..._api.status import FitWarning, Status, explain, flag, unless_invalid
 from ..._factor import summarise
 from ..._factor.tolerances import TRUSTED_ERROR
 from ..._inference.vif import _Named
 from ..._math.arithmetic import nan_unless
 from ..._math.rows import Rows
+from ..._status import FitWarning, Status, flag, unless_invalid
 from .design import analyse
 
 

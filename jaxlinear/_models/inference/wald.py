@@ -1,7 +1,7 @@
 """The covariance of the coefficients, and tests of linear restrictions on them."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,8 +11,8 @@ from jax import Array, lax
 from ..._api import arrays, frames, matching
 from ..._api.arrays import Data
 from ..._api.fitting import fitting
+from ..._api.messages import explain
 from ..._api.result import Result, keys_of, pytree
-from ..._api.status import Status, explain, flag, has, unless_invalid
 from ..._factor.inverse import invert_sums
 from ..._factor.tolerances import SUM_ROUNDINGS, TRUSTED_ERROR
 from ..._math.arithmetic import (
@@ -26,11 +26,11 @@ from ..._math.arithmetic import (
     promote,
     reciprocal,
 )
+from ..._status import Status, flag, has, unless_invalid
 from .design import RowSpace
 from .distributions import f_tail
 
-if TYPE_CHECKING:
-    from .result import Inference
+Inference = Any  # of `result.py`, which builds on this module
 
 _ADVICE = {
     Status.RANK_DEFICIENT: (
@@ -85,7 +85,7 @@ def checked(R: Data, value: Data, terms: tuple[str, ...], dtype: Any) -> tuple[A
     return arrays.on_device(R), arrays.on_device(arrays.cast(value, dtype))
 
 
-def _slopes_of(R: Array, result: "Inference") -> tuple[Array, Array]:
+def _slopes_of(R: Array, result: Inference) -> tuple[Array, Array]:
     """R θ as a part of the fitted mean, (q, 1), and a combination of the slopes, (q, d)."""
     d = len(result._centre)
     level = R[:, :1] if R.shape[1] > d else jnp.zeros_like(R[:, :1])
@@ -93,7 +93,7 @@ def _slopes_of(R: Array, result: "Inference") -> tuple[Array, Array]:
 
 
 @fitting()
-def covariance(result: "Inference") -> Array:
+def covariance(result: Inference) -> Array:
     result, p = promote(result), len(result.theta)
     level, slopes = _slopes_of(jnp.eye(p), result)
     contrasts = jnp.hstack([level, slopes @ result._whiten])
@@ -104,7 +104,7 @@ def covariance(result: "Inference") -> Array:
 
 
 @fitting()
-def test(result: "Inference", R: Array, value: Array) -> WaldTest:
+def test(result: Inference, R: Array, value: Array) -> WaldTest:
     eps, (p, *target_shape), result = epsilon(result.theta), result.theta.shape, promote(result)
     valid = ~has(result.status, Status.INVALID_INPUT) & jnp.all(jnp.isfinite(jnp.append(R, value)))
     R, value, theta = cleared(valid, (R, value, result.theta.reshape(p, -1)))

@@ -5,10 +5,11 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from ..._api.status import Status, flag, has, unless_invalid
+from ..._linalg.small import short_sum
 from ..._math.arithmetic import reciprocal, root
 from ..._math.compensated import Pair
 from ..._stats.summary import Summary
+from ..._status import Status, flag, has, unless_invalid
 from .shrinkage import Shrunk
 
 
@@ -37,7 +38,7 @@ def weigh_classes(summary: Summary, shrunk: Shrunk, priors: Array | None) -> Cla
     if priors is not None:
         valid &= jnp.all((priors >= 0) & jnp.isfinite(priors)) & jnp.any(present & (priors > 0))
         given = jnp.where(valid & present, priors, 0)
-    priors = given * reciprocal(jnp.sum(given))
+    priors = given * reciprocal(short_sum(given))
     status = unless_invalid(valid, flag(~jnp.all(present), Status.EMPTY_CLASS))
     centre, offsets = summary.class_offsets(priors)
     return Classes(priors, centre, offsets, status)

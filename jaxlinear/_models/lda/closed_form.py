@@ -8,13 +8,11 @@ from ..._api.arrays import Data
 from ..._api.fitting import fitting
 from ..._api.padding import padded
 from ..._api.result import key_names
-from ..._api.ties import flagged_at_ties
 from ..._factor import summarise
+from ..._factor.pairs import flagged_at_ties
 from ..._math.rows import Rows
-from .classes import weigh_classes
-from .fit import LDAFit, check_options, component_count, labelled, lda_fit
-from .shrinkage import shrunk_summary
-from .solve import discriminants
+from .fit import LDAFit, check_options, component_count, from_summary, labelled
+from .shrinkage import by_amount, ledoit_wolf
 
 
 def lda(
@@ -55,12 +53,12 @@ def lda(
     )
 
 
-def from_rows(
+@fitting("auto", "n_classes", "k")
+def discriminate(
     rows: Rows, priors: Array | None, shrinkage: Array | None, *, auto: bool, n_classes: int, k: int
 ) -> LDAFit:
-    _, summary, shrunk = shrunk_summary(rows, shrinkage, auto, n_classes, summarise)
-    classes = weigh_classes(summary, shrunk, priors)
-    return lda_fit(discriminants(summary, shrunk, classes, k), classes, rows.X.dtype)
-
-
-discriminate = fitting("auto", "n_classes", "k")(from_rows)
+    rows, automatic = ledoit_wolf(rows, n_classes) if auto else (rows, None)
+    summary = summarise(rows, n_classes)
+    return from_summary(
+        summary, automatic or by_amount(summary, shrinkage), priors, k, rows.X.dtype
+    )

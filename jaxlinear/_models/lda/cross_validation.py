@@ -1,28 +1,30 @@
 """LDA with the shrinkage chosen by cross-validation."""
 
 import dataclasses
+from functools import partial
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
 
 from ..._api import arrays
 from ..._api.arrays import Data
-from ..._api.fitting import each, fitting, one_by_one, sum_over_slabs
-from ..._api.folds import folds_of
+from ..._api.fitting import fitting
 from ..._api.padding import padded
 from ..._api.result import Result, key_names, named, names_of, pytree
-from ..._api.status import Status, flag, unless_invalid
-from ..._api.ties import flagged_at_ties
+from ..._backend import chunked_vmap, fallback_if, sum_rows
 from ..._factor import summarise
+from ..._factor.pairs import flagged_at_ties
 from ..._factor.tolerances import TRUSTED_ERROR
 from ..._math.arithmetic import epsilon, promote, reciprocal
 from ..._math.compensated import Pair
 from ..._math.rows import Rows
-from ..._stats import folds as folding
-from ..._stats.folds import Folds
+from ..._stats.summary import Summary
+from ..._status import Status, flag, unless_invalid
+from .. import folds as folding
+from ..folds import Folds, folds_of
 from .classes import weigh_classes
-from .closed_form import from_rows
-from .fit import LDAFit, check_options, component_count, labelled
+from .fit import LDAFit, check_options, component_count, from_summary, labelled
 from .shrinkage import by_amount
 from .solve import whitening
 
@@ -106,14 +108,21 @@ def _search(
 ) -> LDACV:
     if ids is None:
         ids = folding.stratified(rows.present, jnp.asarray(rows.labels), n_classes, folds.count)
-    frozen = lax.stop_gradient((rows, shrinkages, priors))  # a count of errors has no derivative
-    rates, doubtful, used = one_by_one(
-        lambda fold: _error_rates(*frozen, ids == fold, folds, n_classes), jnp.arange(folds.count)
+    # A count of errors has no derivative.
+    search = _Search(
+        *lax.stop_gradient((shrinkages, priors)), ids, folds, n_classes, rows.X.shape[1]
     )
+    if rows.wide:
+        summary = summarise(rows, n_classes)
+        rates, doubtful, used = search.of_wide_rows(*lax.stop_gradient((rows, summary)))
+    else:
+        sums = folding.fold_sums(rows, ids, folds, n_classes)
+        summary = sums.summary_of(rows)
+        rates, doubtful, used = sums.map(partial(search.of_fold, sums.rows, search.shrinkages, 0))
     scores = jnp.sum(rates, 0) / jnp.maximum(jnp.sum(used), 1)
     best = jnp.argmax(jnp.where(scores <= jnp.min(scores) + 64 * epsilon(scores), shrinkages, -1))
 
-    fit = from_rows(rows, priors, shrinkages[best], auto=False, n_classes=n_classes, k=k)
+    fit = from_summary(summary, by_amount(summary, shrinkages[best]), priors, k, rows.X.dtype)
     valid = folding.usable(ids, rows.present, folds.count) & jnp.all(
         (shrinkages >= 0) & (shrinkages <= 1)
     )
@@ -122,32 +131,60 @@ def _search(
     return LDACV(dataclasses.replace(fit, status=status), shrinkages[best], scores)
 
 
-def _error_rates(
-    rows: Rows,
-    shrinkages: Array,
-    priors: Array | None,
-    held_out: Array,
-    folds: Folds,
-    n_classes: int,
-) -> tuple[Array, Array, Array]:
-    """One fold's rate for each shrinkage; whether any is in doubt; and whether it has rows."""
-    train, test = rows.only(~held_out), folds.gathered(rows, held_out)
-    summary = summarise(train, n_classes, "unrounded")
-    classes = weigh_classes(summary, by_amount(summary, None), priors)
+class _Search(NamedTuple):
+    shrinkages: Array
+    priors: Array | None
+    ids: Array
+    folds: Folds
+    n_classes: int
+    n_features: int
 
-    def slopes(shrinkage: Array) -> tuple[Array, Array]:
-        F, _, error = whitening(summary, by_amount(summary, shrinkage), classes)
-        return classes.offsets @ F @ F.T, error > TRUSTED_ERROR
+    def of_fold(
+        self, rows: Rows, shrinkages: Array | None, error: Any, fold: Array, train: Summary, _: Any
+    ) -> tuple[Array, Array, Array]:
+        """The error rate for each shrinkage; whether each is in doubt; and whether it has rows.
 
-    def errors(slab: Rows, coefs: Array, centre: Pair, thresholds: Array) -> Array:
-        X = slab.centred_X(centre)
-        predicted = jnp.argmax(jnp.einsum("skd,md->skm", coefs, X) - thresholds[:, :, None], 1)
-        return (predicted != slab.labels) @ promote(slab.row_weights())
+        `error` is that of the rows' products.
+        """
+        test = self.folds.gathered(rows, self.ids == fold)
+        classes = weigh_classes(train, by_amount(train, None), self.priors)
 
-    coefs, doubtful = each(slopes, shrinkages)
-    thresholds = jnp.sum(coefs * classes.offsets, 2) / 2 - jnp.log(classes.priors)
-    total = jnp.sum(promote(test.row_weights()))
-    wrong = sum_over_slabs(
-        errors, test, coefs, classes.centre, thresholds, extra_bytes=thresholds.size
-    )
-    return wrong * reciprocal(total), jnp.any(doubtful), total > 0
+        def slopes(shrinkage: Array | None) -> tuple[Array, Array]:
+            shrunk = by_amount(train, shrinkage, self.n_features)
+            F, _, own = whitening(train, shrunk, classes)
+            own += 0 if shrunk.target is None else error * reciprocal(shrunk.target[0])
+            return classes.offsets @ F @ F.T, own > TRUSTED_ERROR
+
+        def errors(block: Rows, coefs: Array, centre: Pair, thresholds: Array) -> Array:
+            scores = jnp.einsum("skd,md->skm", coefs, block.centred_X(centre))
+            predicted = jnp.argmax(scores - thresholds[:, :, None], 1)
+            return (predicted != block.labels) @ promote(block.row_weights())
+
+        if shrinkages is None:
+            coefs, doubtful = (part[None] for part in slopes(None))
+        else:
+            coefs, doubtful = chunked_vmap(slopes, shrinkages)
+        thresholds = jnp.sum(coefs * classes.offsets, 2) / 2 - jnp.log(classes.priors)
+        total = jnp.sum(promote(test.row_weights()))
+        wrong = sum_rows(
+            errors, test, coefs, classes.centre, thresholds, extra_bytes=thresholds.size
+        )
+        return wrong * reciprocal(total), doubtful, total > 0
+
+    def of_wide_rows(self, rows: Rows, summary: Summary) -> tuple[Array, Array, Array]:
+        """Shrunk LDA is the same in any orthonormal basis, so one Gram matrix serves all folds."""
+        (reduced, error), shrunk = folding.in_their_span(rows, summary), self.shrinkages > 0
+        sums = folding.fold_sums(reduced, self.ids, self.folds, self.n_classes)
+        found = sums.map(
+            partial(self.of_fold, reduced, jnp.where(shrunk, self.shrinkages, 1), error)
+        )
+
+        def unshrunk(fold: Array) -> tuple[Array, Array, Array]:
+            train = summarise(rows.only(self.ids != fold), self.n_classes)
+            return self.of_fold(rows, None, 0, fold, train, None)
+
+        def mended() -> tuple[Array, Array, Array]:
+            rates, doubtful, used = lax.map(unshrunk, jnp.arange(self.folds.count))
+            return jnp.where(shrunk, found[0], rates), jnp.where(shrunk, found[1], doubtful), used
+
+        return fallback_if(~jnp.all(shrunk), found, mended)

@@ -13,17 +13,18 @@ from ..._api.fitting import fitting
 from ..._api.keys import Keys
 from ..._api.padding import padded
 from ..._api.predicting import centre_words, for_each_row
-from ..._api.result import Result, digest_field, named_like, names_of, pytree, zeros_like
-from ..._api.status import Status, has
-from ..._api.ties import flagged_at_ties
+from ..._api.result import Result, digest_field, names_of, pytree, zeros_like
+from ..._factor.pairs import flagged_at_ties
 from ..._math.arithmetic import cleared, nan_unless, reciprocal
 from ..._math.compensated import low_word, split
 from ..._math.implicit import plus_tangent_of
 from ..._math.rows import Rows
-from ..._moments import ClassMoments, for_members, n_features, sums_of
+from ..._moments import ClassMoments, fit_from, n_features, sums_of
 from ..._stats.stored import Stored, load
+from ..._stats.summary import Summary
+from ..._status import Status, has
 from .classes import Classes, weigh_classes
-from .shrinkage import by_amount
+from .shrinkage import Shrunk, by_amount
 from .solve import Discriminants, discriminants
 
 # A likelihood ratio is cut to e to this power, so that a derivative stays finite in float32.
@@ -120,14 +121,12 @@ class LDAFit(Result):
         classes = m.classes if by_name else None
         *amounts, _ = check_options(classes, n_classes, priors, shrinkage, sums["size"][0].dtype)
         k = component_count(n_components, n_classes, n_features(m))
-        fit = for_members(lambda sums: _from_moments(sums, *amounts, k=k), sums)
-        fit = named_like(flagged_at_ties(fit, fit.eigenvalues), m)
+        fit = fit_from(m, _from_moments, *amounts, k=k)
         if "classes" not in names_of(
             m
         ):  # moments hold no labels as leaves, so any are as lost as text
             vars(fit)["_digest"] = digests.as_text(fit._digest, "classes")
-        inputs.report(fit)
-        return fit
+        return inputs.report(flagged_at_ties(fit, fit.eigenvalues))
 
     def _rows(self, X: Data, method: str) -> Rows:
         self._require_single(method)
@@ -197,15 +196,20 @@ def lda_fit(found: Discriminants, classes: Classes, dtype: Any) -> LDAFit:
     centre, *centre_low = split(classes.centre, dtype, 3)
     low = jnp.vstack(centre_low), *(low_word(part, dtype) for part in (directions, coef, offsets))
     figures = directions, eigenvalues, classes.centre.value + offsets, classes.priors, status
-    return LDAFit(*figures, centre[0], coef, offsets, low, jnp.append(jnp.arange(len(coef)), -1))  # type: ignore[arg-type,call-arg]
+    return LDAFit(*figures, centre[0], coef, offsets, low, jnp.append(jnp.arange(len(coef)), -1))  # type: ignore[arg-type]
+
+
+def from_summary(
+    summary: Summary, shrunk: Shrunk, priors: Array | None, k: int, dtype: Any
+) -> LDAFit:
+    classes = weigh_classes(summary, shrunk, priors)
+    return lda_fit(discriminants(summary, shrunk, classes, k), classes, dtype)
 
 
 @fitting("k")
 def _from_moments(sums: Stored, priors: Array | None, shrinkage: Array | None, *, k: int) -> LDAFit:
     summary = load(sums)
-    shrunk = by_amount(summary, shrinkage)
-    classes = weigh_classes(summary, shrunk, priors)
-    return lda_fit(discriminants(summary, shrunk, classes, k), classes, sums["size"][0].dtype)
+    return from_summary(summary, by_amount(summary, shrinkage), priors, k, sums["size"][0].dtype)
 
 
 def _centred(fit: LDAFit, rows: Rows) -> tuple[Array, Array, Array]:

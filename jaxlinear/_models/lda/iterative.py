@@ -13,30 +13,23 @@ from ..._api import arrays
 from ..._api.arrays import Data
 from ..._api.fitting import fitting
 from ..._api.result import key_names
-from ..._api.status import Status, flag, unless_invalid
-from ..._api.ties import flagged_at_ties
 from ..._descent.loop import minimise
-from ..._descent.settings import (
-    DEFAULT_STEPS,
-    Controls,
-    Settings,
-    run,
-    steps_on_moments,
-    summarise_for_steps,
-)
+from ..._descent.settings import DEFAULT_STEPS, Controls, Settings, run
 from ..._descent.subspace import Covariance, covariance_of, gram_times, orthonormal, ratio_objective
+from ..._descent.summaries import Packed, steps_on_moments, summarise_for_steps
 from ..._descent.trace import Trace, exported
 from ..._descent.verdict import Ending, solve_with_bound, with_derivative_of_optimum
-from ..._factor.iterations import Operator
-from ..._factor.pairs import oriented, principal_axes
+from ..._factor.pairs import flagged_at_ties, oriented, principal_axes
 from ..._factor.tolerances import NEGLIGIBLE, separator_floor
+from ..._linalg.iterations import Operator
 from ..._math.arithmetic import length, reciprocal, root
 from ..._math.rows import Rows
 from ..._stats.summary import Summary
+from ..._status import Status, flag, unless_invalid
 from .classes import Classes, weigh_classes
 from .closed_form import discriminate
 from .fit import LDAFit, check_options, component_count, labelled, lda_fit
-from .shrinkage import Shrunk, shrunk_summary
+from .shrinkage import Shrunk, by_amount, ledoit_wolf
 from .solve import Discriminants, discriminants
 
 
@@ -122,7 +115,7 @@ def _fit(
     shape = rows.X.shape[1], min(n_classes - 1, *rows.X.shape)
     noise = jax.random.normal(controls.key, shape, rows.X.dtype)
     problem, static = (rows, priors, shrinkage), {"auto": auto, "n_classes": n_classes}
-    scatters, start, share, valid = _prepare(*problem, noise, controls.init, **static)
+    scatters, start, share, valid, packed = _prepare(*problem, noise, controls.init, **static)
     objective = ratio_objective(
         lambda batch: (scatters.between, scatters.within(rows, batch)),
         start,
@@ -132,7 +125,7 @@ def _fit(
         settings.own_gradient,
     )
     ending, trace = minimise(objective, start, scatters.pooled.reweighted(rows), controls, settings)
-    fit = _judged(*problem, ending, valid, k=k, **static)
+    fit = _judged(*problem, packed, ending, valid, k=k, **static)
     fit = with_derivative_of_optimum(fit, partial(discriminate, k=k, **static), *problem)
     return (
         fit,
@@ -142,10 +135,17 @@ def _fit(
 
 
 def _pose(
-    rows: Rows, priors: Array | None, shrinkage: Array | None, auto: bool, n_classes: int
-) -> tuple[_Scatters, Summary, Shrunk, Classes, Array]:
-    """The last is whether the within-class covariance is plainly singular."""
-    rows, summary, shrunk = shrunk_summary(rows, shrinkage, auto, n_classes, summarise_for_steps)
+    rows: Rows,
+    priors: Array | None,
+    shrinkage: Array | None,
+    auto: bool,
+    n_classes: int,
+    packed: Packed = None,
+) -> tuple[_Scatters, Summary, Shrunk, Classes, Array, Packed]:
+    """The array is whether the within-class covariance is plainly singular."""
+    rows, automatic = ledoit_wolf(rows, n_classes) if auto else (rows, None)
+    summary, packed = summarise_for_steps(rows, n_classes, packed)
+    shrunk = automatic or by_amount(summary, shrinkage)
     classes, eps = weigh_classes(summary, shrunk, priors), summary.data_epsilon
     keep = jnp.ones_like(eps) if shrunk.keep is None else shrunk.keep
     target = jnp.zeros_like(summary.rounding) if shrunk.target is None else shrunk.target
@@ -161,7 +161,7 @@ def _pose(
         unit,
     )
     short = jnp.any(target == 0) & (summary.count - jnp.sum(classes.priors > 0) < len(unit))
-    return scatters, summary, shrunk, classes, jnp.any(flat) | short
+    return scatters, summary, shrunk, classes, jnp.any(flat) | short, packed
 
 
 @fitting("auto", "n_classes")
@@ -174,8 +174,8 @@ def _prepare(
     *,
     auto: bool,
     n_classes: int,
-) -> tuple[_Scatters, Array, Array, Array]:
-    scatters, _, _, classes, _ = _pose(rows, priors, shrinkage, auto, n_classes)
+) -> tuple[_Scatters, Array, Array, Array, Packed]:
+    scatters, _, _, classes, _, packed = _pose(rows, priors, shrinkage, auto, n_classes)
     within, means, valid = scatters.within(rows), scatters.between_rows.T, classes.valid
     # Like the class means, noise that has been through C lies in the span of the data.
     start = within(noise)
@@ -191,6 +191,7 @@ def _prepare(
         start,
         reciprocal(lax.stop_gradient(losses.fisher(start, scatters.between, within))),
         valid,
+        packed,
     )
 
 
@@ -199,6 +200,7 @@ def _judged(
     rows: Rows,
     priors: Array | None,
     shrinkage: Array | None,
+    packed: Packed,
     ending: Ending,
     valid: Array,
     *,
@@ -206,7 +208,9 @@ def _judged(
     auto: bool,
     n_classes: int,
 ) -> LDAFit:
-    scatters, summary, shrunk, classes, singular = _pose(rows, priors, shrinkage, auto, n_classes)
+    scatters, summary, shrunk, classes, singular, _ = _pose(
+        rows, priors, shrinkage, auto, n_classes, packed
+    )
     within, unit, eps = scatters.within(rows), scatters.unit, summary.data_epsilon
 
     def best_in(span: Array) -> Discriminants:

@@ -1,6 +1,5 @@
 """Shrinking the pooled covariance C to keep·C + diag(target)."""
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -20,13 +19,15 @@ class Shrunk(NamedTuple):
     valid: Array
 
 
-def by_amount(summary: Summary, shrinkage: Array | None) -> Shrunk:
-    """(1 − γ) C + γ tr(C)/d I."""
+def by_amount(summary: Summary, shrinkage: Array | None, d: int | None = None) -> Shrunk:
+    """(1 − γ) C + γ tr(C)/d I. Rows in a basis of their span still count all `d` features."""
     if shrinkage is None:
         return Shrunk(None, None, summary.weights, summary.valid)
     usable = (shrinkage >= 0) & (shrinkage <= 1)
     shrinkage, variances = jnp.where(usable, shrinkage, 0), summary.variances
-    target = jnp.broadcast_to(shrinkage * jnp.sum(variances) / len(variances), variances.shape)
+    target = jnp.broadcast_to(
+        shrinkage * jnp.sum(variances) / (d or len(variances)), variances.shape
+    )
     return Shrunk(1 - shrinkage, target, summary.weights, summary.valid & usable)
 
 
@@ -70,17 +71,3 @@ def ledoit_wolf(rows: Rows, n_classes: int) -> tuple[Rows, Shrunk]:
     weights *= rows.of_class(kept[:, None])[:, 0]
     shrunk = Shrunk(priors @ kept, priors @ targets, summary.weights, summary.valid)
     return rows._replace(weights=weights), shrunk
-
-
-def shrunk_summary(
-    rows: Rows,
-    shrinkage: Array | None,
-    auto: bool,
-    n_classes: int,
-    summary_of: Callable[[Rows, int], Summary],
-) -> tuple[Rows, Summary, Shrunk]:
-    if not auto:
-        summary = summary_of(rows, n_classes)
-        return rows, summary, by_amount(summary, shrinkage)
-    rows, shrunk = ledoit_wolf(rows, n_classes)
-    return rows, summary_of(rows, n_classes), shrunk

@@ -4,12 +4,13 @@ from typing import NamedTuple
 
 from jax import Array
 
-from ..._api.status import Status, flag, unless_invalid
 from ..._factor import factorise
 from ..._factor.factor import Whitening
 from ..._factor.pairs import oriented, principal_axes
 from ..._factor.tolerances import TRUSTED_ERROR
+from ..._linalg.small import dot
 from ..._stats.summary import Summary
+from ..._status import Status, flag, unless_invalid
 from .classes import Classes
 from .shrinkage import Shrunk
 
@@ -30,11 +31,11 @@ def whitening(summary: Summary, shrunk: Shrunk, classes: Classes) -> Whitening:
 def discriminants(summary: Summary, shrunk: Shrunk, classes: Classes, k: int) -> Discriminants:
     """With w = F v, S_B w = λ S_W w says that v is a principal axis of the whitened class means."""
     F, deficient, error = whitening(summary, shrunk, classes)
-    offsets, eps = classes.offsets @ F, summary.data_epsilon
+    offsets, eps = dot(classes.offsets, F), summary.data_epsilon
     values, axes, status = principal_axes(
-        classes.between_rows @ F, k, eps, (offsets, classes.priors)
+        dot(classes.between_rows, F), k, eps, (offsets, classes.priors)
     )
-    directions, coef = oriented(axes @ F.T, eps), offsets @ F.T
+    directions, coef = oriented(dot(axes, F.T), eps), dot(offsets, F.T)
 
     status |= classes.status | flag(deficient, Status.RANK_DEFICIENT)
     status |= flag(~(error <= TRUSTED_ERROR), Status.ILL_CONDITIONED)

@@ -39,7 +39,7 @@ def pca(
         method: "auto" decomposes the covariance, and takes an SVD if a kept variance is too small
             for that. For a few components of a large matrix it first tries iteration.
             "covariance", "svd" and "randomized", which only iterates, force one route.
-        key: a JAX random key for "randomized". The other methods ignore it.
+        key: a JAX random key for "randomized".
 
     >>> import jaxlinear as jl
     >>> jl.pca([[0, 1], [2, 1], [4, 1]], 1).explained_variance.round(4).tolist()
@@ -47,6 +47,8 @@ def pca(
     """
     table = inputs.table(X, None, weights)
     method = options.choice(method, "method", tuple(ROUTES))
+    if key is not None and method != "randomized":
+        raise ValueError(f"method={method!r} takes no key; drop it, or pass method='randomized'")
     k = components_of(table.rows, n_components)
     fit = _fit(
         table.rows if k == len(table.rows.X) else padded(table.rows),  # or the last could tie

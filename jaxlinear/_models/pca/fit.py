@@ -1,6 +1,5 @@
 """The result of a PCA."""
 
-from functools import partial
 from typing import Any
 
 import jax.numpy as jnp
@@ -11,19 +10,19 @@ from ..._api import inputs, options
 from ..._api.arrays import Data
 from ..._api.fitting import fitting
 from ..._api.predicting import centre_words, for_each_row
-from ..._api.result import Result, digest_field, named_like, pytree, zeros_like
-from ..._api.status import Status, flag, unless_invalid
-from ..._api.ties import flagged_at_ties
+from ..._api.result import Result, digest_field, pytree, zeros_like
 from ..._factor import factorise, tolerances
 from ..._factor.factor import Eigenpairs
+from ..._factor.pairs import flagged_at_ties
 from ..._factor.tolerances import unrepresentable
 from ..._math.arithmetic import cleared, promote, reciprocal, root
 from ..._math.compensated import low_word, split
 from ..._math.implicit import with_derivative_of
 from ..._math.rows import Rows
-from ..._moments import Moments, for_members, n_features, sums_of
+from ..._moments import Moments, fit_from, sums_of
 from ..._stats.stored import Stored, load
 from ..._stats.summary import Summary
+from ..._status import Status, flag, unless_invalid
 
 
 @pytree
@@ -74,16 +73,15 @@ class PCAFit(Result):
         whiten: bool = False,
     ) -> "PCAFit":
         """`pca` from `moments(X)`. A batch gives a batch."""
-        sums, d = sums_of(m, Moments), n_features(m)
-        model = partial(
+        d = sums_of(m, Moments)["covariance"][0].shape[-1]
+        fit = fit_from(
+            m,
             _from_moments,
             k=component_count(n_components, d, f"the {d} features"),
             standardize=options.boolean(standardize, "standardize"),
             whiten=options.boolean(whiten, "whiten"),
         )
-        fit = named_like(with_ties_flagged(for_members(model, sums)), m)
-        inputs.report(fit)
-        return fit
+        return inputs.report(with_ties_flagged(fit))
 
     def _upgrade(self, state: dict[str, Any]) -> None:
         state.setdefault("_correlations", None)  # release 0.1

@@ -11,10 +11,10 @@ from jax import Array, lax
 from ..._api import arrays, inputs, options
 from ..._api.arrays import Data
 from ..._api.fitting import fitting
-from ..._api.status import Status
 from ..._descent.loop import minimise
-from ..._descent.settings import DEFAULT_STEPS, Controls, Settings, run, summarise_for_steps
+from ..._descent.settings import DEFAULT_STEPS, Controls, Settings, run
 from ..._descent.subspace import Covariance, covariance_of, orthonormal, ratio_objective
+from ..._descent.summaries import Packed, summarise_for_steps
 from ..._descent.trace import Trace, exported
 from ..._descent.verdict import Ending, with_derivative_of_optimum
 from ..._factor import factorise, summarise
@@ -24,6 +24,7 @@ from ..._factor.tolerances import TRUSTED_ERROR
 from ..._math.arithmetic import as_diagonal, cleared, diagonal, epsilon, length, reciprocal
 from ..._math.rows import Rows
 from ..._stats.summary import Summary, of_covariance
+from ..._status import Status
 from .closed_form import components_of
 from .fit import PCAFit, column_scale, pca_fit, rescaled, with_ties_flagged
 
@@ -76,7 +77,7 @@ def _fit(
     start = (
         jax.random.normal(controls.key, shape, dtype) if controls.init is None else controls.init.T
     )
-    covariance, start, total, valid = _prepare(rows, start, standardize=standardize)
+    covariance, start, total, valid, packed = _prepare(rows, start, standardize=standardize)
     own = settings.own_gradient
     objective = ratio_objective(
         lambda batch: (covariance.operator(rows, batch), lambda vectors: vectors),
@@ -87,7 +88,7 @@ def _fit(
         own and (lambda a, covariance, _: own(a, covariance)),
     )
     ending, trace = minimise(objective, start, covariance.reweighted(rows), controls, settings)
-    fit = _judged(rows, ending, valid, standardize=standardize, whiten=whiten)
+    fit = _judged(rows, packed, ending, valid, standardize=standardize, whiten=whiten)
     optimum = partial(_optimum, standardize=standardize, whiten=whiten)
     fit = with_derivative_of_optimum(fit, optimum, rows, lax.stop_gradient(fit.components))
     return fit, exported(trace, valid, jnp.transpose), ending.mismatch
@@ -107,27 +108,30 @@ def _optimum(rows: Rows, components: Array, *, standardize: bool, whiten: bool) 
     return pca_fit(turned, summary, standardize, whiten, rows.X.dtype)
 
 
-def _scaled(rows: Rows, standardize: bool) -> tuple[Summary, Array, Array, Covariance]:
+def _scaled(rows: Rows, summary: Summary, standardize: bool) -> tuple[Array, Array, Covariance]:
     """The covariance has a trace of 1, so that a learning rate has no units."""
-    summary = summarise_for_steps(rows)
     unit = reciprocal(column_scale(summary, standardize))
     size = length(summary.spread * unit)
-    return summary, unit, size, covariance_of(rows, summary, unit * reciprocal(size))
+    return unit, size, covariance_of(rows, summary, unit * reciprocal(size))
 
 
 @fitting("standardize")
 def _prepare(
     rows: Rows, start: Array, *, standardize: bool
-) -> tuple[Covariance, Array, Array, Array]:
-    summary, _, size, covariance = _scaled(rows, standardize)
+) -> tuple[Covariance, Array, Array, Array, Packed]:
+    summary, packed = summarise_for_steps(rows)
+    _, size, covariance = _scaled(rows, summary, standardize)
     valid = summary.valid & jnp.isfinite(size) & jnp.all(jnp.isfinite(start))
     total = size**2 * summary.count / jnp.maximum(summary.count - 1, 1)
-    return covariance, orthonormal(start), total, valid
+    return covariance, orthonormal(start), total, valid, packed
 
 
 @fitting("standardize", "whiten")
-def _judged(rows: Rows, ending: Ending, valid: Array, *, standardize: bool, whiten: bool) -> PCAFit:
-    summary, unit, size, covariance = _scaled(rows, standardize)
+def _judged(
+    rows: Rows, packed: Packed, ending: Ending, valid: Array, *, standardize: bool, whiten: bool
+) -> PCAFit:
+    summary, _ = summarise_for_steps(rows, 1, packed)
+    unit, size, covariance = _scaled(rows, summary, standardize)
     times, eps, k = covariance.operator(rows), summary.data_epsilon, ending.params.shape[1]
 
     # Rayleigh-Ritz, twice: among axes that are nearly right, small variances keep their digits.

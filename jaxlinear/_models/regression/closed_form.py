@@ -87,19 +87,23 @@ def _fit(
 ) -> LinearFit:
     intercept = options.boolean(intercept, "intercept")
     method = options.choice(method, "method", tuple(ROUTES))
-    fit = least_squares(padded(table.rows), alpha, costs, intercept=intercept, method=method)
+    solve = _precise if method == "precise" else least_squares
+    fit = solve(padded(table.rows), alpha, costs, intercept=intercept, method=method)
     return table.deliver(fit, amounts={"alpha": alpha, "penalty_weights": costs})
 
 
-@fitting("intercept", "method", linear_in_y=True)
+@fitting("intercept", "method", linear_in_y=True, shares_X=True)
 def least_squares(
     rows: Rows, alpha: Array | None, penalty_weights: Array | None, *, intercept: bool, method: str
 ) -> LinearFit:
-    # Without an intercept the means count too, and float32 sums cannot be vouched for.
-    route = "unrounded" if method == "auto" and not intercept else ROUTES[method]
-    if method == "precise":
-        found = exactly(rows, alpha, penalty_weights, intercept)
-    else:
-        summary = summarise(rows, route=route)
-        found = estimate(summary, alpha, intercept, rows.X.dtype, penalty_weights, route)
+    summary, dtype = summarise(rows, route=ROUTES[method]), rows.X.dtype
+    found = estimate(summary, alpha, intercept, dtype, penalty_weights, ROUTES[method])
+    return linear_fit(found, intercept, rows.target_shape, dtype)
+
+
+@fitting("intercept", "method", linear_in_y=True)
+def _precise(
+    rows: Rows, alpha: Array | None, penalty_weights: Array | None, *, intercept: bool, method: str
+) -> LinearFit:
+    found = exactly(rows, alpha, penalty_weights, intercept)
     return linear_fit(found, intercept, rows.target_shape, rows.X.dtype)

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from ..._descent.settings import steps_on_moments
+from ..._descent.summaries import steps_on_moments
 from ..._factor.qr import square_factor
 from ..._factor.tolerances import NEGLIGIBLE
 from ..._math.arithmetic import cleared, length, promote, reciprocal, root

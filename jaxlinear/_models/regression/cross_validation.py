@@ -1,7 +1,7 @@
 """Ridge regression with the penalty chosen by cross-validation."""
 
-from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,22 +11,21 @@ from jax import Array, lax
 from ..._api import arrays, inputs, options
 from ..._api.arrays import Data
 from ..._api.fitting import fitting
-from ..._api.folds import folds_of
 from ..._api.padding import padded
-from ..._api.result import Result, named, names_of, pytree
-from ..._api.status import Status, flag, unless_invalid
-from ..._factor import Route, summarise
+from ..._api.result import Result, is_concrete, named, names_of, on_host, pytree
+from ..._factor import summarise
 from ..._factor.tolerances import TRUSTED_ERROR, unrepresentable
-from ..._math.arithmetic import length, promote, reciprocal, root
+from ..._math.arithmetic import cleared, length, promote, reciprocal, root
 from ..._math.compensated import power_of_two
 from ..._math.implicit import with_derivative
 from ..._math.rows import Rows
-from ..._stats import folds as folding
-from ..._stats.folds import Folds
 from ..._stats.summary import Summary
+from ..._status import Status, flag, unless_invalid
+from .. import folds as folding
+from ..folds import Folds, FoldSums, folds_of
 from . import k_fold, leave_one_out
 from .fit import LinearFit, linear_fit
-from .search import Candidates
+from .search import Candidates, with_targets_over
 from .solve import amounts, estimate, pose
 
 
@@ -44,6 +43,7 @@ class RidgeCV(Result):
     fit: LinearFit
     alpha: Array
     scores: Array
+    _edge: Array  # like `alpha`: −1 if it is the least of several but not 0, and 1 if the largest
 
     @property
     def status(self) -> Array:  # type: ignore[override]
@@ -51,7 +51,18 @@ class RidgeCV(Result):
         return self.fit.status
 
     def __repr__(self) -> str:
-        return self._describe("alpha", "scores")
+        text = self._describe("alpha", "scores")
+        for edge, name, way in [(-1, "smallest", "smaller"), (1, "largest", "larger")]:
+            if is_concrete(self._edge) and (count := np.sum(on_host(self._edge) == edge)):
+                where = f" in {count} of {self._edge.size} cases" * bool(self._edge.ndim)
+                text += (
+                    f"\nThe best alpha is the {name} one{where}, at the edge of the grid; "
+                    f"try {way} ones too."
+                )
+        return text
+
+    def _upgrade(self, state: dict[str, Any]) -> None:
+        state.setdefault("_edge", np.zeros(self.alpha.shape, np.int32))  # releases up to 0.3
 
 
 def ridge_cv(
@@ -104,52 +115,65 @@ def ridge_cv(
 def _search(
     rows: Rows, candidates: Candidates, *, folds: Folds | None, per_target: bool, intercept: bool
 ) -> RidgeCV:
-    route: Route = "auto" if intercept and folds is not None else "unrounded"
-    summary = summarise(rows._replace(labels=None), route=route)
-    valid = summary.valid & (summary.count > 1)
-    valid &= amounts(jnp.concatenate(jax.tree.leaves(candidates)))[1]
+    plain, sums = rows._replace(labels=None), None
+    valid = amounts(jnp.concatenate(jax.tree.leaves(candidates)))[1]
     if folds is not None:
         ids = folding.consecutive(rows.present, folds.count) if rows.labels is None else rows.labels
         valid &= folding.usable(ids, rows.present, folds.count)
-        rows = rows._replace(labels=ids)
+        rows, sums = (
+            rows._replace(labels=ids),
+            None if rows.wide else folding.fold_sums(plain, ids, folds),
+        )
+    summary = summarise(plain) if sums is None else sums.summary_of(plain)
+    valid &= summary.valid & (summary.count > 1)
     alphas, weights = candidates = jax.tree.map(lambda part: jnp.where(valid, part, 1), candidates)
 
-    errors, doubt = _held_out(rows.cleared(valid), summary, candidates, folds, intercept)
+    errors, doubt = _held_out(rows, valid, summary, candidates, folds, sums, intercept)
     errors = errors if per_target else length(errors, 1) / errors.shape[1] ** 0.5
     best, scores = alphas[jnp.argmin(errors, 0)], errors**2
     found = estimate(summary, best, intercept, rows.X.dtype, weights)
     lost = jnp.any(unrepresentable(scores, rows.X.dtype) | (errors > 0) & (scores == 0))
     status = found.status | flag(lost | ~(doubt <= TRUSTED_ERROR), Status.ILL_CONDITIONED)
     found = found._replace(status=unless_invalid(valid, status))
-    return RidgeCV(linear_fit(found, intercept, rows.target_shape, rows.X.dtype), best, scores)
+    edge = (best > jnp.min(alphas)) * (best == jnp.max(alphas)).astype(int)
+    edge -= (best < jnp.max(alphas)) & (best == jnp.min(alphas)) & (best > 0)
+    return RidgeCV(
+        linear_fit(found, intercept, rows.target_shape, rows.X.dtype), best, scores, edge
+    )
 
 
 def _held_out(
-    rows: Rows, summary: Summary, candidates: Candidates, folds: Folds | None, intercept: bool
+    rows: Rows,
+    valid: Array,
+    summary: Summary,
+    candidates: Candidates,
+    folds: Folds | None,
+    sums: FoldSums | None,
+    intercept: bool,
 ) -> tuple[Array, Array]:
     """Root mean squared errors, (alphas, targets), and their likely relative error."""
-    # In units of the target's spread, so that squares stay in range.
-    summary = lax.stop_gradient(pose(summary, None, intercept).summary)
-    spread = power_of_two(summary.y_spread)
-    y, *y_low = (
-        (promote(word).reshape(len(word), -1) / spread).astype(rows.X.dtype)
-        for word in (rows.targets, *rows.y_low)
-    )
-    rows = rows._replace(y=y, y_low=tuple(y_low))
-    by_fits: Callable[..., Array]
+    summary = pose(summary, None, intercept).summary
+    frozen, summary, fixed = lax.stop_gradient((rows, summary, candidates))
+    unit = power_of_two(summary.y_spread)  # so that squares stay in range
     if folds is None:
-        sums = summary.with_targets_over(spread)
-        by_path, by_fits = partial(leave_one_out.errors, sums), leave_one_out.by_fits
+        scaled = with_targets_over(frozen.cleared(valid), unit)
+        found = leave_one_out.errors(summary.with_targets_over(unit), scaled, fixed, intercept)
+    elif sums is None:
+        found = k_fold.errors_of_wide_rows(folds, frozen, summary, unit, fixed, intercept)
     else:
-        by_path, by_fits = partial(k_fold.errors, folds), partial(k_fold.by_fits, folds)
-    found = by_path(*lax.stop_gradient((rows, candidates)), intercept)
+        found = k_fold.errors(sums, unit, fixed, intercept)
 
     # A decomposition has no derivative at tied values, so it is that of one fit for each penalty.
-    def correction(_: Array, __: object, moved: tuple[Rows, Candidates]) -> Array:
-        return by_fits(*moved, intercept)
+    def correction(_: Array, inputs: tuple, moved: tuple) -> Array:
+        by_fits: Any = leave_one_out.by_fits if folds is None else partial(k_fold.by_fits, folds)
+        return by_fits(
+            with_targets_over(moved[0].cleared(inputs[2]), inputs[3]), moved[1], intercept
+        )
 
-    squares = with_derivative(correction, found.squares, (rows, candidates))
-    return root(squares) * spread, found.doubt
+    squares = with_derivative(
+        correction, cleared(valid, found.squares), (rows, candidates, valid, unit)
+    )
+    return root(squares) * unit, found.doubt
 
 
 def held_out_residuals(

@@ -1,6 +1,5 @@
 """The result of a regression."""
 
-from functools import partial
 from typing import Any
 
 import jax.numpy as jnp
@@ -12,13 +11,14 @@ from ..._api.arrays import Data
 from ..._api.fitting import fitting
 from ..._api.padding import padded
 from ..._api.predicting import for_each_row
-from ..._api.result import Result, digest_field, named_like, names_of, pytree, static, zeros_like
-from ..._api.status import Status, has
+from ..._api.result import Result, digest_field, names_of, pytree, static, zeros_like
+from ..._linalg.small import dot
 from ..._math.arithmetic import cleared, nan_unless, promote, reciprocal, root
 from ..._math.compensated import low_word, split
 from ..._math.rows import Rows
-from ..._moments import Moments, for_members, sums_of
+from ..._moments import Moments, fit_from, sums_of
 from ..._stats.stored import Stored, load
+from ..._status import Status, has
 from .solve import Estimate, estimate
 
 
@@ -124,16 +124,11 @@ class LinearFit(Result):
         sums = sums_of(m, Moments)
         if m._target_shape is None:
             raise ValueError("m holds no targets; build it with jl.moments(X, y)")
-        model = partial(
-            _from_moments,
-            intercept=options.boolean(intercept, "intercept"),
-            target_shape=m._target_shape,
-        )
+        intercept = options.boolean(intercept, "intercept")
         alpha = matching.entries(alpha, names_of(m).get("target_names"), "alpha")
         alpha = arrays.penalties(alpha, m._target_shape, sums["size"][0].dtype)
-        fit = named_like(for_members(lambda sums: model(sums, alpha), sums), m)
-        inputs.report(fit)
-        return fit
+        static = {"intercept": intercept, "target_shape": m._target_shape}
+        return inputs.report(fit_from(m, _from_moments, alpha, **static))
 
     def __repr__(self) -> str:
         return self._describe("coef", "intercept", "rank", "condition")
@@ -145,7 +140,7 @@ def linear_fit(
     """`dtype` is the type that the fit will be rounded to."""
     coef, offset, rank, condition, status, x_centre, y_centre = found
     origin = promote(lax.stop_gradient(split(x_centre, dtype)[0]))
-    rise = ((origin - x_centre.high) - x_centre.low) @ coef
+    rise = dot((origin - x_centre.high) - x_centre.low, coef)
     words = split(y_centre._replace(low=y_centre.low + rise), dtype)
     coef = coef.reshape(len(coef), *target_shape)
     offset, *level = (part.reshape(target_shape) for part in (offset, *words))
@@ -162,7 +157,7 @@ def by_group(fits: Result) -> Result:
     return fits
 
 
-@fitting("intercept", "target_shape")
+@fitting("intercept", "target_shape", shares_X=True)
 def _from_moments(
     sums: Stored, alpha: Array, *, intercept: bool, target_shape: tuple[int, ...]
 ) -> LinearFit:

@@ -9,16 +9,18 @@ from jax import Array, lax
 
 from ..._api import arrays, inputs, options
 from ..._api.arrays import Data
-from ..._api.fitting import fitting, sum_over_slabs
-from ..._api.status import Status, flag, unless_invalid
+from ..._api.fitting import fitting
+from ..._backend import sum_rows
 from ..._descent.loop import minimise
-from ..._descent.settings import DEFAULT_STEPS, Controls, Settings, run, summarise_for_steps
+from ..._descent.settings import DEFAULT_STEPS, Controls, Settings, run
+from ..._descent.summaries import Packed, summarise_for_steps
 from ..._descent.trace import Trace, exported
 from ..._descent.verdict import Ending, solve_with_bound, with_derivative_of_optimum
 from ..._factor import factorise, summarise
 from ..._math.arithmetic import cleared, length, promote, reciprocal
 from ..._math.rows import Rows
 from ..._stats.unformed import centring, covariance_times, relative_weights
+from ..._status import Status, flag, unless_invalid
 from . import closed_form
 from .coordinates import Coordinates, Setup, coordinates, set_up
 from .fit import LinearFit, linear_fit
@@ -132,7 +134,9 @@ def _fit(
     intercept: bool,
     standardize: bool,
 ) -> tuple[LinearFit, Trace, Array]:
-    setup = _prepare(rows, alpha, controls.init, intercept=intercept, standardize=standardize)
+    setup, packed = _prepare(
+        rows, alpha, controls.init, intercept=intercept, standardize=standardize
+    )
     frame, valid, seen = setup.frame, setup.columns.valid, rows._replace(weights=setup.weights)
     start = frame.origin()
     if controls.init is not None:
@@ -147,7 +151,7 @@ def _fit(
         return jnp.vstack([offset[None][: int(intercept)], coef]).reshape(-1, *rows.target_shape)
 
     if setup.moments is None:
-        fit = _judged_on_rows(rows, alpha, frame, ending, valid)
+        fit = _judged_on_rows(rows, alpha, packed, frame, ending, valid)
     else:
         fit = _judged_on_moments(
             setup._replace(weights=None), ending, target_shape=rows.target_shape
@@ -160,11 +164,12 @@ def _fit(
 @fitting("intercept", "standardize")
 def _prepare(
     rows: Rows, alpha: Array | None, init: Array | None, *, intercept: bool, standardize: bool
-) -> Setup:
-    problem = pose(summarise_for_steps(rows), alpha, intercept)
+) -> tuple[Setup, Packed]:
+    summary, packed = summarise_for_steps(rows)
+    problem = pose(summary, alpha, intercept)
     usable = problem.valid & jnp.all(jnp.isfinite(problem.summary.variances))
     problem = problem._replace(valid=usable & (init is None or jnp.all(jnp.isfinite(init))))
-    return set_up(rows, problem, coordinates(problem, intercept, standardize, rows.X.dtype))
+    return set_up(rows, problem, coordinates(problem, intercept, standardize, rows.X.dtype)), packed
 
 
 @fitting("target_shape")
@@ -182,10 +187,15 @@ def _judged_on_moments(setup: Setup, ending: Ending, *, target_shape: tuple[int,
 
 @fitting()
 def _judged_on_rows(
-    rows: Rows, alpha: Array | None, frame: Coordinates, ending: Ending, valid: Array
+    rows: Rows,
+    alpha: Array | None,
+    packed: Packed,
+    frame: Coordinates,
+    ending: Ending,
+    valid: Array,
 ) -> LinearFit:
     intercept, d = frame.intercept, rows.X.shape[1]
-    problem = pose(summarise(rows, route="rows"), alpha, intercept)
+    problem = pose(summarise_for_steps(rows, 1, packed)[0], alpha, intercept)
     coef, offset = frame.to_coef(ending.params)
     shift = offset - frame.y_mean + frame.mean @ coef
     unpenalised = alpha is None or alpha == 0
@@ -217,7 +227,7 @@ def _error_bound(rows: Rows, problem: Problem, frame: Coordinates, coef: Array) 
         y = slab.centred_y(summary.y_centre, problem.valid)
         return (((y - X @ coef) * slab.row_weights()[:, None]).T @ X).T
 
-    gradient = sum_over_slabs(downhill, rows, coef) / len(rows.X) * unit[:, None] / frame.y_spread
+    gradient = sum_rows(downhill, rows, coef) / len(rows.X) * unit[:, None] / frame.y_spread
     gradient -= penalties[:, None] * frame.standardized(coef)
     centred = centring(summary.x_centre, unit, problem.valid, rows)
     step, doubt = solve_with_bound(

@@ -1,58 +1,88 @@
 """The errors of ridge regression on held-out folds, for a whole path of penalties."""
 
-import jax
+from functools import partial
+
 import jax.numpy as jnp
 from jax import Array, lax
 
-from ..._api.fitting import each, one_by_one, retry
+from ..._backend import chunked_vmap, fallback_if
 from ..._factor import solution, summarise
-from ..._factor.path import path_of
-from ..._math.arithmetic import cleared, length, reciprocal
+from ..._factor.ridge_path import svd_path
+from ..._math.arithmetic import cleared, diagonal, epsilon, length, ratio, reciprocal, root
 from ..._math.rows import Rows
-from ..._stats.folds import Folds
 from ..._stats.summary import Summary
-from .search import Candidates, Errors
+from ..folds import Folds, FoldSums, fold_sums, in_their_span
+from .search import Candidates, Errors, with_targets_over
 from .solve import pose
 
 
-def errors(folds: Folds, rows: Rows, candidates: Candidates, intercept: bool) -> Errors:
-    """The mean over the folds that have rows. The rows' labels are their folds."""
-    plain, d, t = rows._replace(labels=None), rows.X.shape[1], rows.targets.shape[1]
-    # Many penalties and targets pay for compressing a long fold first.
-    compresses = folds.longest > 2 * d and len(candidates.alphas) * t > d + t
-
-    def surely(train: Rows, test: Summary, candidates: Candidates) -> Errors:
-        return by_svd(summarise(train, route="triangle"), test, candidates, intercept)
-
-    def of_fold(fold: Array) -> tuple[Errors, Array]:
-        own = jnp.asarray(rows.labels) == fold
-        train = plain.only(~own)
-        test = summarise(folds.gathered(plain, own), route="triangle" if compresses else "rows")
-        if rows.wide:
-            found = surely(train, test, candidates)
-        else:
-            found = _by_pencil(summarise(train, route="sums"), test, candidates, intercept)
-            needed = ~found.are_exact(test) & (test.total > 0)
-            found = retry(needed, found, surely, train, test, candidates)
-        return cleared(test.total > 0, found), test.total > 0
-
-    found, used = one_by_one(of_fold, jnp.arange(folds.count))
-    return jax.tree.map(lambda part: jnp.sum(part, 0) / jnp.maximum(jnp.sum(used), 1), found)
+def errors(sums: FoldSums, unit: Array, candidates: Candidates, intercept: bool) -> Errors:
+    """The mean over the folds that have rows, with each target in its `unit`."""
+    found = _mean(*sums.map(partial(_by_pencil, unit, candidates, intercept)))
+    return _unless_inexact(found, sums.rows, sums.ids, sums.folds, unit, candidates, intercept)
 
 
-def _by_pencil(train: Summary, test: Summary, candidates: Candidates, intercept: bool) -> Errors:
-    train = pose(train, None, intercept).summary
-    (pencil, penalties), (X, y, rest) = candidates.pencil(train), _beside(test, train)
-    X = X @ pencil.basis
-    sizes = jnp.sum(X * X, 0)
+def errors_of_wide_rows(
+    folds: Folds, rows: Rows, summary: Summary, unit: Array, candidates: Candidates, intercept: bool
+) -> Errors:
+    """From one Gram matrix of the rows, whose labels are their folds. `summary` is posed."""
+    (alphas, weights), ids, rows = candidates, jnp.asarray(rows.labels), rows._replace(labels=None)
+    reduced, error = in_their_span(
+        rows, summary, 1 if weights is None else reciprocal(root(weights))
+    )
+    of_fold = partial(_by_pencil, unit, Candidates(alphas, None), intercept)
+    squares, slip = _mean(*fold_sums(reduced, ids, folds).map(of_fold))
+    error *= summary.total * reciprocal(alphas)[:, None]
+    usable = (alphas[:, None] > 0) & (weights is None or jnp.all(weights > 0))
+    found = Errors(squares, jnp.where(usable, slip + error**2, jnp.inf))
+    return _unless_inexact(found, rows, ids, folds, unit, candidates, intercept)
+
+
+def _mean(found: Errors, used: Array) -> Errors:
+    total = (jnp.sum(cleared(used[:, None, None], part), 0) for part in found)
+    return Errors(*(part / jnp.maximum(jnp.sum(used), 1) for part in total))
+
+
+def _by_pencil(
+    unit: Array, candidates: Candidates, intercept: bool, _: Array, train: Summary, test: Summary
+) -> tuple[Errors, Array]:
+    train = pose(train.with_targets_over(unit), None, intercept).summary
+    test = test.with_targets_over(unit).about(*train.centres)
+    pencil, penalties = candidates.pencil(train)
+    xx, xy = pencil.basis.T @ (test.xx @ pencil.basis), pencil.basis.T @ test.xy
+    rounding = test.rounding @ pencil.basis**2
 
     def score(penalty: Array) -> Errors:
         gains = pencil.gains(penalty)
-        residuals = y - X @ (gains * pencil.inside)
-        slip = sizes @ gains**2 * pencil.squared_slip(penalty)
-        return Errors(jnp.sum(residuals**2, 0) + rest**2, slip)
+        coef = gains * pencil.inside
+        squares = jnp.maximum(test.yy + jnp.sum(coef * ((coef.T @ xx).T - 2 * xy), 0), 0)
+        # The squares are a difference, which a close fit cancels.
+        lost = 8 * (rounding @ coef**2 + epsilon(xx) * test.yy)
+        slip = diagonal(xx) @ gains**2 * pencil.squared_slip(penalty)
+        return Errors(squares, slip + lost * ratio(lost, 4 * jnp.maximum(squares, lost)))
 
-    return each(score, penalties)
+    return chunked_vmap(score, penalties), test.total > 0
+
+
+def _unless_inexact(
+    found: Errors,
+    rows: Rows,
+    ids: Array,
+    folds: Folds,
+    unit: Array,
+    candidates: Candidates,
+    intercept: bool,
+) -> Errors:
+    """`found`, or else the same from an SVD of each fold's own rows."""
+
+    def of_fold(fold: Array) -> tuple[Errors, Array]:
+        scaled = with_targets_over(rows, unit)
+        train = summarise(scaled.only(ids != fold), route="triangle")
+        test = summarise(folds.gathered(scaled, ids == fold), route="rows")
+        return by_svd(train, test, candidates, intercept), test.total > 0
+
+    needed = ~found.are_exact(epsilon(rows.X))
+    return fallback_if(needed, found, lambda: _mean(*lax.map(of_fold, jnp.arange(folds.count))))
 
 
 def by_svd(
@@ -60,7 +90,10 @@ def by_svd(
 ) -> Errors:
     """On `test`, of the fits to `train`. With `by_row`, each row's weighted residual."""
     train = pose(train, None, intercept).summary
-    path, (X, y, rest) = path_of(candidates.evened(train), intercept), _beside(test, train)
+    path, (X, y, rest) = (
+        svd_path(candidates.evened(train), intercept),
+        test.about(*train.centres).unsquared(),
+    )
     X = (X * candidates.unit(train)) @ path.right.T
 
     def score(alpha: Array) -> Errors:
@@ -69,11 +102,7 @@ def by_svd(
         found = residuals if by_row else jnp.sum(residuals**2, 0) + rest**2
         return Errors(found, jnp.sum((length(X)[:, None] * slip) ** 2, 0))
 
-    return each(score, candidates.alphas)
-
-
-def _beside(test: Summary, train: Summary) -> tuple[Array, Array, Array]:
-    return test.about(*train.centres).unsquared()
+    return chunked_vmap(score, candidates.alphas)
 
 
 def by_fits(folds: Folds, rows: Rows, candidates: Candidates, intercept: bool) -> Array:
@@ -82,7 +111,7 @@ def by_fits(folds: Folds, rows: Rows, candidates: Candidates, intercept: bool) -
 
     def of_fold(fold: Array) -> tuple[Array, Array]:
         own = jnp.asarray(rows.labels) == fold
-        train = summarise(plain.only(~own), route="unrounded")
+        train = summarise(plain.only(~own))
         test = plain.only(own) if rows.weighted else folds.gathered(plain, own)
         X, y, weights = test.with_absent(*pose(train, None, intercept).summary.centres)
         total = jnp.sum(weights)
@@ -91,7 +120,7 @@ def by_fits(folds: Folds, rows: Rows, candidates: Candidates, intercept: bool) -
             coef = solution(*candidates.posed(train, alpha, intercept)).coef
             return weights @ (y - X @ coef) ** 2 * reciprocal(total)
 
-        return each(score, candidates.alphas) if rows.wide else lax.map(
+        return chunked_vmap(score, candidates.alphas) if rows.wide else lax.map(
             score, candidates.alphas
         ), total > 0
 

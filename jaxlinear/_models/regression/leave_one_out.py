@@ -8,10 +8,9 @@ from functools import partial
 import jax.numpy as jnp
 from jax import Array, lax
 
-from ..._api.fitting import each, retry, sum_over_slabs
+from ..._backend import chunked_vmap, fallback_if, sum_rows
 from ..._factor import factorise, summarise
-from ..._factor.path import path_of
-from ..._factor.pencil import Pencil
+from ..._factor.ridge_path import Pencil, svd_path
 from ..._factor.span import Span
 from ..._factor.tolerances import NEGLIGIBLE, TRUSTED_ERROR, resolution
 from ..._math.arithmetic import cleared, epsilon, reciprocal, root
@@ -28,8 +27,8 @@ def errors(summary: Summary, rows: Rows, candidates: Candidates, intercept: bool
     if rows.wide:
         return by_svd(rows, candidates, intercept)
     found = _by_pencil(rows, summary, candidates, intercept)
-    needed = ~found.are_exact(summary) & (summary.total > 0)
-    return retry(needed, found, partial(by_svd, intercept=intercept), rows, candidates)
+    needed = ~found.are_exact(summary.data_epsilon) & (summary.total > 0)
+    return fallback_if(needed, found, partial(by_svd, intercept=intercept), rows, candidates)
 
 
 def _by_pencil(rows: Rows, summary: Summary, candidates: Candidates, intercept: bool) -> Errors:
@@ -50,16 +49,18 @@ def _by_pencil(rows: Rows, summary: Summary, candidates: Candidates, intercept: 
                 jnp.sum((inflation - 1) ** 4),
             )
 
-        return each(score, penalties)
+        return chunked_vmap(score, penalties)
 
     pencil, penalties = candidates.pencil(summary)
     extra = 8 * (rows.X.shape[1] + len(penalties))
-    squares, reach, inflated = sum_over_slabs(
+    squares, reach, inflated = sum_rows(
         of_slab, rows, summary, pencil, penalties, least=4 * rows.X.shape[1], extra_bytes=extra
     )
     # A leverage's error is magnified as its residual is, by at most the fourth root of `inflated`.
-    of_leverages = (pencil.error + each(pencil.drift, penalties)) ** 2 * root(inflated)[:, None]
-    of_residuals = reach[:, None] * each(pencil.squared_slip, penalties)
+    of_leverages = (pencil.error + chunked_vmap(pencil.drift, penalties)) ** 2 * root(inflated)[
+        :, None
+    ]
+    of_residuals = reach[:, None] * chunked_vmap(pencil.squared_slip, penalties)
     return Errors(squares, of_residuals + of_leverages * squares)
 
 
@@ -71,7 +72,7 @@ def by_svd(rows: Rows, candidates: Candidates, intercept: bool, by_row: bool = F
         pose(summarise(rows, route="rows"), None, intercept).summary,
         candidates.alphas,
     )
-    path, shares = path_of(candidates.evened(summary), intercept), rows.shares(summary.total)
+    path, shares = svd_path(candidates.evened(summary), intercept), rows.shares(summary.total)
     left, inside, real = path.left, path.left.T @ path.y, path.singular > 0
     # If the columns span everything, nothing is outside them, not even rounding.
     partial_span = jnp.sum(real) < summary.count - intercept
@@ -111,13 +112,13 @@ def by_svd(rows: Rows, candidates: Candidates, intercept: bool, by_row: bool = F
         more = more * (root(shares[row]) * ~others[:, None] if by_row else shares[row])
         return total + more, slip + shares[row] * own, waiting & others
 
-    start = *each(score, alphas), refit
+    start = *chunked_vmap(score, alphas), refit
     return Errors(*lax.while_loop(lambda state: jnp.any(state[2]), add_refit, start)[:2])
 
 
 def by_fits(rows: Rows, candidates: Candidates, intercept: bool) -> Array:
     """The mean squared errors by one fit for each penalty, which has a derivative."""
-    summary = summarise(rows, route="unrounded")
+    summary = summarise(rows)
     X, y, shares = pose(summary, None, intercept).summary.centred(rows)
 
     def score(alpha: Array) -> Array:
@@ -128,4 +129,6 @@ def by_fits(rows: Rows, candidates: Candidates, intercept: bool) -> Array:
         slack = 1 - shares * (intercept + jnp.sum((X @ factor.inverse.root) ** 2, 1))
         return shares @ ((y - X @ factor.solve().coef) * reciprocal(slack)[:, None]) ** 2
 
-    return each(score, candidates.alphas) if rows.wide else lax.map(score, candidates.alphas)
+    return (
+        chunked_vmap(score, candidates.alphas) if rows.wide else lax.map(score, candidates.alphas)
+    )

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from ... import losses
-from ..._api.fitting import sum_over_slabs
+from ..._backend import sum_rows
 from ..._descent.gradients import like_params
 from ..._descent.objective import Objective, norm
 from ..._factor.tolerances import NEGLIGIBLE, TRUSTED_ERROR
@@ -44,7 +44,7 @@ def least_squares(
 
     def mean_of(term: Callable[..., Array], params: Array, batch: Rows | None) -> Array:
         chosen, light = rows if batch is None else batch, setup._replace(weights=None, moments=None)
-        total = sum_over_slabs(
+        total = sum_rows(
             lambda slab, params, setup: term(params, *design(slab, setup)), chosen, params, light
         )
         return total / len(chosen.X)

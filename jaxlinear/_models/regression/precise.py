@@ -6,8 +6,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from ..._api.fitting import each, sum_over_slabs
-from ..._api.status import Status, flag, has, unless_invalid
+from ..._backend import chunked_vmap, sum_rows
 from ..._factor import factorise, summarise, summarise_whole
 from ..._factor.tolerances import TRUSTED_ERROR
 from ..._math import compensated as double
@@ -16,6 +15,7 @@ from ..._math.compensated import Pair, exact
 from ..._math.implicit import with_derivative_of
 from ..._math.rows import Rows
 from ..._stats.summary import Summary
+from ..._status import Status, flag, has, unless_invalid
 from .solve import Estimate, amounts, pose, representable, solve
 
 MAX_STEPS = 60
@@ -86,7 +86,7 @@ def exactly(
 
 
 def _by_target(rows: Rows, alphas: Array, weights: Array | None, intercept: bool) -> Estimate:
-    coef, offset, rank, condition, status, x_centre, y_centre = each(
+    coef, offset, rank, condition, status, x_centre, y_centre = chunked_vmap(
         lambda y, low, alpha: exactly(rows._replace(y=y, y_low=low), alpha, weights, intercept),
         rows.targets.T,
         tuple(word.T for word in rows.y_low),
@@ -118,7 +118,7 @@ def _newton(
 
     def refine(state: tuple[Pair, Array, Array, Array]) -> tuple[Pair, Array, Array, Array]:
         theta, _, progress, steps = state
-        sums = sum_over_slabs(_residual_sums, rows, theta, units, merge=double.add)
+        sums = sum_rows(_residual_sums, rows, theta, units, merge=double.add)
         downhill = double.subtract(sums, double.multiply(damping, theta)).high
         downhill = downhill * (units.weight / total)
         level = downhill[d:] * int(intercept)

@@ -49,7 +49,7 @@ def rolling_ols(
     if window is ... and halflife is None:
         raise TypeError("rolling_ols needs a window or a halflife; for all rows so far pass None")
     table, intercept = inputs.supervised(X, y, weights), options.boolean(intercept, "intercept")
-    windows = windows_of(table, None if window is ... else window, halflife, groups)
+    windows = windows_of(table, window, halflife, groups)
     least = table.rows.X.shape[1] + intercept
     least = least if min_rows is None else options.integer(min_rows, "min_rows")
     if windows.size is not None and least > windows.size:

@@ -5,12 +5,21 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from ..._factor.pencil import Pencil, pencil_of
-from ..._factor.qr import square_factor
+from ..._factor.ridge_path import Pencil, pencil_of
 from ..._factor.tolerances import NEGLIGIBLE, wanted_accuracy
-from ..._math.arithmetic import reciprocal, root
+from ..._math.arithmetic import promote, reciprocal, root
+from ..._math.rows import Rows
 from ..._stats.summary import Summary
 from .solve import pose
+
+
+def with_targets_over(rows: Rows, unit: Array) -> Rows:
+    """`unit` holds powers of two, so nothing is rounded."""
+    y, *y_low = (
+        (promote(word).reshape(len(word), -1) / unit).astype(rows.X.dtype)
+        for word in (rows.targets, *rows.y_low)
+    )
+    return rows._replace(y=y, y_low=tuple(y_low))
 
 
 class Errors(NamedTuple):
@@ -24,8 +33,8 @@ class Errors(NamedTuple):
         """The likely relative error of the worst of `squares`."""
         return 2 * jnp.sqrt(jnp.max(self.slip / jnp.maximum(self.squares, NEGLIGIBLE**4)))
 
-    def are_exact(self, summary: Summary) -> Array:
-        return self.doubt <= wanted_accuracy(summary.data_epsilon, self.slip)
+    def are_exact(self, data_epsilon: Array | float) -> Array:
+        return self.doubt <= wanted_accuracy(data_epsilon, self.slip)
 
 
 class Candidates(NamedTuple):
@@ -35,9 +44,7 @@ class Candidates(NamedTuple):
     def pencil(self, summary: Summary) -> tuple[Pencil, Array]:
         """With the penalties, for a `summary` that is posed."""
         penalties = self.alphas * reciprocal(summary.total)
-        weights = jnp.ones_like(summary.rounding) if self.weights is None else self.weights
-        least = jnp.min(penalties)
-        return pencil_of(square_factor(summary, least * weights), least, weights), penalties
+        return pencil_of(summary, jnp.min(penalties), self.weights), penalties
 
     def unit(self, summary: Summary) -> Array:
         """What the columns are multiplied by for all to have the same penalty.

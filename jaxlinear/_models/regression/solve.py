@@ -5,13 +5,14 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from ..._api.status import Status, flag, unless_invalid
 from ..._factor import Factor, Route, solution
 from ..._factor.factor import Solution
 from ..._factor.tolerances import NEGLIGIBLE, TRUSTED_ERROR
+from ..._linalg.small import dot
 from ..._math.arithmetic import cleared, reciprocal
 from ..._math.compensated import Pair
 from ..._stats.summary import Summary
+from ..._status import Status, flag, unless_invalid
 
 
 class Problem(NamedTuple):
@@ -69,7 +70,7 @@ def estimate(
 def _judged(found: Solution, summary: Summary, valid: Array, dtype: jnp.dtype) -> Estimate:
     """With b = ȳ − x̄ᵀβ. Both are judged as they will be rounded, to `dtype`."""
     coef, error, rank, condition = found
-    intercept = summary.y_mean - summary.mean @ coef
+    intercept = summary.y_mean - dot(summary.mean, coef)
 
     deficient = rank < len(coef)
     trusted = (error <= TRUSTED_ERROR) & representable(coef, intercept, summary, dtype)

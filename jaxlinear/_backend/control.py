@@ -1,8 +1,4 @@
-"""Ways for a function of one data set to meet `jax.vmap`.
-
-None has a derivative: callers attach an implicit one. Every array must come in as an argument,
-since `custom_vmap` cannot batch a closure.
-"""
+"""Branches, library calls and loops that behave well under `jax.vmap` and `shard_map`."""
 
 import math
 from collections.abc import Callable
@@ -11,9 +7,11 @@ from typing import Any, TypeVar
 import jax
 import jax.export
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
-from jax.custom_batching import custom_vmap
+from jax.custom_batching import custom_vmap, sequential_vmap
+
+from .._math.arithmetic import choose
+from .platform import platform
 
 T = TypeVar("T")
 
@@ -50,23 +48,29 @@ def _any_member_rule(size: int, batched: Any, flags: Array) -> tuple[Array, bool
     return any_member(jnp.any(flags)), False
 
 
-def is_any_member(equation: Any) -> bool:
-    return equation.primitive.name == "custom_vmap_call" and not equation.params["call"].eqns
+def fallback_if(needed: Array, result: T, slow: Callable[..., T], *args: Any) -> T:
+    """`slow(*args)` if `needed`, else `result`. A batch runs it once, if any member needs it."""
+
+    @jax.named_scope("fallback")
+    def mended() -> T:
+        return choose(needed, slow(*args), result)
+
+    return lax.cond(any_member(needed), mended, lambda: result)
 
 
-def alone_or_batched(alone: Callable[..., T], batched: Callable[..., T]) -> Callable[..., T]:
-    """Two ways to one result: `batched` is faster under `vmap`, and `alone` compiles sooner."""
-    wrapped = custom_vmap(lambda *arrays: alone(*arrays))
+def lapack(function: Callable[..., T]) -> Callable[..., T]:
+    """On a CPU one matrix at a time: two batched LAPACK calls in one program deadlock jax 0.10.
 
-    @wrapped.def_vmap
-    def rule(size: int, in_batched: Any, *args: Any) -> tuple[T, Any]:
-        return all_batched(jax.vmap(batched, tuple(in_axes(in_batched)))(*args))
-
-    return wrapped
+    It has no derivative, and every array must come in as an argument.
+    """
+    return sequential_vmap(lambda *arrays: function(*arrays)) if platform().is_cpu else function
 
 
-def in_lanes(function: Callable[..., T]) -> Callable[..., T]:
-    """Batch `function` by giving its arrays trailing axes, which SIMD lanes then run along."""
+def batch_last(function: Callable[..., T]) -> Callable[..., T]:
+    """Batch `function` by giving its arrays trailing axes, along which tiny algebra vectorises.
+
+    It has no derivative, and every array must come in as an argument.
+    """
     wrapped = custom_vmap(lambda *arrays: function(*arrays))  # or it would trace the defaults
 
     @wrapped.def_vmap
@@ -75,11 +79,6 @@ def in_lanes(function: Callable[..., T]) -> Callable[..., T]:
         return all_batched(jax.tree.map(lambda leaf: jnp.moveaxis(leaf, -1, 0), wrapped(*last)))
 
     return wrapped
-
-
-def places(size: int, like: Array) -> Any:
-    """0 to size − 1 along the first of as many axes as `like` has, which may include lanes."""
-    return np.arange(size, dtype=np.int32).reshape(size, *[1] * (like.ndim - 1))
 
 
 def varying_like(tree: T, *sources: Any) -> T:

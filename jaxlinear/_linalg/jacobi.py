@@ -4,11 +4,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from .._math.arithmetic import IN_BOUNDS, epsilon, reciprocal
-from .batching import places
-from .fusing import SHORT, held
+from .._math.arithmetic import IN_BOUNDS, epsilon, places, reciprocal
+from .small import computed_once, short_max, short_sum
 
 MAX_SWEEPS = 30
+MOST_COUNTED = 32
 ORTHOGONAL_ROUNDINGS = 128  # rows whose cosine is this small are orthogonal
 
 
@@ -24,11 +24,11 @@ def jacobi_svd(
     count, eps = len(matrix), epsilon(matrix)
     # A row left over from cancellation never becomes orthogonal: it only shrinks, to this square.
     floor = float(jnp.finfo(matrix.dtype).tiny) / eps**1.5 if graded else eps**2 / 256
-    peak = jnp.sum(jnp.sum(jnp.abs(matrix), 1), 0) / count
+    peak = short_sum(short_sum(jnp.abs(matrix), 1), 0) / count
     rows = matrix * reciprocal(peak)[None, None]
     if count > 1:
         rows = _orthogonalize(rows, floor, eps if accuracy is None else accuracy)
-    squares = jnp.sum(rows * rows, 1)
+    squares = short_sum(rows * rows, 1)
     norms = jnp.sqrt(jnp.where(squares > floor, squares, 0))
     values, vectors = _largest_first(norms, rows, count)
     return values * peak[None], vectors * reciprocal(values)[:, None]
@@ -36,35 +36,38 @@ def jacobi_svd(
 
 def two_rows_svd(matrix: Array) -> tuple[Array, Array]:
     """The same for one or two rows, with no loop. A second rotation mends the first's rounding."""
-    peak = jnp.max(jnp.abs(matrix))
+    peak = short_max(jnp.abs(matrix).ravel())
     rows = matrix * reciprocal(peak)
     for _ in range(2 * (len(rows) - 1)):
-        (a, b), cross = jnp.sum(rows * rows, 1), 2 * jnp.sum(rows[0] * rows[1])
+        (a, b), cross = short_sum(rows * rows, 1), 2 * short_sum(rows[0] * rows[1])
         slope = jnp.abs(a - b) + lax.sqrt((a - b) ** 2 + cross**2)
-        slope, cross = held(jnp.where(slope > 0, slope, 1)), held(cross)  # as in `_orthogonalize`
+        slope, cross = (
+            computed_once(jnp.where(slope > 0, slope, 1)),
+            computed_once(cross),
+        )  # as in `_orthogonalize`
         gain = lax.rsqrt(slope**2 + cross**2)
         cosine, sine = (
             jnp.where(a >= b, slope, cross) * gain,
             jnp.where(a >= b, cross, slope) * gain,
         )
         rows = jnp.stack([cosine * rows[0] + sine * rows[1], cosine * rows[1] - sine * rows[0]])
-    squares = jnp.sum(rows * rows, 1)
+    squares = short_sum(rows * rows, 1)
     norms = lax.sqrt(jnp.where(squares > epsilon(rows) ** 2 / 256, squares, 0))
     return norms * peak, rows * reciprocal(norms)[:, None]
 
 
 def _largest_first(norms: Array, rows: Array, count: int) -> tuple[Array, Array]:
-    if count > SHORT:
+    if count > MOST_COUNTED:
         order = jnp.argsort(-norms, 0)[:count]
         return jnp.take_along_axis(norms, order, 0), jnp.take_along_axis(rows, order[:, None], 0)
-    # Sorting by counting: a sort would not run along the lanes.
+    # Sorting by counting: a sort would not vectorise along the batch.
     index = places(len(rows), norms)
     ahead = (norms[None] > norms[:, None]) | (
         (norms[None] == norms[:, None]) & (index[None] < index[:, None])
     )
     chosen = jnp.sum(ahead, 1, index.dtype)[None] == index[:count, None]
-    values = jnp.sum(jnp.where(chosen, norms[None], 0), 1)
-    return values, jnp.sum(jnp.where(chosen[:, :, None], rows[None], 0), 1)
+    values = short_sum(jnp.where(chosen, norms[None], 0), 1)
+    return values, short_sum(jnp.where(chosen[:, :, None], rows[None], 0), 1)
 
 
 def _orthogonalize(rows: Array, floor: float, accuracy: Array | float) -> Array:
@@ -81,8 +84,8 @@ def _orthogonalize(rows: Array, floor: float, accuracy: Array | float) -> Array:
 
     def rotate(_: int, state: tuple[Array, Array]) -> tuple[Array, Array]:
         rows, busy = state
-        squares = jnp.sum(rows * rows, 1)
-        a, b, cross = squares[:half], squares[half:], jnp.sum(rows[:half] * rows[half:], 1)
+        squares = short_sum(rows * rows, 1)
+        a, b, cross = squares[:half], squares[half:], short_sum(rows[:half] * rows[half:], 1)
         real, size = jnp.minimum(a, b) > floor, 1 / (a + b)
         a, b, cross = a * size, b * size, 2 * cross * size
         slope = jnp.abs(b - a) + lax.sqrt((b - a) ** 2 + cross**2)
@@ -93,7 +96,7 @@ def _orthogonalize(rows: Array, floor: float, accuracy: Array | float) -> Array:
             cross**2 > accuracy / 16 * least + (ORTHOGONAL_ROUNDINGS * eps) ** 2 * a * b
         )
         # Once, since at a tie an FMA in one use and not in another would change all their digits.
-        turn = held(
+        turn = computed_once(
             jnp.stack(
                 [jnp.where(turns, slope, 1), jnp.where(turns, jnp.where(b < a, -cross, cross), 0)],
                 1,

@@ -6,45 +6,38 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
+from .._backend import batch_last, lapack, platform
 from .._math.arithmetic import as_diagonal, diagonal, epsilon, finite_or_zero, length
-from . import tridiagonal
-from .batching import in_lanes
-from .context import current
-from .jacobi import jacobi_svd
-from .lanes import LANE_FEATURES
+from .jacobi import jacobi_svd, two_rows_svd
 from .qr import householder
 
-Pairs = tuple[Array, Array]
+MOST_ROTATED = 16  # rows; with more, the library is faster than Jacobi rotations
+MOST_GRADED = 512  # above this size the SVD that keeps small values' digits is too slow
 
 
-def eigh(matrix: Array) -> Pairs:
+def eigh(matrix: Array) -> tuple[Array, Array]:
     """Errors are roundings of the largest value."""
-    return current().eigh(finite_or_zero(matrix))
+    vectors, values = lapack(partial(lax.linalg.eigh, symmetrize_input=False))(
+        finite_or_zero(matrix)
+    )
+    if platform().has_float64:
+        return values[::-1], vectors.T[::-1]
+    order = jnp.argsort(-values)  # XLA's own solvers, which a TPU uses, do not always sort
+    return values[order], vectors.T[order]
 
 
-def graded_eigh(matrix: Array, accuracy: Array) -> Pairs:
+def graded_eigh(matrix: Array, accuracy: Array) -> tuple[Array, Array]:
     """Of a small positive definite matrix. Small values keep their digits beside large ones."""
     rotate = partial(jacobi_svd, graded=True)
-    return (in_lanes(rotate) if len(matrix) <= LANE_FEATURES else rotate)(matrix, accuracy)
+    return (batch_last(rotate) if len(matrix) <= MOST_ROTATED else rotate)(matrix, accuracy)
 
 
-def graded_axes(matrix: Array) -> Pairs:
-    """Likewise, singular values and right vectors. It is slow, and a null vector is zero."""
-    return jacobi_svd(finite_or_zero(matrix), graded=True)
-
-
-def by_tridiagonal(matrix: Array, k: int) -> Pairs:
-    """The first k + 1 values and k vectors, fast in batches. The vectors are zero if values tie."""
-    trace, reduce = jnp.sum(diagonal(matrix)), in_lanes(tridiagonal.by_reflections)
-    if len(matrix) > LANE_FEATURES:
-        reduce = current().library(tridiagonal.by_library)
-    form = reduce(finite_or_zero(matrix / trace))
-    values, vectors = in_lanes(partial(tridiagonal.leading_pairs, k=k))(*form)
-    return values * trace, vectors
-
-
-def axes_by_svd(matrix: Array) -> Pairs:
-    """Singular values and right vectors. A null vector comes back as zero."""
+def small_svd(matrix: Array) -> tuple[Array, Array]:
+    """Singular values and right vectors of a matrix that is not tall. A null vector is zero."""
+    if len(matrix) <= 2:
+        return two_rows_svd(matrix)
+    if len(matrix) <= MOST_ROTATED:
+        return batch_last(jacobi_svd)(matrix)
     _, values, vectors, _ = svd(matrix)
     return values, jnp.where(values[:, None] > epsilon(values) / 16 * values[0], vectors, 0)
 
@@ -65,7 +58,7 @@ def svd(matrix: Array, count: int | None = None) -> SVD:
     order = jnp.argsort(-length(matrix))
     wide = len(matrix) < matrix.shape[1]
     basis, square = householder(matrix[:, order].T if wide else matrix[:, order])
-    left, values, right = current().square_svd(square)
+    left, values, right = _square_svd(square)
     left, values, right, back = left[:, :count], values[:count], right[:count], jnp.argsort(order)
     if wide:
         return SVD(right.T, values, (basis @ left)[back].T, length(square.T @ left))
@@ -73,10 +66,21 @@ def svd(matrix: Array, count: int | None = None) -> SVD:
     return SVD(basis @ left, values, right[:, back], length(square @ right.T))
 
 
+def _square_svd(matrix: Array) -> tuple[Array, Array, Array]:
+    """By QR iteration where LAPACK offers that, since it keeps the digits of small values."""
+    graded = platform().is_cpu and not platform().exported and len(matrix) <= MOST_GRADED
+    algorithm = lax.linalg.SvdAlgorithm.QR if graded else None
+    left, values, right = lapack(partial(lax.linalg.svd, algorithm=algorithm))(matrix)
+    if platform().has_float64:
+        return left, values, right
+    order = jnp.argsort(-values)
+    return left[:, order], values[order], right[order]
+
+
 def _with_small_entries(upper: Array, left: Array, values: Array, right: Array) -> Array:
     """A huge column magnifies the rounding in its entry of v. Solving R v = σu avoids that."""
     regular = upper + as_diagonal((diagonal(upper) == 0).astype(upper.dtype))
-    solve = current().library(partial(lax.linalg.triangular_solve, left_side=True))
+    solve = lapack(partial(lax.linalg.triangular_solve, left_side=True))
     solved = solve(regular, left * values).T
     # For a leading vector the solve magnifies the rounding of u instead, so the lesser error wins.
     moved, stray = length(solved - right, 1), length(upper @ right.T - left * values)

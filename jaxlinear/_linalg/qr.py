@@ -6,9 +6,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from .._math.arithmetic import length, reciprocal
-from .batching import in_lanes, places
-from .context import current
+from .._backend import batch_last, lapack
+from .._math.arithmetic import length, places, reciprocal
 
 # Rounding grows with the length of a block. Bounding it keeps the rank's tolerance free of m.
 LEAF_ROWS = 256
@@ -17,12 +16,12 @@ SMALL = 400  # entries; a library call for each such matrix costs more than its 
 
 def householder(matrix: Array) -> tuple[Array, Array]:
     """The thin QR factorisation."""
-    q, r = current().library(jnp.linalg.qr)(matrix)
+    q, r = lapack(jnp.linalg.qr)(matrix)
     return q, r
 
 
 def _upper(matrix: Array) -> Array:
-    return current().library(lambda matrix: jnp.linalg.qr(matrix, mode="r"))(matrix)
+    return lapack(lambda matrix: jnp.linalg.qr(matrix, mode="r"))(matrix)
 
 
 class Triangle(NamedTuple):
@@ -45,7 +44,7 @@ def compress(X: Array, y: Array) -> Triangle:
         top = basis.T @ y
         return Triangle(upper, top, length(y - basis @ top))
     both = jnp.hstack([X, y])
-    upper = in_lanes(_by_projections)(both) if both.size <= SMALL else _upper(both)
+    upper = batch_last(_by_projections)(both) if both.size <= SMALL else _upper(both)
     return Triangle(upper[:d, :d], upper[:d, d:], length(upper[d:, d:]))
 
 
@@ -83,7 +82,7 @@ def merge_triangles(first: Triangle, second: Triangle) -> Triangle:
 
 
 def _by_projections(matrix: Array) -> Array:
-    """Modified Gram-Schmidt, whose triangle is as accurate as Householder's. Lanes may trail."""
+    """Modified Gram-Schmidt, whose triangle is as accurate as Householder's. Batches may trail."""
     peak = jnp.max(jnp.abs(matrix), 0)[None]
     index = places(matrix.shape[1], matrix[0])
 

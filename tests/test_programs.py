@@ -1,5 +1,7 @@
 """What the float64 core promises: sums that no transformation narrows, and small programs."""
 
+import ast
+import graphlib
 import re
 from functools import partial
 from pathlib import Path
@@ -54,11 +56,35 @@ def test_what_rests_on_no_guarantee_is_in_one_file():
     ] == ["primitive.py"]
 
 
-def test_models_know_no_back_end():
-    for path in Path(jl.__file__).parent.glob("_models/**/*.py"):
-        assert not re.search(r"_backend|custom_vmap|platform|default_backend", path.read_text()), (
-            path
-        )
+LAYERS = [
+    "_status", "_math", "_backend", "_linalg", "_stats", "_factor", "_api", "_inference", "losses",
+    "_moments", "_descent", "_models", "_diagnostics", "plot", "sklearn", "__init__", "_command",
+    "__main__",
+]  # fmt: skip
+
+
+def imports(package):
+    """For each module, as a path without its suffix, the package's own modules that it imports."""
+
+    def module(path):
+        return next(p for p in (path, path / "__init__") if p.with_suffix(".py").exists())
+
+    for path in package.rglob("*.py"):
+        found = set()
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.ImportFrom) and node.level:
+                base = path.parents[node.level - 1].joinpath(*(node.module or "").split("."))
+                for name in node.names:
+                    is_module = (base / name.name).with_suffix(".py").exists()
+                    found.add(module(base / name.name if is_module else base).relative_to(package))
+        yield path.with_suffix("").relative_to(package), found
+
+
+def test_imports_point_downward_and_form_no_circle():
+    graph = dict(imports(Path(jl.__file__).parent))
+    graphlib.TopologicalSorter(graph).prepare()
+    for module, used in graph.items():
+        assert all(LAYERS.index(other.parts[0]) <= LAYERS.index(module.parts[0]) for other in used)
 
 
 def from_moments(kind, summarise, *data):
@@ -106,8 +132,16 @@ def fusions(name):
     return sum(" fusion(" in line and "calls=%wrapped_dot" not in line for line in lines)
 
 
-@pytest.mark.medium
-@pytest.mark.parametrize("name", BUDGETS)
+COMMON = "ols", "pca", "lda", "rolling_ols", "ols_gd"
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param(n, marks=pytest.mark.medium if n in COMMON else pytest.mark.slow)
+        for n in BUDGETS
+    ],
+)
 def test_programs_stay_within_their_budget(name):
     assert fusions(name) <= BUDGETS[name][0]
 

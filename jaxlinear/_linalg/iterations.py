@@ -7,8 +7,9 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from .._backend import eigh, householder
 from .._math.arithmetic import cleared, epsilon, length, reciprocal, root
+from .qr import householder
+from .spectral import eigh
 
 Operator = Callable[[Array], Array]
 

@@ -1,0 +1,52 @@
+"""The one summary of a descent's rows. It prepares the run, and afterwards judges it."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from .._factor.routes import frozen_summary, matrix_free
+from .._math.arithmetic import is_float
+from .._math.rows import Rows
+from .._stats.summary import Summary
+from .._stats.tangents import differentiable
+
+MOMENT_FEATURES = 256  # up to here a d×d matrix costs less than the first few passes over the rows
+
+Packed = Any  # a summary's floats as their bits, which the loop's type cannot round
+
+
+def steps_on_moments(rows: Rows) -> bool:
+    """With few features the steps work on the covariance, and otherwise on the rows."""
+    return rows.X.shape[1] <= (32 if rows.wide else MOMENT_FEATURES)
+
+
+def summarise_for_steps(
+    rows: Rows, n_classes: int = 1, packed: Packed = None
+) -> tuple[Summary, Packed]:
+    """With its derivative. Given it `packed`, the rows are not summed again."""
+    if packed is None:
+        # A triangle only for float64 data, so that every platform packs the same arrays.
+        whole: Any = "auto" if rows.X.dtype == np.float64 else "sums"
+        frozen = frozen_summary(rows, n_classes, whole if steps_on_moments(rows) else "rows")
+        packed = jax.tree.map(_bits, frozen)
+    else:
+        frozen = jax.tree.map(_float, packed)
+    summary = differentiable(frozen, rows)
+    return summary if steps_on_moments(rows) else matrix_free(summary, rows), packed
+
+
+def _bits(leaf: Array) -> Array:
+    if not is_float(leaf):
+        return leaf
+    bits = lax.bitcast_convert_type(leaf, np.uint32)
+    return bits if leaf.dtype == np.float64 else jnp.stack([bits, bits], -1)
+
+
+def _float(leaf: Array) -> Array:
+    if leaf.dtype != np.uint32:
+        return leaf
+    dtype = jax.dtypes.canonicalize_dtype(float)
+    return lax.bitcast_convert_type(leaf if dtype == np.float64 else leaf[..., 0], dtype)

@@ -1,0 +1,151 @@
+"""Choosing the factor that suits a summary, and solving with one penalty or with many."""
+
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from .._backend import by_penalty, chunked_vmap, fallback_if
+from .._linalg.elimination import MOST_BATCH_LAST, extremes
+from .._linalg.spectral import eigh
+from .._math.arithmetic import choose, epsilon, in_range, reciprocal, root
+from .._math.implicit import with_derivative, with_derivative_of
+from .._stats.summary import Summary
+from .._stats.triangular import TriangularSummary
+from .._stats.unformed import UnformedSummary
+from . import dual
+from .factor import Factor, Route, Solution
+from .qr import square_factor
+from .ridge_path import pencil_of
+from .span import Span
+
+
+def factorise(summary: Summary, penalty: Array | None = None, route: Route = "auto") -> Factor:
+    """The `Factor` that suits what `summary` holds. `penalty` is a number or (d,)."""
+    if isinstance(summary, UnformedSummary):
+        return Span(summary, penalty, route)
+    return square_factor(summary, penalty, route)
+
+
+def solution(
+    summary: Summary, penalty: Array | None, weights: Array | None = None, route: Route = "auto"
+) -> Solution:
+    """(C + penalty·diag(weights))⁺ cov(X, y). `penalty` is a number, or one for each target."""
+    found = _solution(summary, penalty, weights, route)
+    if penalty is None or penalty.ndim:
+        return found
+    leaves, structure = jax.tree.flatten(lax.stop_gradient((summary, weights)))
+    together = partial(_for_all_penalties, structure, route)
+    frozen = lax.stop_gradient((found, (summary.xx, weights), penalty))
+    shared = by_penalty(frozen[0], together, frozen[1], leaves, frozen[2])
+    return shared._replace(coef=with_derivative_of(found.coef, shared.coef))
+
+
+def _solution(
+    summary: Summary, penalty: Array | None, weights: Array | None, route: Route
+) -> Solution:
+    if penalty is None or (weights is None and not penalty.ndim):
+        return factorise(summary, penalty, route).solve()
+    if isinstance(summary, UnformedSummary):
+        if weights is not None:  # with no penalty at all they change nothing
+            weights = jnp.where(jnp.any(penalty > 0), weights, 1)
+        return Span(summary, penalty, route, weights).solve()
+    weights = jnp.ones_like(summary.rounding) if weights is None else weights
+    if penalty.ndim:
+        return solve_by_target(summary, penalty, weights, route)
+    return factorise(summary, penalty * weights, route).solve()
+
+
+def _for_all_penalties(
+    structure: Any, route: Route, leaves: list[Array], penalties: Array, mapped: list[bool]
+) -> Solution:
+    """A batch that shares X. `leaves` are those of the summary and the weights."""
+
+    def alone(leaves: list[Array], penalty: Array) -> Solution:
+        summary, weights = jax.tree.unflatten(structure, leaves)
+        return _solution(summary, penalty, weights, route)
+
+    def shared(leaves: list[Array], penalty: Array) -> tuple[Array, Solution]:
+        summary, weights = jax.tree.unflatten(structure, leaves)
+        return _by_eigenvalues(summary, weights, penalty)
+
+    one_by_one = partial(chunked_vmap, alone, leaves, penalties, mapped=(mapped, True))
+    summary = jax.tree.unflatten(structure, leaves)[0]
+    plain = route in ("auto", "sums") and not isinstance(summary, TriangularSummary)
+    if not plain or len(summary.xx) <= MOST_BATCH_LAST:
+        return one_by_one()
+    needed, found = jax.vmap(shared, ([0 if flag else None for flag in mapped], 0))(
+        leaves, penalties
+    )
+    return fallback_if(
+        jnp.any(needed), found, lambda: jax.vmap(choose)(needed, one_by_one(), found)
+    )
+
+
+def _by_eigenvalues(
+    summary: Summary, weights: Array | None, penalty: Array
+) -> tuple[Array, Solution]:
+    """C + pI has the eigenvectors of C. With the solution comes whether it must be found alone."""
+    if weights is not None:
+        unit = reciprocal(root(weights))
+        needed, found = _by_eigenvalues(summary.scaled(unit), None, penalty)
+        return needed | jnp.any(weights == 0), found._replace(coef=unit[:, None] * found.coef)
+    rank = jnp.int32(len(summary.xx))
+    if isinstance(summary, UnformedSummary):
+        needed, (found, _) = dual.by_eigenvalues(summary, penalty[None])
+        return needed, found._replace(rank=rank)
+    values, vectors = eigh(summary.xx)
+    values, scale = values + penalty, root(summary.variances + penalty)
+    sizes = extremes(
+        lambda v: (summary.xx @ (v / scale) + penalty * v / scale) / scale,
+        lambda v: scale * ((vectors @ (scale * v)) / values @ vectors),
+        scale,
+    )
+    coef = (((vectors @ summary.xy).T / values) @ vectors).T
+    error = (epsilon(values) * values[0] + jnp.max(summary.rounding)) / values[-1]
+    kept = (
+        (error <= summary.data_epsilon / 16)
+        & (values[-1] > 0)
+        & (penalty > 0)
+        & in_range(values[0])
+    )
+    return ~kept, Solution(coef, error, rank, jnp.maximum(sizes[0] / sizes[1], 1))
+
+
+def solve_by_target(summary: Summary, penalties: Array, weights: Array, route: Route) -> Solution:
+    """With a penalty for each target. The rank, the condition and the error are the worst."""
+    frozen, fixed, costs = lax.stop_gradient((summary, penalties, weights))
+    factor = square_factor(frozen, jnp.min(fixed) * costs, route)
+    pencil = pencil_of(frozen, jnp.min(fixed), costs)
+    gains, drift = pencil.gains(fixed), jnp.max(pencil.drift(fixed))
+    coef = pencil.basis @ (gains * pencil.inside)
+
+    def times(coef: Array, xx: Array, weights: Array, penalties: Array) -> Array:
+        return xx @ coef + weights[:, None] * coef * penalties
+
+    # A β = b gives dβ = A⁻¹ (db − dA β), for each target's own A.
+    def correction(coef: Array, inputs: tuple[Array, ...], moved: tuple[Array, ...]) -> Array:
+        basis, gains = lax.stop_gradient(inputs[4:])
+        return lax.custom_linear_solve(
+            lambda step: times(step, *inputs[1:4]),
+            moved[0] - times(coef, *moved[1:4]),
+            lambda _, b: basis @ (gains * (basis.T @ b)),
+            symmetric=True,
+        )
+
+    inputs = summary.xy, summary.xx, weights, penalties, pencil.basis, gains
+    quick = factor.solve()._replace(coef=with_derivative(correction, coef, inputs))
+
+    def one_at_a_time() -> Solution:
+        def of_target(index: Array) -> Solution:
+            return square_factor(
+                summary.of_target(index), penalties[index] * weights, route
+            ).solve()
+
+        coef, error, rank, condition = lax.map(jax.checkpoint(of_target), jnp.arange(len(fixed)))
+        return Solution(coef[:, :, 0].T, jnp.max(error), jnp.min(rank), jnp.max(condition))
+
+    accurate = ~factor.inverse.deficient & (drift <= epsilon(drift) ** 0.5)
+    return fallback_if(~accurate & summary.valid, quick, one_at_a_time)

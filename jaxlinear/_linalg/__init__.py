@@ -1,0 +1,1 @@
+"""Factorisations and iterations. They take matrices, and know no summary or model."""

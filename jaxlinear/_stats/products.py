@@ -1,0 +1,189 @@
+"""The sums of products over one block of centred rows."""
+
+from typing import Literal, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from .._math.rows import Rows
+
+MOST_PANELS, PANEL_STEP, FEWEST_SPLIT = 4, 32, 256  # narrower panels would not run at full speed
+FEW_COLUMNS = 8
+MOST_TERMS = 64  # a reduction with more operands is slow, both to compile and to run
+MANY_CLASSES = 64  # from here on, adding each row to its class beats a product with indicators
+SHORT_SUM = 256  # sums of this many terms stay within a few roundings
+
+Extent = Literal["means", "variances", "covariance"]  # how much of XᵀX is wanted
+Panels = tuple[Array, ...]  # bands of rows of a symmetric matrix, from the diagonal on
+
+
+class Products(NamedTuple):
+    """Weighted sums over the rows. There are K classes, d features and t targets."""
+
+    weights: Array  # (K,)
+    x: Array  # (K, d)
+    xx: Panels  # or the diagonal alone
+    y: Array  # (t,)
+    xy: Array  # (d, t)
+    yy: Array  # (t,)
+
+
+def products(rows: Rows, n_classes: int, extent: Extent) -> Products:
+    """Of rows that hold zeros where they are absent, and whose weights are their shares."""
+    (m, d), t = rows.X.shape, rows.targets.shape[1]
+    size = max(SHORT_SUM, 2 * d, 2 * n_classes)
+    if rows.X.dtype != np.float64 and m > 2 * size:
+        return _in_short_sums(rows, size, n_classes, extent)
+    terms = (d * (d + 1) // 2 if extent == "covariance" else d) + (d + 1) * (n_classes + t) + 2 * t
+    return (_by_reduction if terms <= MOST_TERMS else _by_matrices)(rows, n_classes, extent)
+
+
+def across(left: Array, right: Array) -> Array:
+    """leftᵀ right, with no transpose for XLA to carry out."""
+    return lax.dot_general(left, right, (((0,), (0,)), ((), ())))
+
+
+def panels(X: Array, others: Array) -> tuple[Panels, Array]:
+    """XᵀX and Xᵀ others. With many columns that is little over half of the arithmetic."""
+    d, extra = X.shape[1], others.shape[1]
+    width = d if d < FEWEST_SPLIT else -(-d // (MOST_PANELS * PANEL_STEP)) * PANEL_STEP
+    left = [X[:, start : start + width] for start in range(0, d, width)]
+    if extra <= FEW_COLUMNS:  # they join the last panel, since a thin product is slow
+        right = left = [*left[:-1], jnp.hstack([left[-1], others])]
+    else:
+        right = [*left, others]
+    bands = [jnp.hstack([across(a, b) for b in right[i:]]) for i, a in enumerate(left)]
+    bands[-1] = bands[-1][: bands[-1].shape[1] - extra]
+    edges = [band.shape[1] - extra for band in bands]
+    upper = tuple(band[:, :edge] for band, edge in zip(bands, edges, strict=True))
+    return upper, jnp.vstack([band[:, edge:] for band, edge in zip(bands, edges, strict=True)])
+
+
+def symmetric(upper: Panels) -> Array:
+    """The whole matrix."""
+    done: list[Array] = []
+    for panel in upper:
+        start = upper[0].shape[1] - panel.shape[1]
+        done.append(
+            jnp.hstack([*(above[:, start : start + len(panel)].T for above in done), panel])
+        )
+    return jnp.vstack(done)
+
+
+def gram(rows: Array) -> Array:
+    """rows rowsᵀ."""
+    return symmetric(panels(rows.T, rows.T[:, :0])[0])
+
+
+def _indicators(rows: Rows, n_classes: int) -> Array:
+    """Whether each row is present in each class, (m, K)."""
+    members = rows.present[:, None]
+    if rows.labels is not None:
+        members &= rows.labels[:, None] == lax.iota(rows.labels.dtype, n_classes)
+    return members.astype(rows.X.dtype)
+
+
+def _by_matrices(rows: Rows, n_classes: int, extent: Extent) -> Products:
+    """With the targets and the classes' indicators as more columns, one product has it all."""
+    X, y, t = rows.X, rows.targets, rows.targets.shape[1]
+    shares = rows.row_weights()[:, None]
+    others = jnp.hstack([y, _indicators(rows, n_classes)]) if n_classes < MANY_CLASSES else y
+    if extent == "covariance":
+        amplitudes = lax.sqrt(shares) if rows.weighted else 1
+        xx, cross = panels(amplitudes * X, amplitudes * others)
+    else:
+        xx, cross = (jnp.sum(shares * X * X, 0),), across(X, shares * y)
+    if extent == "covariance" and n_classes < MANY_CLASSES:
+        x = cross[:, t:].T
+    elif 1 < n_classes < MANY_CLASSES:
+        x = (shares * others).T @ X
+    else:
+        x = rows.class_sums(shares * X, n_classes)
+    weights = rows.class_sums(shares, n_classes)[:, 0]
+    return Products(
+        weights, x, xx, jnp.sum(shares * y, 0), cross[:, :t], jnp.sum(shares * y * y, 0)
+    )
+
+
+def _in_short_sums(rows: Rows, size: int, n_classes: int, extent: Extent) -> Products:
+    """Float32 rounding grows with the length of a sum, so they form a tree of short ones."""
+
+    def folded(array: Array, size: int) -> Array:
+        array = jnp.pad(array, [(0, -len(array) % size)] + [(0, 0)] * (array.ndim - 1))
+        return array.reshape(len(array) // size, size, *array.shape[1:])
+
+    def total(parts: Array) -> Array:
+        return jnp.sum(parts, 0) if len(parts) <= 64 else total(jnp.sum(folded(parts, 32), 1))
+
+    rows = rows._replace(weights=rows.present if rows.weights is None else rows.weights)
+    blocks = jax.tree.map(lambda leaf: folded(leaf, size), rows)
+    return jax.tree.map(total, jax.vmap(lambda block: products(block, n_classes, extent))(blocks))
+
+
+def _in_short_blocks(m: int) -> tuple[int, ...]:
+    """A shape for m rows whose last axis is short. Where it can, it needs no padding."""
+    sizes = range(SHORT_SUM, SHORT_SUM // 4, -1)
+    size = next((size for size in sizes if m % size == 0), SHORT_SUM)
+    return (m,) if m <= 4 * SHORT_SUM else (-(-m // size), size)
+
+
+def _add_all(left: list[Array], right: list[Array]) -> list[Array]:
+    return list(map(lax.add, left, right))
+
+
+def _by_reduction(rows: Rows, n_classes: int, extent: Extent) -> Products:
+    """One many-operand reduction reads the rows once, and stores nothing on the way."""
+    (m, d), t, dtype = rows.X.shape, rows.targets.shape[1], rows.X.dtype
+    length = _in_short_blocks(m)
+
+    def columns(table: Array) -> list[Array]:
+        table = table.reshape(m, table.size // m)
+        if len(length) > 1:
+            table = jnp.pad(table, [(0, -m % length[1]), (0, 0)]).reshape(*length, table.shape[1])
+        return [lax.index_in_dim(table, j, len(length), False) for j in range(table.shape[-1])]
+
+    plain = columns(rows.X) + columns(rows.targets)
+    (share,) = columns(rows.row_weights())
+    weighted = [lax.mul(share, z) for z in plain] if rows.weighted else plain
+    terms, c = [share, *weighted], d + t
+    if rows.labels is not None:
+        (label,), zero = columns(rows.labels), lax.full_like(share, 0)
+        # By arithmetic, since a GPU would store the results of comparisons.
+        masks = [lax.max(1 - lax.abs(label.astype(dtype) - k), zero) for k in range(n_classes)]
+        terms = [lax.mul(mask, term) for mask in masks for term in terms]
+    first = len(terms)
+    of_X = {
+        "means": [],
+        "variances": [(i, i) for i in range(d)],
+        "covariance": [(i, j) for i in range(d) for j in range(i + 1)],
+    }[extent]
+    of_y = [(i, j) for i in range(d, c) for j in (*range(d), i)] if of_X else []
+    terms += [lax.mul(weighted[i], plain[j]) for i, j in of_X + of_y]
+    sums = lax.reduce(terms, [np.zeros((), dtype)] * len(terms), _add_all, (len(length) - 1,))
+
+    if extent == "covariance":
+        high, low = np.maximum(*np.ogrid[:d, :d]), np.minimum(*np.ogrid[:d, :d])
+        square = (first + high * (high + 1) // 2 + low).ravel()
+    else:
+        square = first + np.arange(len(of_X))
+    order = [*range(first), *square, *range(first + len(of_X), len(terms))]
+
+    every = jnp.stack([sums[i] for i in order], -1)
+    every = jnp.sum(every, 0) if len(length) > 1 else every
+    by_class, xx, targets = (
+        every[start:stop]
+        for start, stop in [
+            (0, first),
+            (first, first + len(square)),
+            (first + len(square), len(order)),
+        ]
+    )
+    by_class, targets = (
+        by_class.reshape(n_classes, c + 1),
+        targets.reshape(len(of_y) // (d + 1), d + 1),
+    )
+    xx = xx.reshape(d, d) if extent == "covariance" else xx
+    of_targets = by_class[0, d + 1 :], targets[:, :d].T, targets[:, d]
+    return Products(by_class[:, 0], by_class[:, 1 : d + 1], (xx,), *of_targets)

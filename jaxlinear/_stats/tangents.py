@@ -1,0 +1,90 @@
+"""The derivative of a summary with respect to its rows."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from .._math.arithmetic import cleared, promote, ratio
+from .._math.compensated import Pair
+from .._math.implicit import with_derivative
+from .._math.rows import Rows, is_tame
+from .summary import Summary, Sums
+
+FEW_COLUMNS = 4
+
+
+def differentiable(
+    summary: Summary, rows: Any, sums: Callable[..., tuple[Array, Sums]] | None = None
+) -> Summary:
+    """`summary`, which was computed from `rows`, with its derivative.
+
+    For a batch, `sums` takes the place of `moved_sums`.
+    """
+    if sums is None and rows.weighted and rows.labels is None:
+        summary = _with_origin_if_empty(summary, lax.stop_gradient(rows))
+    plain = Summary(**summary.sums())
+
+    def correction(known: dict, inputs: tuple, moved: tuple) -> dict:
+        at = inputs[0].replace(**known)
+        weights, (x, y, *products) = (sums or moved_sums)(at, inputs[1], moved[1])
+        total = jnp.sum(at.weights, -1)
+        growth = ratio(jnp.sum(weights, -1), total)
+
+        def per_weight(change: Array, old: Array) -> Array:
+            axes = range(total.ndim, old.ndim)
+            return ratio(change, lax.expand_dims(total, axes)) - old * lax.expand_dims(growth, axes)
+
+        xx, xy, yy = map(per_weight, products, (at.xx, at.xy, at.yy))
+        x_centre = Pair(at.x_centre.high, ratio(x, at.weights[..., None]))
+        y_centre = Pair(at.y_centre.high, ratio(y, total[..., None, None]))
+        return dict(weights=weights, x_centre=x_centre, xx=xx, y_centre=y_centre, xy=xy, yy=yy)
+
+    names = "weights", "x_centre", "xx", "y_centre", "xy", "yy"
+    fields = {name: getattr(summary, name) for name in names}
+    return summary.replace(**with_derivative(correction, fields, (plain, rows)))
+
+
+def _with_origin_if_empty(summary: Summary, rows: Rows) -> Summary:
+    """Near the rows, so that the sums of `Summary.of_absent_rows` do not cancel."""
+    first = rows.X[:1], rows.targets[:1]
+    usable = (summary.count == 0) & is_tame(first[0]) & is_tame(first[1])
+    x_centre, y_centre = (
+        Pair(jnp.where(usable, promote(row), centre.high), centre.low)
+        for row, centre in zip(first, summary.centres, strict=True)
+    )
+    return summary.replace(x_centre=x_centre, y_centre=y_centre)
+
+
+# For the centred rows z and their weights w, the sum of a class changes by Σ (dw z + w dx), and the
+# scatter by Σ (dw z zᵀ + w z dxᵀ + w dx zᵀ): the means' movement drops out as Σ w z = 0.
+def moved_sums(summary: Summary, rows: Rows, moved: Rows) -> tuple[Array, Sums]:
+    """Class weights and sums about the means, whose derivatives with respect to `moved` count."""
+
+    def clean(rows: Rows) -> Rows:
+        return rows.cleared(summary.finite)._replace(y=cleared(summary.y_finite, rows.targets))
+
+    def cross(left: Array, right: Array) -> Array:
+        return _few_columns_times(left, right) if summary.xx.ndim == 2 else jnp.sum(left * right, 0)
+
+    rows, moved, n_classes = clean(rows), clean(moved), len(summary.weights)
+    z, e, w = rows.with_absent(*summary.centres)
+    dx, dy, w = *promote((rows.masked(moved.X), rows.masked(moved.targets))), w[:, None]
+    half = cross(w * z, dx)
+    x, y = rows.class_sums(w * dx, n_classes), jnp.sum(w * dy, 0, keepdims=True)
+    xx, yy = half + half.T, 2 * jnp.sum(w * e * dy, 0)
+    xy = _few_columns_times(w * e, dx).T + _few_columns_times(dy, w * z).T
+    if not rows.weighted:
+        return jnp.zeros(n_classes), Sums(x, y, xx, xy, yy)
+    dw = rows._replace(weights=moved.weights).with_absent(*summary.centres)[2][:, None]
+    x, y = x + rows.class_sums(dw * z, n_classes), y + dw.T @ e
+    xx, xy, yy = xx + cross(dw * z, z), xy + z.T @ (dw * e), yy + dw[:, 0] @ e**2
+    return rows.class_sums(dw, n_classes)[:, 0], Sums(x, y, xx, xy, yy)
+
+
+def _few_columns_times(left: Array, right: Array) -> Array:
+    """leftᵀ right. For few columns its transpose is elementwise, and needs no temporary."""
+    if not 0 < left.shape[1] <= FEW_COLUMNS:
+        return left.T @ right
+    return jnp.stack([jnp.sum(left[:, j, None] * right, 0) for j in range(left.shape[1])])
