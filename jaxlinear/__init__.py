@@ -6,6 +6,7 @@ from ._descent.any_loss import Minimum, descend
 from ._descent.trace import Trace
 from ._diagnostics.compare import Comparison, compare
 from ._diagnostics.gradient_check import GradientCheck, check_gradient
+from ._models.eigenpairs import Eigenpairs, eigenpairs
 from ._models.inference.inference import inference
 from ._models.inference.result import Inference
 from ._models.inference.vif import vif
@@ -23,7 +24,9 @@ from ._models.regression.curvature import Curvature, curvature
 from ._models.regression.fit import LinearFit
 from ._models.regression.grouped import ols_by_group
 from ._models.regression.iterative import ols_gd, ridge_gd
+from ._models.regression.lstsq import LeastSquares, lstsq
 from ._models.regression.rolling import rolling_ols
+from ._models.whitening import Whitening, whitening
 from ._moments import ClassMoments, Moments, class_moments, moments
 from ._status import FitError, FitWarning, Status
 
@@ -34,11 +37,13 @@ __all__ = [
     "ClassMoments",
     "Comparison",
     "Curvature",
+    "Eigenpairs",
     "FitError",
     "FitWarning",
     "GradientCheck",
     "Inference",
     "LDAFit",
+    "LeastSquares",
     "LinearFit",
     "Minimum",
     "Moments",
@@ -47,17 +52,20 @@ __all__ = [
     "Status",
     "Trace",
     "WaldTest",
+    "Whitening",
     "check_gradient",
     "class_moments",
     "compare",
     "complete_rows",
     "curvature",
     "descend",
+    "eigenpairs",
     "inference",
     "lda",
     "lda_cv",
     "lda_gd",
     "losses",
+    "lstsq",
     "moments",
     "normal_equation",
     "ols",
@@ -70,4 +78,5 @@ __all__ = [
     "ridge_gd",
     "rolling_ols",
     "vif",
+    "whitening",
 ]

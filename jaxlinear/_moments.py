@@ -7,10 +7,11 @@ from types import EllipsisType
 from typing import Any, Self, TypeVar
 
 import jax
+import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
-from ._api import arrays, digests, inputs
+from ._api import arrays, digests, frames, inputs, matching, matrices, options
 from ._api import weights as weighting
 from ._api.alignment import aligned
 from ._api.arrays import Data
@@ -32,13 +33,15 @@ from ._api.result import (
 from ._api.windows import windows_of
 from ._backend import fold, from_all_devices
 from ._factor import summarise_groups, summarise_whole, summarise_windows
-from ._math.arithmetic import nan_unless, reciprocal
+from ._linalg.elimination import is_semidefinite
+from ._math.arithmetic import diagonal, nan_unless, promote, reciprocal
+from ._math.compensated import Pair
 from ._math.rows import Rows
 from ._stats import stored
 from ._stats.ageing import Timeline, arranged
 from ._stats.groups import into_chunks
 from ._stats.stored import Stored, load, store
-from ._stats.summary import Summary
+from ._stats.summary import Summary, of_covariance
 from ._stats.windows import Window
 
 T = TypeVar("T")
@@ -162,6 +165,37 @@ class Moments(_Mergeable):
         """Σ w (x − mean)(x − mean)ᵀ, (d, d)."""
         return _figure(self, "scatter")
 
+    @classmethod
+    def from_covariance(
+        cls, covariance: Data, count: Any, *, mean: Data = None, n_targets: int = 0
+    ) -> "Moments":
+        """The moments of `count` rows that are known only by their covariance.
+
+        Fits from them are flagged once the digits of the matrix's own type no longer suffice. A
+        matrix that is not symmetric and positive semi-definite gives invalid moments.
+
+        Args:
+            covariance: (c, c), with count − 1 degrees of freedom, as `np.cov` has it.
+            mean: (c,); zero by default.
+            n_targets: how many of the last columns are targets. One counts as a y of shape (m,).
+
+        >>> import jaxlinear as jl
+        >>> m = jl.Moments.from_covariance([[1, 2], [2, 5]], 10, mean=[1, 3], n_targets=1)
+        >>> jl.LinearFit.from_moments(m).theta.round(4).tolist()
+        [1.0, 2.0]
+        """
+        names, array = frames.column_names(covariance), matrices.square(covariance, "covariance")
+        c, dtype = len(array), arrays.float_type(array)
+        t = options.integer(n_targets, "n_targets", 0, c - 1, ", which leaves a feature")
+        mean = np.zeros(c, dtype) if mean is None else matching.entries(mean, names, "mean")
+        arrays.shaped(mean := arrays.numeric(mean, "mean"), "mean", (c,), dtype)
+        given = matrices.symmetric(array, dtype), arrays.words(mean, dtype)
+        sums = _of_covariance(given, arrays.shaped(count, "count", (), dtype), n_targets=t)
+        found = cls(sums, None if t == 0 else () if t == 1 else (t,))
+        names = names or ()
+        targets = names[c - t :] if t > 1 else None
+        return named(found, feature_names=names[: c - t] or None, target_names=targets or None)
+
     def _layout(self) -> str:
         return f"features={n_features(self)}, target_shape={self._target_shape}, {self._batch()}"
 
@@ -272,6 +306,34 @@ def _merge(first: Stored, second: Stored) -> Stored:
 @fitting()
 def _merge_pair(pair: tuple[Stored, Stored]) -> Stored:
     return stored.merged(*pair)
+
+
+@fitting("n_targets")
+def _of_covariance(
+    given: tuple[matrices.Symmetric, Any], count: Array, *, n_targets: int
+) -> Stored:
+    (matrix, valid), (high, low) = given[0].read(), promote(given[1])
+    eps, d, dtype = promote(given[0].epsilon), len(matrix) - n_targets, given[0].high.dtype
+    valid &= (count >= 1) & lax.is_finite(count) & jnp.all(lax.is_finite(high))
+    valid &= is_semidefinite(matrix, matrices.ROUNDINGS * eps * len(matrix) ** 0.5)
+    count = jnp.where(valid, count, 1)
+    matrix, mean = matrix * ((count - 1) / count), Pair(high[None], sum(low, 0 * high)[None])
+    variances = diagonal(matrix)
+    summary = of_covariance(
+        matrix[:d, :d], eps / 2 * variances[:d], jnp.finfo(dtype).eps
+    ).replace(
+        count=count,
+        weights=count[None],
+        squared_shares=1 / count,
+        x_centre=Pair(*(word[:, :d] for word in mean)),
+        finite=valid,
+        mean_epsilon=jnp.zeros(2),  # the matrix says what varies, however large the mean is
+        y_centre=Pair(*(word[:, d:] for word in mean)),
+        xy=matrix[:d, d:],
+        yy=variances[d:],
+        y_finite=jnp.full(n_targets, valid),
+    )
+    return store(summary, dtype)
 
 
 @fitting("n_classes")

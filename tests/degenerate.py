@@ -130,6 +130,21 @@ def class_stream(data):
     return first.merge(second)
 
 
+def whitening(data):
+    C = np.cov(data.X.T, aweights=data.w) + data.amount * np.eye(data.X.shape[1])
+    values, vectors = np.linalg.eigh(C)
+    return np.append(vectors / np.sqrt(values) @ vectors.T, np.log(values).sum())
+
+
+def of_whitening(found):
+    return jnp.append(found.matrix, found.log_det)
+
+
+def pencil(data, xp):
+    products = xp.sum(data.w[:, None, None] * data.X[:, None] * data.X[:, :, None], 0) / len(data.w)
+    return products, xp.diag(data.costs + data.amount)
+
+
 def windows(data):
     ages = np.arange(len(data.w))[-3:, None] - np.arange(len(data.w))
     weights = data.w * 0.5 ** (ages / 9) * (ages >= 0) * (ages < len(data.w) - 2)
@@ -159,6 +174,18 @@ CASES = {
             jl.lda(data.X, labels(data), weights=data.w, **lda_options(data)), data
         ),
         lda,
+    ),
+    "whitening": (
+        lambda data: of_whitening(jl.whitening(data.X, data.amount, weights=data.w)),
+        whitening,
+    ),
+    "lstsq": (
+        lambda data: jl.lstsq(data.X, data.y, 0.2).x,
+        lambda data: np.linalg.lstsq(data.X, data.y, 0.2)[0],
+    ),
+    "eigenpairs": (
+        lambda data: jl.eigenpairs(*pencil(data, jnp), 1).vectors[0] ** 2,
+        lambda data: scipy.linalg.eigh(*pencil(data, np))[1][:, -1] ** 2,
     ),
     "groups": (
         lambda data: (

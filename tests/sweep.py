@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import mpmath
 import numpy as np
 from exact import Exact, floats
 from routes import working_in
@@ -142,13 +143,86 @@ def judge_wald(test, case, exact):
     )
 
 
-def judge_descend(found, case, exact):
-    """`OK` promises only a small gradient, beside the terms that it is made of."""
-    X, y, params = (np.asarray(part, float) for part in (case.X, case.y, found.params))
-    natural = np.linalg.norm(np.abs(X.T) @ (np.abs(X) @ np.abs(params) + np.abs(y)))
+def uncentred(case):
+    """X and y beside their negatives, which have a mean of zero and the same products."""
+    return Exact(*(np.r_[part, -part] for part in case[:2]), np.ones(2 * len(case.y)))
+
+
+def judge_descend(found, case, _):
+    X, y, exact = case.X.astype(float), case.y.astype(float), uncentred(case)
     squares = np.sum(X**2), np.sum(y**2), np.sum(X**2) * np.sum(y**2)
     posed = np.linalg.cond(X) < 30 and in_range(case, *squares, np.square(squares))
-    return miss(np.linalg.norm(X.T @ (X @ params - y)), 0, natural), posed
+    if exact.d > len(X):  # there are many minima, and each fits exactly
+        return miss(X @ found.params, y, exact.y_spread), posed
+    return theta_miss(np.r_[0, found.params], exact), posed
+
+
+def judge_lstsq(found, case, _):
+    exact = uncentred(case)
+    error, posed = judge_regression(SimpleNamespace(theta=np.r_[0, found.x]), case, exact)
+    s = np.sqrt(exact.axes[0] * (exact.m - 1) / 2)
+    residuals = float(np.sum((exact.y - exact.X @ exact.wide_theta(0)[1:]) ** 2) / 2)
+    floor = len(case.y) * (1e-5 * exact.y_spread) ** 2
+    error = max(error, miss(found.s, s), miss(found.residuals, [residuals], floor))
+    return error, posed and in_range(case, s, residuals)
+
+
+def judge_whitening(found, case, exact):
+    """Each column of the matrix is judged as a whole."""
+    shares, (values, vectors) = floats(exact.w / exact.total), exact.axes
+    spare = float(1 - np.sum((exact.w / exact.total) ** 2))
+    values = np.maximum(values, 0) * (exact.m - 1) / exact.m / spare
+    values += float(case.alpha) * (exact.d > exact.m - 2)
+    right = vectors.T / np.sqrt(values) @ vectors
+    error = max(
+        miss(found.matrix, right, np.linalg.norm(right, axis=0)),
+        miss(found.log_det, np.log(values).sum(), len(values)),
+    )
+    condition = exact.condition(float(case.alpha) * float(exact.total) * (exact.d > exact.m - 2))
+    posed = headroom(case, exact, condition) < 1e-3 and condition < 1e5 and shares.max() < 0.99
+    return error, posed and in_range(case, values)
+
+
+def covariances(case):
+    """Of the first rows and of the others, with columns brought into the range of the type."""
+    Z = case.X - case.X.mean(0)
+    Z /= jnp.abs(Z).max() ** 0.5 * jnp.abs(Z).max(0, keepdims=True) ** 0.5
+    a, b = (jnp.matmul(part.T, part, precision="highest") for part in (Z[:9], Z[9:]))
+    return a - b / 4 + (a - b / 4).T, b + b.T
+
+
+def of_pencil(case):
+    a, b = covariances(case)
+    return Pencil(jl.eigenpairs(a, b, 2), a, b)
+
+
+class Pencil(NamedTuple):
+    pairs: jl.Eigenpairs
+    a: np.ndarray
+    b: np.ndarray
+
+    @property
+    def status(self):
+        return self.pairs.status
+
+
+def judge_eigenpairs(found, *_):
+    if not (np.isfinite(found.b).all() and np.all(np.diag(found.b) > 0)):
+        return np.inf, False
+    a, b = (mpmath.matrix(np.asarray(part, float).tolist()) for part in found[1:])
+    with mpmath.workdps(100):
+        try:
+            whiten = mpmath.cholesky(b, tol=0) ** -1
+        except (ValueError, TypeError):
+            return np.inf, False
+        values, vectors = mpmath.eigsy(whiten * a * whiten.T)
+        vectors = np.array((whiten.T * vectors).tolist(), float).T[::-1]
+    values, spread = np.array(values.tolist(), float).ravel()[::-1], np.diag(found.b) ** 0.5
+    apart = -np.diff(values)[:2] > 1e-3 * np.abs(values).max()
+    error = miss(found.pairs.values, values[:2], 1e-6 * np.abs(values).max())
+    if apart.all():
+        error = max(error, axes_miss(found.pairs.vectors, vectors[:2], spread))
+    return error, apart.all() and np.linalg.cond(found.b / spread / spread[:, None]) < 100
 
 
 def judge_pca(fit, case, exact, most_spread=np.inf):
@@ -349,6 +423,10 @@ def functions(shape):
             lambda c: jl.descend(jl.losses.mse, 0 * c.X[0], c.X, c.y)[0],
             judge_descend,
         ),
+        "whitening": (
+            weighted(jl.whitening, lambda c: c.alpha * (d > m - 2)),
+            judge_whitening,
+        ),
         "groups": (in_a_group, judge_ridge),
         "windows": (in_a_window, judge_ridge),
         "moments": (
@@ -381,6 +459,7 @@ def functions(shape):
     if m > d + 1:
         found |= {
             "ols": (weighted(jl.ols, y), judge_regression),
+            "lstsq": (lambda c: jl.lstsq(c.X, c.y), judge_lstsq),
             "ols, qr": (weighted(jl.ols, y, method="qr"), judge_regression),
             "ols_gd": (
                 lambda c: weighted(jl.ols_gd, y)(c)[0],
@@ -394,6 +473,7 @@ def functions(shape):
     if m > 4 * d:
         found |= {
             "lda": (weighted(jl.lda, labels_of, n_classes=3), judge_lda),
+            **({"eigenpairs": (of_pencil, judge_eigenpairs)} if d < 9 else {}),
             "HC3": inferred("HC3"),
             "cluster": inferred("cluster", clusters=np.arange(m) // 2),
             "two-way": inferred(

@@ -65,6 +65,13 @@ CALLS = {
         jl.lda_gd(X, labels, 3),
     ),
     "summaries": summaries,
+    "drop-ins": lambda X, y, _: (
+        jl.lstsq(X, y, 0.1),
+        jl.whitening(X).mahalanobis(X),
+        jl.whitening(X[:5], 1.0).matrix,
+        jl.eigenpairs(X[: X.shape[1]], X[-X.shape[1] :]),
+        jl.Moments.from_covariance(X[: X.shape[1]], 9).scatter,
+    ),
     "groups": lambda X, y, labels: jl.ols_by_group(X, y, labels, 3),
     "ridge_cv": lambda X, y, _: (
         jl.ridge_cv(X, y, [1.0, 2.0]),

@@ -19,7 +19,10 @@ FAULTS = ["repeated row", "constant column", "low rank", "zero weights", "zero c
 TALL, WIDE = (44, 4), (12, 14)
 QUICK = {("ridge", TALL), ("penalty weights", WIDE)}
 MEDIUM = {
-    *((name, WIDE) for name in ("alpha for each target", "pca", "lda", "leave one out")),
+    *(
+        (name, WIDE)
+        for name in ("alpha for each target", "pca", "lda", "leave one out", "whitening")
+    ),
     *((name, TALL) for name in ("groups", "windows", "moments", "ridge_gd", "lda")),
 }
 

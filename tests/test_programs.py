@@ -95,6 +95,9 @@ def from_moments(kind, summarise, *data):
 BUDGETS = {
     "ols": (69, lambda X, y, _: jl.ols(X, y)),
     "normal_equation": (61, lambda X, y, _: jl.normal_equation(X, y)),
+    "lstsq": (0, lambda X, y, _: jl.lstsq(X, y)),
+    "whitening": (0, lambda X, *_: jl.whitening(X)),
+    "eigenpairs": (0, lambda X, *_: jl.eigenpairs(X[:4], X[4:8])),
     "ridge": (71, lambda X, y, _: jl.ridge(X, y, 1.0)),
     "pca": (65, lambda X, *_: jl.pca(X, 2)),
     "lda": (113, lambda X, _, labels: jl.lda(X, labels, 3)),

@@ -13,30 +13,32 @@ import jaxlinear as jl
 
 PARTS = [("tall", "f4"), ("wide", "f4"), ("square", "f8")]
 PLAIN = "ols", "pca, 2", "lda"
-QUICK = [("cpu", "tall", "f4", True, name) for name in ("ols", "pca", "lda")]
+QUICK = [("float64", "tall", "f4", True, name) for name in ("ols", "pca", "lda")]
 CASES = [
-    *(("cpu", *part, True, name) for part in PARTS for name in sweep.functions(part[0])),
-    *((backend, "many", "f4", False, name) for backend in ("cpu", "gpu") for name in PLAIN),
-    *((backend, "tall", "f4", False, name) for backend in ("cpu", "gpu") for name in PLAIN),
+    *(("float64", *part, True, name) for part in PARTS for name in sweep.functions(part[0])),
+    *(("float64", shape, "f4", False, name) for shape in ("many", "tall") for name in PLAIN),
     *(
-        ("tpu", "tall", "f4", True, name)
-        for name in ("ridge", "pca", "lda", "moments", "inference", "HC3")
+        ("float32", "tall", "f4", True, name)
+        for name in ("ridge", "pca", "lda", "moments", "inference", "HC3", "rolling inference")
     ),
-    ("cpu", "wide", "f8", True, "penalty for each"),
-    ("cpu", "tall", "f8", True, "rolling inference"),
-    ("tpu", "tall", "f4", True, "rolling inference"),
-    ("slow gpu", "many", "f4", False, "ols"),
-    ("gpu", "tall", "f4", True, "ridge"),
+    ("float64", "wide", "f8", True, "penalty for each"),
+    ("float64", "tall", "f8", True, "rolling inference"),
 ]
 
 
 @pytest.mark.parametrize(
-    ("backend", "shape", "dtype", "weighted", "name"),
-    [case if case in QUICK else pytest.param(*case, marks=pytest.mark.slow) for case in CASES],
+    ("route", "shape", "dtype", "weighted", "name"),
+    [
+        pytest.param(
+            *case,
+            marks=[pytest.mark.xdist_group(case[1]), *[pytest.mark.slow] * (case not in QUICK)],
+        )
+        for case in CASES
+    ],
 )
-def test_ok_is_right_and_well_posed_is_ok(backend, shape, dtype, weighted, name):
+def test_ok_is_right_and_well_posed_is_ok(route, shape, dtype, weighted, name):
     count = 16 if shape == "many" else 100
-    counts, faults = sweep.run(name, shape, dtype, count, weighted=weighted, backend=backend)
+    counts, faults = sweep.run(name, shape, dtype, count, weighted=weighted, route=route)
     assert not faults and counts["right"] >= count / 10
 
 

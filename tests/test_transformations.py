@@ -64,6 +64,24 @@ def wald(X, y, w, a):
     return found.covariance, jnp.log(found.wald([0, 0, 0, 1], a).f_value)
 
 
+CUT = np.array([[1, 1, 1e-3]], "f4")
+
+
+def of_lstsq(found):
+    return found.x, jnp.log(found.residuals), found.s / 9
+
+
+def of_whitening(found, X):
+    return found.transform(X[:2]), found.log_det, found.inverse_transform(X[:1])
+
+
+def eigenpairs(X, y, w, a):
+    product = functools.partial(jnp.matmul, precision="highest")
+    b = product(X.T, w[:, None] * X) / ROWS + a * jnp.eye(FEATURES, dtype=X.dtype)
+    found = jl.eigenpairs(product(X[:5].T, X[:5]) / 5 - b / 2, b, 2)
+    return found.values, found.vectors
+
+
 def descend(X, y, w, a):
     def loss(params, X, y):
         return jnp.mean(w * jax.nn.softplus(-y * (X @ params["w"]))) + a * jnp.sum(params["w"] ** 2)
@@ -74,6 +92,14 @@ def descend(X, y, w, a):
 # By name: the places of the arguments that it uses, and a function of all four.
 FITS = {
     "normal_equation": ((0, 1), lambda X, y, w, a: jl.normal_equation(X, y)),
+    "lstsq": ((0, 1), lambda X, y, w, a: of_lstsq(jl.lstsq(X, y))),
+    "lstsq, cut": (
+        (0, 1, 3),
+        lambda X, y, w, a: of_lstsq(jl.lstsq(X * CUT.astype(X.dtype), y, a / 100)),
+    ),
+    "whitening": ((0, 2, 3), lambda X, y, w, a: of_whitening(jl.whitening(X, a, weights=w), X)),
+    "whitening, wide": ((0, 3), lambda X, y, w, a: of_whitening(jl.whitening(X.T, a), X.T / 2)),
+    "eigenpairs": ((0, 2, 3), eigenpairs),
     "ols": ((0, 1, 2), lambda X, y, w, a: jl.ols(X, y, weights=w).theta),
     "ridge": ((0, 1, 2, 3), lambda X, y, w, a: jl.ridge(X, y, a, weights=w).theta),
     "ridge, wide": ((0, 1, 3), lambda X, y, w, a: jl.ridge(X.T, y[:FEATURES], a).theta),
@@ -282,7 +308,18 @@ CELLS = (
 )
 
 
-OWN_RULES = "ridge, wide", "ridge, by target", "pca", "lda", "moments", "rolling_ols", "descend"
+OWN_RULES = (
+    "ridge, wide",
+    "ridge, by target",
+    "pca",
+    "lda",
+    "moments",
+    "rolling_ols",
+    "descend",
+    "lstsq, cut",
+    "whitening",
+    "eigenpairs",
+)
 
 
 def is_usual(name, title):

@@ -91,7 +91,8 @@ def not_numbers(name: str, example: Any) -> TypeError:
         example = example if isinstance(example, str) else example.decode("latin1")
         what, remedy = "text", _for_text(name, example)
     elif isinstance(example, complex | np.complexfloating):
-        what, remedy = "complex numbers", "pass the real and imaginary parts as separate columns"
+        what, remedy = "complex numbers", "only lstsq and normal_equation take them; "
+        remedy += "pass the real and imaginary parts as separate columns"
     elif isinstance(example, datetime.timedelta | np.timedelta64):
         what, remedy = "durations", "convert them to numbers, such as t.dt.total_seconds()"
     elif isinstance(example, datetime.date | np.datetime64):

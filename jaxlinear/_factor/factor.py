@@ -28,14 +28,14 @@ class Solution(NamedTuple):
     condition: Array  # of the unit-length columns
 
 
-class Eigenpairs(NamedTuple):
+class Axes(NamedTuple):
     values: Array  # (k,), the largest first
     vectors: Array  # (k, d)
     couplings: Array  # (k, k): the covariances between them, which are zero but within a tie move
     status: Array
 
 
-class Whitening(NamedTuple):
+class Whitener(NamedTuple):
     matrix: Array  # (d, r)
     deficient: Array
     error: Array
@@ -68,7 +68,7 @@ class Factor(ABC, Generic[S]):
         """B, where B Bᵀ projects on the directions that are not noise. It has no derivative."""
 
     @abstractmethod
-    def whitening(self, points: Array) -> Whitening:
+    def whitening(self, points: Array) -> Whitener:
         """F with Fᵀ C F = I, as far as `points`, (n, d), and the class means need it.
 
         Where C is zero, a direction is dropped if the points agree in it. Otherwise it separates
@@ -80,7 +80,7 @@ class Factor(ABC, Generic[S]):
         """The k leading eigenpairs, with no penalty and no derivative. A `key` asks to iterate."""
 
     @abstractmethod
-    def eigenpairs(self, k: int, key: Array | None = None) -> Eigenpairs:
+    def eigenpairs(self, k: int, key: Array | None = None) -> Axes:
         """The same with derivatives, and with each vector's largest entry positive."""
 
     @abstractmethod

@@ -14,7 +14,7 @@ from .._math.arithmetic import cleared, diagonal, epsilon, reciprocal
 from .._math.implicit import plus_tangent_of, with_derivative
 from .._stats.summary import Summary
 from .._status import Status, flag
-from .factor import Eigenpairs
+from .factor import Axes
 from .spectrum import Spectrum, judged
 from .tolerances import SIGN_ROUNDINGS, TIE_ROUNDINGS, resolution
 
@@ -75,11 +75,11 @@ def eigenpairs_of(
     covariance: Array | WeightedRows,
     complete: Callable[..., Spectrum] | None,
     summary: Summary,
-) -> Eigenpairs:
+) -> Axes:
     """`found`, oriented and with derivatives. The arguments are as for `_differentiable`."""
     eps = summary.data_epsilon
     found = found._replace(vectors=oriented(found.vectors, eps))
-    return Eigenpairs(*_differentiable(found, covariance, eps, complete, summary), found.status)
+    return Axes(*_differentiable(found, covariance, eps, complete, summary), found.status)
 
 
 def _differentiable(
@@ -163,28 +163,31 @@ def _correction(
     return diagonal(blocks), turned.T, cleared(~jnp.eye(k, dtype=bool), blocks)
 
 
-def flagged_at_ties(fit: T, values: Array) -> T:
+def flagged_at_ties(fit: T, values: Array, tied: Array | None = None) -> T:
     """With the one status that only a derivative has. `values` are its eigenvalues, (..., k).
 
     Within a tie, eigenvectors are held still as the data moves. That is right for any function of
     their span and of the values, but not for one that pairs each vector with its own value, such as
-    VᵀΛV: the pairs have no derivative to carry it.
+    VᵀΛV: the pairs have no derivative to carry it. Unless it is known if they are `tied`, the
+    values are positive, and tie when they are close.
     """
     if not isinstance(values, jax.core.Tracer) or values.shape[-1] < 2:
         return fit
+    if tied is None:
+        close = values[..., :-1] < (1 + 2 * TIE_ROUNDINGS * epsilon(values)) * values[..., 1:]
+        tied = jnp.any(close, -1)
     flagged = object.__new__(type(fit))
-    vars(flagged).update(vars(fit), status=_flag_ties(vars(fit)["status"], values))  # names and all
+    status = _flag_ties(vars(fit)["status"], tied, values)
+    vars(flagged).update(vars(fit), status=status)  # names and all
     return flagged
 
 
 @jax.custom_jvp
-def _flag_ties(status: Array, values: Array) -> Array:
+def _flag_ties(status: Array, tied: Array, values: Array) -> Array:
     return status
 
 
 @_flag_ties.defjvp
-def _flag_ties_jvp(primals: tuple[Array, Array], tangents: Any) -> tuple[Array, Any]:
-    status, values = primals
-    close = values[..., :-1] < (1 + 2 * TIE_ROUNDINGS * epsilon(values)) * values[..., 1:]
-    status |= flag(jnp.any(close, -1), Status.TIED_EIGENVALUES)
-    return status, np.zeros(status.shape, jax.dtypes.float0)
+def _flag_ties_jvp(primals: tuple[Array, Array, Array], tangents: Any) -> tuple[Array, Any]:
+    status, tied, _ = primals
+    return status | flag(tied, Status.TIED_EIGENVALUES), np.zeros(status.shape, jax.dtypes.float0)

@@ -26,7 +26,7 @@ from .._stats.products import gram
 from .._stats.unformed import UnformedSummary
 from . import leading
 from .dual import DualInverse, DualProblem, constant_columns, factor_dual, real_axes
-from .factor import Eigenpairs, Factor, Solution, Whitening
+from .factor import Axes, Factor, Solution, Whitener
 from .inverse import Inverse, invert_sums, with_bases
 from .pairs import eigenpairs_of, principal_axes
 from .qr import square_factor
@@ -117,7 +117,7 @@ class Span(Factor[UnformedSummary]):
         images = self.summary.stand_ins()[0] @ vectors
         return jnp.sum(images**2, 0) + self._penalty * jnp.sum(vectors**2, 0)
 
-    def whitening(self, points: Array) -> Whitening:
+    def whitening(self, points: Array) -> Whitener:
         summary = self.summary
         _, offsets = summary.class_offsets(summary.weights * reciprocal(summary.total))
         if self.penalty is None:
@@ -125,17 +125,17 @@ class Span(Factor[UnformedSummary]):
         shrunk = jnp.all(self.penalty > 0)
         found = self._shrunk_whitening(offsets, jnp.where(shrunk, self.penalty, 1))
 
-        def unshrunk() -> Whitening:
+        def unshrunk() -> Whitener:
             """Cut down to the directions that the class means have."""
             F, deficient, error = self._unshrunk_whitening(points, offsets)
             count = min(*offsets.shape, F.shape[1])
             F = F @ principal_axes(offsets @ F, count, summary.data_epsilon)[1].T
             spare = found.matrix.shape[1] - count
-            return Whitening(jnp.pad(F, [(0, 0), (0, spare)]), deficient, error)
+            return Whitener(jnp.pad(F, [(0, 0), (0, spare)]), deficient, error)
 
         return fallback_if(~shrunk & summary.valid, found, unshrunk)
 
-    def _shrunk_whitening(self, offsets: Array, penalty: Array) -> Whitening:
+    def _shrunk_whitening(self, offsets: Array, penalty: Array) -> Whitener:
         """From C⁻¹ times a basis of the class means, on columns whose penalty is 1."""
         unit = lax.rsqrt(lax.stop_gradient(penalty))
         summary = self.summary.scaled(unit)
@@ -148,9 +148,9 @@ class Span(Factor[UnformedSummary]):
         small = invert_sums((products + products.T) / 2, epsilon(X) * jnp.sum(basis**2, 0))
         lost = small.rank < jnp.sum(jnp.any(basis != 0, 0))
         error = jnp.where(lost, jnp.inf, small.error + found.error)
-        return Whitening(unit[:, None] * (solved @ small.root), jnp.array(False), error)
+        return Whitener(unit[:, None] * (solved @ small.root), jnp.array(False), error)
 
-    def _unshrunk_whitening(self, points: Array, offsets: Array) -> Whitening:
+    def _unshrunk_whitening(self, points: Array, offsets: Array) -> Whitener:
         """In a basis of the span of the rows."""
         summary, eps = self.summary, self.summary.data_epsilon
         rows = summary.rows.cleared(summary.valid)
@@ -169,7 +169,7 @@ class Span(Factor[UnformedSummary]):
         # Unused directions get a variance, to be harmless.
         factor = square_factor(reduced, (singular == 0).astype(float))
         found = factor.whitening_in_any_basis(points @ basis)
-        return Whitening(basis @ found.matrix, jnp.array(True), found.error)
+        return Whitener(basis @ found.matrix, jnp.array(True), found.error)
 
     def spectrum(self, k: int, key: Array | None = None) -> Spectrum:
         summary, exactly = lax.stop_gradient(self.summary), partial(_exact_spectrum, k=k)
@@ -180,7 +180,7 @@ class Span(Factor[UnformedSummary]):
         found, converged = leading.by_iteration(summary, k, None)
         return fallback_if(~converged & summary.valid, found, exactly, summary)
 
-    def eigenpairs(self, k: int, key: Array | None = None) -> Eigenpairs:
+    def eigenpairs(self, k: int, key: Array | None = None) -> Axes:
         found, most = self.spectrum(k, key), min(self.summary.rows.X.shape)
         complete = None if k == most else partial(_exact_spectrum, k=most)
         X, _, shares = self.summary.centred_rows()
@@ -208,7 +208,7 @@ def _following(rows: Array, left: Array, singular: Array, right: Array) -> Array
 
 def _exact_spectrum(summary: UnformedSummary, k: int, by_svd: bool = False) -> Spectrum:
     if not summary.rows.wide:
-        whole = summarise_whole(summary.rows)
+        whole = summarise_whole(summary.rows).centred_if(summary.has_mean)
         return square_factor(
             whole if summary.unit is None else whole.scaled(summary.unit)
         ).spectrum(k)

@@ -13,7 +13,7 @@ from jax import Array, lax
 from .._linalg.small import dot, short_max, short_sum
 from .._math.arithmetic import as_diagonal, cleared, ratio, root
 from .._stats.summary import Summary
-from .factor import Eigenpairs, Factor, S, Solution, Whitening
+from .factor import Axes, Factor, S, Solution, Whitener
 from .inverse import Inverse, with_solution
 from .pairs import eigenpairs_of, principal_axes
 from .spectrum import Spectrum
@@ -73,7 +73,7 @@ class SquareFactor(Factor[S]):
     def variances_along(self, vectors: Array) -> Array:
         return jnp.sum(vectors * (self.matrix @ vectors), 0)
 
-    def whitening(self, points: Array) -> Whitening:
+    def whitening(self, points: Array) -> Whitener:
         # On columns of unit variance, so that a singular C is resolved alike in any units.
         spread = self.summary.spread
         spread = spread if self.penalty is None else root(spread**2 + self.penalty)
@@ -83,14 +83,14 @@ class SquareFactor(Factor[S]):
         scaled = dataclasses.replace(self, summary=summary, penalty=penalty)
         found = scaled.inverse
         matrix = found.root + scaled._separators(points * unit, found.null)
-        return Whitening(matrix * unit[:, None], found.deficient, found.error)
+        return Whitener(matrix * unit[:, None], found.deficient, found.error)
 
-    def whitening_in_any_basis(self, points: Array) -> Whitening:
+    def whitening_in_any_basis(self, points: Array) -> Whitener:
         """For columns that are one of many orthonormal bases: F Fᵀ does not depend on which."""
         found, eps = self.inverse, self.summary.data_epsilon
         turn = principal_axes(points @ found.null, min(points.shape), eps)[1]
         matrix = jnp.hstack([found.root, self._separators(points, found.null @ turn.T)])
-        return Whitening(matrix, found.deficient, found.error)
+        return Whitener(matrix, found.deficient, found.error)
 
     def _separators(self, points: Array, null: Array) -> Array:
         """The columns of `null` that the points differ along, scaled to a small variance."""
@@ -103,7 +103,7 @@ class SquareFactor(Factor[S]):
         floors = separator_floor(self.summary.data_epsilon) * np.linspace(1, 2, len(squares), False)
         return null * cleared(separates, lax.rsqrt(jnp.where(separates, squares, 1) * floors))
 
-    def eigenpairs(self, k: int, key: Array | None = None) -> Eigenpairs:
+    def eigenpairs(self, k: int, key: Array | None = None) -> Axes:
         def spectrum(summary: S, k: int = len(self.summary.xx)) -> Spectrum:
             return type(self)(summary, None, self.route).spectrum(k)
 

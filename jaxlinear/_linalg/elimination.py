@@ -15,7 +15,7 @@ import numpy as np
 from jax import Array, lax
 
 from .._backend import batch_last, fallback_if, lapack
-from .._math.arithmetic import diagonal, places
+from .._math.arithmetic import diagonal, epsilon, places, reciprocal, root
 from .small import matvec, short_max, short_sum
 
 PANEL = 32
@@ -63,6 +63,17 @@ def _carefully(matrix: Array, noise: Array, unit: Array, is_triangle: bool) -> t
     rows, live, basis = _gram_schmidt(matrix, noise, is_triangle)
     gain = jnp.sum(jnp.where(live[:, None], rows, 0) ** 2)
     return rows, _least_norm(rows, live, noise, unit, gain), live, basis
+
+
+def is_semidefinite(matrix: Array, tolerance: Array) -> Array:
+    """Whether no eigenvalue of the correlations is under −`tolerance`."""
+    matrix, tolerance = lax.stop_gradient((matrix, tolerance))
+    unit = reciprocal(root(diagonal(matrix)))
+    shifted = matrix * unit * unit[:, None] + (tolerance + epsilon(matrix) * len(unit)) * jnp.eye(
+        len(unit)
+    )
+    lower = lapack(partial(lax.linalg.cholesky, symmetrize_input=False))(shifted)
+    return jnp.all(lax.is_finite(lower)) & jnp.all((unit[:, None] > 0) | (matrix == 0))
 
 
 def _lower_inverse(lower: Array) -> Array:

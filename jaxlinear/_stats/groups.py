@@ -51,7 +51,7 @@ class Chunks(NamedTuple):
     def summaries(self) -> Summary:
         """Of each group: a batch."""
 
-        def sums(batch: Summary, chunks: Chunks, moved: Chunks) -> tuple[Array, Sums]:
+        def sums(batch: Summary, chunks: Chunks, moved: Chunks) -> tuple[Array, Array, Sums]:
             found = jax.vmap(moved_sums)(chunks.spread_out(batch), chunks.rows, moved.rows)
             return jax.tree.map(chunks.total, found)
 
@@ -80,6 +80,7 @@ class Chunks(NamedTuple):
         return Summary(
             count=self.total(parts.count),
             weights=weights,
+            squared_shares=average(shares[:, 0] * parts.squared_shares),
             x_centre=x_centre,
             xx=average(parts.xx),
             rounding=average(parts.rounding + epsilon(weights) * X[:, 0] ** 2),

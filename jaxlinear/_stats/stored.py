@@ -9,6 +9,7 @@ With c columns, the first d of which are features, and K classes:
     variance    (c − d,)                (high, low), likewise
     unit        (c,) and ()             of the columns and the weight: powers of two
     rounding    (d,), () and (2,)       of each variance's sum, in its units; `Summary`'s epsilons
+    shares      ()                      the sum of the rows' squared shares of the weight
     digest      (4,)                    of the names of the columns, classes and groups
 
 Invalid input shows as NaN in `weight` or `mean`. Pickles hold these names.
@@ -86,7 +87,8 @@ def store(summary: Summary, dtype: Any, low_words: Summary | None = None) -> Sto
         value = lax.stop_gradient(stored["covariance"])
         low_word = plus_tangent_of(_whitened, promote(value[1]), (value, high["covariance"]))
         stored["covariance"] = value[0], low_word.astype(dtype)
-    return stored | {"unit": (unit, weight_unit), "rounding": rounding, "digest": (jnp.zeros(4),)}
+    others = {"shares": (summary.squared_shares,), "digest": (jnp.zeros(4),)}
+    return stored | {"unit": (unit, weight_unit), "rounding": rounding} | others
 
 
 def _tangent_basis(words: tuple[Array, ...]) -> Array:
@@ -137,6 +139,7 @@ def load(stored: Stored, word: Callable[[Pair], Array] = lambda pair: pair.value
     return Summary(
         count=word(size),
         weights=word(weights) * weight_unit,
+        squared_shares=stored["shares"][0],
         x_centre=Pair(*(part[:, :d] for part in mean)),
         xx=whole[:d],
         rounding=jnp.hypot(cleared(finite, rounding), once) * unit[:d] * unit[:d],
@@ -213,6 +216,7 @@ def upgraded(stored: Stored) -> Stored:
         "mean": (*old["mean"], np.zeros_like(old["mean"][0])),
         "unit": old.get("unit", (np.ones((*batch, c), covariance.dtype), ones)),
         "rounding": (rounding, data_epsilon, np.stack([data_epsilon] * 2, -1)),
+        "shares": (np.asarray(1 / np.maximum(old["size"][0], 1)),),  # as if the weights were equal
         "digest": (np.zeros((*batch, 4), covariance.dtype),),
     }
     on_device = isinstance(stored["size"][0], Array)

@@ -39,6 +39,7 @@ class Summary:
 
     count: Array  # rows of non-zero weight
     weights: Array  # (K,)
+    squared_shares: Array  # summed over the rows: one over their effective number
     x_centre: Pair  # (K, d)
     xx: Array  # (d, d)
     rounding: Array  # (d,): the error of one rounding in each variance's sum
@@ -160,6 +161,9 @@ class Summary:
         """For a fit with no intercept."""
         return self.about(*jax.tree.map(jnp.zeros_like, self.centres))
 
+    def centred_if(self, center: bool) -> Self:
+        return self if center else self.about_zero()
+
     def with_rows(self, X: Array, y: Array) -> Self:
         """With the products of a few more rows added to the covariances."""
         return self.replace(
@@ -167,6 +171,11 @@ class Summary:
             xy=self.xy + outer_sum(X, y),
             yy=self.yy + jnp.sum(y * y, 0),
         )
+
+    def plus_identity(self, amount: Array) -> Self:
+        """With `amount` added to each feature's variance."""
+        xx, rounding = self.xx + amount * jnp.eye(len(self.xx)), epsilon(amount) * amount
+        return self.replace(xx=xx, rounding=self.rounding + lax.stop_gradient(rounding))
 
     def scaled(self, unit: Array) -> Self:
         """The summary of the features times `unit`."""
@@ -251,7 +260,11 @@ class Summary:
         found = self._without_absent()._merge(other._without_absent())
         sides = (Summary(**side.sums()) for side in (self, other, found))
         found = found._plus_tangents(_absent_terms, tuple(sides))
-        return found.replace(weights=self.weights + other.weights)
+        weights = self.weights + other.weights
+        squared = sum(
+            s.squared_shares * ratio(s.total, short_sum(weights)) ** 2 for s in (self, other)
+        )
+        return found.replace(weights=weights, squared_shares=squared)
 
     def _without_absent(self) -> Self:
         """With no derivative where a class is empty."""
@@ -330,16 +343,15 @@ def _absent_terms(inputs: tuple[Summary, Summary, Summary]) -> Sums:
     return Sums(x, y, xx - added * merged.xx, xy - added * merged.xy, yy - added * merged.yy)
 
 
-def of_covariance(
-    matrix: Array, rounding: Array, data_epsilon: Array | float, means: Pair | None = None
-) -> Summary:
+def of_covariance(matrix: Array, rounding: Array, data_epsilon: Any) -> Summary:
     """Of rows that are known only by their covariance, whose diagonal is good to `rounding`."""
     d, one = len(matrix), jnp.ones((), matrix.dtype)
     zeros, nothing = jnp.zeros((1, d), matrix.dtype), jnp.zeros((1, 0), matrix.dtype)
     return Summary(
         count=one,
         weights=one[None],
-        x_centre=means or Pair(zeros, zeros),
+        squared_shares=one,
+        x_centre=Pair(zeros, zeros),
         xx=matrix,
         rounding=rounding,
         finite=jnp.array(True),

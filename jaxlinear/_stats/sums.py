@@ -96,9 +96,13 @@ def _about_the_means(sums: Products, origins: Origins, rows: Rows, scale: Array)
     offsets, y_offset = x * reciprocal(shares)[:, None], y * per_weight
     moved = offsets * lax.sqrt(shares)[:, None]
     count = len(rows.X) if rows.weights is None else jnp.sum(rows.present, dtype=jnp.int32)
+    squared = reciprocal(jnp.asarray(count, float))
+    if rows.weighted:
+        squared = cleared(finite, jnp.sum(rows.shares(jnp.sum(weights)) ** 2))
     return Summary(
         count=jnp.asarray(count, float),
         weights=cleared(finite, weights),
+        squared_shares=squared,
         x_centre=Pair(jnp.broadcast_to(origin, offsets.shape), offsets),
         xx=(xx - (outer_sum(moved, moved) if whole else jnp.sum(moved**2, 0))) * per_weight,
         rounding=epsilon(xx) * (diagonal(xx) if whole else xx) * per_weight,

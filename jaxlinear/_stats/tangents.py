@@ -13,10 +13,11 @@ from .._math.rows import Rows, is_tame
 from .summary import Summary, Sums
 
 FEW_COLUMNS = 4
+MOVING = "weights", "squared_shares", "x_centre", "xx", "y_centre", "xy", "yy"
 
 
 def differentiable(
-    summary: Summary, rows: Any, sums: Callable[..., tuple[Array, Sums]] | None = None
+    summary: Summary, rows: Any, sums: Callable[..., tuple[Array, Array, Sums]] | None = None
 ) -> Summary:
     """`summary`, which was computed from `rows`, with its derivative.
 
@@ -28,7 +29,7 @@ def differentiable(
 
     def correction(known: dict, inputs: tuple, moved: tuple) -> dict:
         at = inputs[0].replace(**known)
-        weights, (x, y, *products) = (sums or moved_sums)(at, inputs[1], moved[1])
+        weights, squared, (x, y, *products) = (sums or moved_sums)(at, inputs[1], moved[1])
         total = jnp.sum(at.weights, -1)
         growth = ratio(jnp.sum(weights, -1), total)
 
@@ -39,10 +40,10 @@ def differentiable(
         xx, xy, yy = map(per_weight, products, (at.xx, at.xy, at.yy))
         x_centre = Pair(at.x_centre.high, ratio(x, at.weights[..., None]))
         y_centre = Pair(at.y_centre.high, ratio(y, total[..., None, None]))
-        return dict(weights=weights, x_centre=x_centre, xx=xx, y_centre=y_centre, xy=xy, yy=yy)
+        squared = squared - 2 * at.squared_shares * growth
+        return dict(zip(MOVING, (weights, squared, x_centre, xx, y_centre, xy, yy), strict=True))
 
-    names = "weights", "x_centre", "xx", "y_centre", "xy", "yy"
-    fields = {name: getattr(summary, name) for name in names}
+    fields = {name: getattr(summary, name) for name in MOVING}
     return summary.replace(**with_derivative(correction, fields, (plain, rows)))
 
 
@@ -59,8 +60,8 @@ def _with_origin_if_empty(summary: Summary, rows: Rows) -> Summary:
 
 # For the centred rows z and their weights w, the sum of a class changes by Σ (dw z + w dx), and the
 # scatter by Σ (dw z zᵀ + w z dxᵀ + w dx zᵀ): the means' movement drops out as Σ w z = 0.
-def moved_sums(summary: Summary, rows: Rows, moved: Rows) -> tuple[Array, Sums]:
-    """Class weights and sums about the means, whose derivatives with respect to `moved` count."""
+def moved_sums(summary: Summary, rows: Rows, moved: Rows) -> tuple[Array, Array, Sums]:
+    """Class weights, squared shares and sums about the means, for their tangents in `moved`."""
 
     def clean(rows: Rows) -> Rows:
         return rows.cleared(summary.finite)._replace(y=cleared(summary.y_finite, rows.targets))
@@ -76,11 +77,12 @@ def moved_sums(summary: Summary, rows: Rows, moved: Rows) -> tuple[Array, Sums]:
     xx, yy = half + half.T, 2 * jnp.sum(w * e * dy, 0)
     xy = _few_columns_times(w * e, dx).T + _few_columns_times(dy, w * z).T
     if not rows.weighted:
-        return jnp.zeros(n_classes), Sums(x, y, xx, xy, yy)
+        return jnp.zeros(n_classes), jnp.zeros(()), Sums(x, y, xx, xy, yy)
     dw = rows._replace(weights=moved.weights).with_absent(*summary.centres)[2][:, None]
     x, y = x + rows.class_sums(dw * z, n_classes), y + dw.T @ e
     xx, xy, yy = xx + cross(dw * z, z), xy + z.T @ (dw * e), yy + dw[:, 0] @ e**2
-    return rows.class_sums(dw, n_classes)[:, 0], Sums(x, y, xx, xy, yy)
+    squared = 2 * jnp.sum(ratio(w, summary.total) * ratio(dw, summary.total))
+    return rows.class_sums(dw, n_classes)[:, 0], squared, Sums(x, y, xx, xy, yy)
 
 
 def _few_columns_times(left: Array, right: Array) -> Array:

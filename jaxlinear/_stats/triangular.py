@@ -57,6 +57,11 @@ class TriangularSummary(Summary):
         triangle = add_rows(self.triangle, *lax.stop_gradient((X, y)))
         return super().with_rows(X, y).replace(triangle=triangle)
 
+    def plus_identity(self, amount: Array) -> Self:
+        rows = lax.sqrt(lax.stop_gradient(amount)) * jnp.eye(len(self.xx))
+        triangle = add_rows(self.triangle, rows, jnp.zeros_like(self.triangle.top))
+        return super().plus_identity(amount).replace(triangle=triangle)
+
     def scaled(self, unit: Array) -> Self:
         return super().scaled(unit)._with_upper_times(unit)
 

@@ -148,6 +148,7 @@ def _of_row(row: Rows, triangles: bool) -> Summary:
     found = Summary(
         count=present.astype(x.dtype),
         weights=cleared(used, weight)[None],
+        squared_shares=present.astype(x.dtype),
         x_centre=centre(used, x, row.X_low),
         xx=jnp.zeros((d, d)),
         rounding=jnp.zeros(d),

@@ -36,7 +36,7 @@ class Model(NamedTuple):
 
 def model_of(summary: Summary, fit: LinearFit) -> Model:
     intercept = fit._has_intercept
-    centred = summary if intercept else summary.about_zero()
+    centred = summary.centred_if(intercept)
     factor, span = analyse(centred)
     inverse, (coef, error, *_) = factor.inverse, factor.solve()
     spread = lax.stop_gradient(centred.y_spread)

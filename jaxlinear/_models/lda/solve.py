@@ -5,7 +5,7 @@ from typing import NamedTuple
 from jax import Array
 
 from ..._factor import factorise
-from ..._factor.factor import Whitening
+from ..._factor.factor import Whitener
 from ..._factor.pairs import oriented, principal_axes
 from ..._factor.tolerances import TRUSTED_ERROR
 from ..._linalg.small import dot
@@ -22,7 +22,7 @@ class Discriminants(NamedTuple):
     status: Array
 
 
-def whitening(summary: Summary, shrunk: Shrunk, classes: Classes) -> Whitening:
+def whitening(summary: Summary, shrunk: Shrunk, classes: Classes) -> Whitener:
     """F with Fᵀ C F = I, for the shrunk within-class covariance C."""
     within = summary if shrunk.keep is None else summary.times(shrunk.keep)
     return factorise(within, shrunk.target).whitening(classes.between_rows)

@@ -23,6 +23,7 @@ def pca(
     n_components: int | None = None,
     *,
     weights: Data = None,
+    center: bool = True,
     standardize: bool = False,
     whiten: bool = False,
     method: str = "auto",
@@ -34,6 +35,8 @@ def pca(
         X: (m, d).
         n_components: k, at most min(m, d), which is the default.
         weights: (m,), relative. A row of weight zero is absent, whatever it holds.
+        center: with False no mean is taken off, which gives the truncated SVD: `mean` is zero, and
+            `explained_variance` holds the squared singular values over m − 1.
         standardize: first divide each column by its standard deviation.
         whiten: make `transform` return scores of unit variance.
         method: "auto" decomposes the covariance, and takes an SVD if a kept variance is too small
@@ -54,6 +57,7 @@ def pca(
         table.rows if k == len(table.rows.X) else padded(table.rows),  # or the last could tie
         options.random_key(key, "method='randomized'") if method == "randomized" else None,
         k=k,
+        center=options.boolean(center, "center"),
         standardize=options.boolean(standardize, "standardize"),
         whiten=options.boolean(whiten, "whiten"),
         method=method,
@@ -66,10 +70,17 @@ def components_of(rows: Rows, n_components: int | None) -> int:
     return component_count(n_components, min(m, d), f"{m} rows of {d} features")
 
 
-@fitting("k", "standardize", "whiten", "method")
+@fitting("k", "center", "standardize", "whiten", "method")
 def _fit(
-    rows: Rows, key: Array | None, *, k: int, standardize: bool, whiten: bool, method: str
+    rows: Rows,
+    key: Array | None,
+    *,
+    k: int,
+    center: bool,
+    standardize: bool,
+    whiten: bool,
+    method: str,
 ) -> PCAFit:
-    summary = summarise(rows, route=ROUTES[method], eigenpairs=k)
+    summary = summarise(rows, route=ROUTES[method], eigenpairs=k).centred_if(center)
     axes = factorise(rescaled(summary, standardize), route=ROUTES[method]).eigenpairs(k, key)
     return pca_fit(axes, summary, standardize, whiten, rows.X.dtype)

@@ -12,7 +12,7 @@ from ..._api.fitting import fitting
 from ..._api.predicting import centre_words, for_each_row
 from ..._api.result import Result, digest_field, pytree, zeros_like
 from ..._factor import factorise, tolerances
-from ..._factor.factor import Eigenpairs
+from ..._factor.factor import Axes
 from ..._factor.pairs import flagged_at_ties
 from ..._factor.tolerances import unrepresentable
 from ..._math.arithmetic import cleared, promote, reciprocal, root
@@ -69,6 +69,7 @@ class PCAFit(Result):
         m: Moments,
         n_components: int | None = None,
         *,
+        center: bool = True,
         standardize: bool = False,
         whiten: bool = False,
     ) -> "PCAFit":
@@ -78,6 +79,7 @@ class PCAFit(Result):
             m,
             _from_moments,
             k=component_count(n_components, d, f"the {d} features"),
+            center=options.boolean(center, "center"),
             standardize=options.boolean(standardize, "standardize"),
             whiten=options.boolean(whiten, "whiten"),
         )
@@ -123,7 +125,7 @@ def rescaled(summary: Summary, standardize: bool) -> Summary:
 
 
 def pca_fit(
-    axes: Eigenpairs, summary: Summary, standardize: bool, whiten: bool, dtype: jnp.dtype
+    axes: Axes, summary: Summary, standardize: bool, whiten: bool, dtype: jnp.dtype
 ) -> PCAFit:
     """`dtype` is the type that the fit will be rounded to."""
     (values, vectors, couplings, status), scaled = axes, rescaled(summary, standardize)
@@ -153,9 +155,9 @@ def pca_fit(
     )
 
 
-@fitting("k", "standardize", "whiten")
-def _from_moments(sums: Stored, *, k: int, standardize: bool, whiten: bool) -> PCAFit:
-    summary, dtype = load(sums), sums["size"][0].dtype
+@fitting("k", "center", "standardize", "whiten")
+def _from_moments(sums: Stored, *, k: int, center: bool, standardize: bool, whiten: bool) -> PCAFit:
+    summary, dtype = load(sums).centred_if(center), sums["size"][0].dtype
     axes = factorise(rescaled(summary, standardize)).eigenpairs(k)
     return pca_fit(axes, summary, standardize, whiten, dtype)
 

@@ -18,7 +18,7 @@ from ..._descent.summaries import Packed, summarise_for_steps
 from ..._descent.trace import Trace, exported
 from ..._descent.verdict import Ending, with_derivative_of_optimum
 from ..._factor import factorise, summarise
-from ..._factor.factor import Eigenpairs
+from ..._factor.factor import Axes
 from ..._factor.pairs import oriented
 from ..._factor.tolerances import TRUSTED_ERROR
 from ..._math.arithmetic import as_diagonal, cleared, diagonal, epsilon, length, reciprocal
@@ -34,6 +34,7 @@ def pca_gd(
     n_components: int | None = None,
     *,
     weights: Data = None,
+    center: bool = True,
     standardize: bool = False,
     whiten: bool = False,
     optimizer: Any = None,
@@ -61,7 +62,7 @@ def pca_gd(
         init = arrays.shaped(
             getattr(init, "components", init), "init", (k, rows.X.shape[1]), rows.X.dtype
         )
-    flags = {"standardize": standardize, "whiten": whiten}
+    flags = {"center": center, "standardize": standardize, "whiten": whiten}
     fit, trace, hint = run(
         _fit, rows, static={"k": k} | {name: options.boolean(flags[name], name) for name in flags},
         fewest_rows=k + 1, init=init, optimizer=optimizer, steps=steps, tol=tol, gradient=gradient,
@@ -71,13 +72,22 @@ def pca_gd(
 
 
 def _fit(
-    rows: Rows, controls: Controls, *, settings: Settings, k: int, standardize: bool, whiten: bool
+    rows: Rows,
+    controls: Controls,
+    *,
+    settings: Settings,
+    k: int,
+    center: bool,
+    standardize: bool,
+    whiten: bool,
 ) -> tuple[PCAFit, Trace, Array]:
     shape, dtype = (rows.X.shape[1], k), rows.X.dtype
     start = (
         jax.random.normal(controls.key, shape, dtype) if controls.init is None else controls.init.T
     )
-    covariance, start, total, valid, packed = _prepare(rows, start, standardize=standardize)
+    covariance, start, total, valid, packed = _prepare(
+        rows, start, center=center, standardize=standardize
+    )
     own = settings.own_gradient
     objective = ratio_objective(
         lambda batch: (covariance.operator(rows, batch), lambda vectors: vectors),
@@ -88,23 +98,25 @@ def _fit(
         own and (lambda a, covariance, _: own(a, covariance)),
     )
     ending, trace = minimise(objective, start, covariance.reweighted(rows), controls, settings)
-    fit = _judged(rows, packed, ending, valid, standardize=standardize, whiten=whiten)
-    optimum = partial(_optimum, standardize=standardize, whiten=whiten)
+    flags = {"center": center, "standardize": standardize, "whiten": whiten}
+    fit, optimum = _judged(rows, packed, ending, valid, **flags), partial(_optimum, **flags)
     fit = with_derivative_of_optimum(fit, optimum, rows, lax.stop_gradient(fit.components))
     return fit, exported(trace, valid, jnp.transpose), ending.mismatch
 
 
-@fitting("standardize", "whiten")
-def _optimum(rows: Rows, components: Array, *, standardize: bool, whiten: bool) -> PCAFit:
+@fitting("center", "standardize", "whiten")
+def _optimum(
+    rows: Rows, components: Array, *, center: bool, standardize: bool, whiten: bool
+) -> PCAFit:
     """The closed form, with the signs of these `components`, and within a tie in their basis."""
-    summary = summarise(rows, eigenpairs=len(components))
+    summary = summarise(rows, eigenpairs=len(components)).centred_if(center)
     exact = factorise(rescaled(summary, standardize)).eigenpairs(len(components))
     values, turn = lax.stop_gradient((exact.values, components @ exact.vectors.T))
     turn = cleared(jnp.abs(values - values[:, None]) <= TRUSTED_ERROR**2 * values, turn)
     turn *= reciprocal(length(turn, 1))[:, None]
     moved = turn @ (as_diagonal(exact.values - values) + exact.couplings) @ turn.T
     couplings = moved - as_diagonal(diagonal(moved))
-    turned = Eigenpairs(values + diagonal(moved), turn @ exact.vectors, couplings, exact.status)
+    turned = Axes(values + diagonal(moved), turn @ exact.vectors, couplings, exact.status)
     return pca_fit(turned, summary, standardize, whiten, rows.X.dtype)
 
 
@@ -115,22 +127,30 @@ def _scaled(rows: Rows, summary: Summary, standardize: bool) -> tuple[Array, Arr
     return unit, size, covariance_of(rows, summary, unit * reciprocal(size))
 
 
-@fitting("standardize")
+@fitting("center", "standardize")
 def _prepare(
-    rows: Rows, start: Array, *, standardize: bool
+    rows: Rows, start: Array, *, center: bool, standardize: bool
 ) -> tuple[Covariance, Array, Array, Array, Packed]:
     summary, packed = summarise_for_steps(rows)
+    summary = summary.centred_if(center)
     _, size, covariance = _scaled(rows, summary, standardize)
     valid = summary.valid & jnp.isfinite(size) & jnp.all(jnp.isfinite(start))
     total = size**2 * summary.count / jnp.maximum(summary.count - 1, 1)
     return covariance, orthonormal(start), total, valid, packed
 
 
-@fitting("standardize", "whiten")
+@fitting("center", "standardize", "whiten")
 def _judged(
-    rows: Rows, packed: Packed, ending: Ending, valid: Array, *, standardize: bool, whiten: bool
+    rows: Rows,
+    packed: Packed,
+    ending: Ending,
+    valid: Array,
+    *,
+    center: bool,
+    standardize: bool,
+    whiten: bool,
 ) -> PCAFit:
-    summary, _ = summarise_for_steps(rows, 1, packed)
+    summary = summarise_for_steps(rows, 1, packed)[0].centred_if(center)
     unit, size, covariance = _scaled(rows, summary, standardize)
     times, eps, k = covariance.operator(rows), summary.data_epsilon, ending.params.shape[1]
 
@@ -171,6 +191,6 @@ def _judged(
     turned = oriented(vectors, eps)
     turned *= jnp.where(jnp.sum(turned * signed, 1, keepdims=True) < -0.5, -1.0, 1.0)
     signs = jnp.where(jnp.sum(turned * vectors, 1) < 0, -1.0, 1.0)
-    pairs = Eigenpairs(values, turned, couplings * signs * signs[:, None], status)
+    pairs = Axes(values, turned, couplings * signs * signs[:, None], status)
     summary = summary.replace(finite=valid)
     return pca_fit(pairs, summary, standardize, whiten, rows.X.dtype)

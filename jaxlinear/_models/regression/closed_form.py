@@ -4,7 +4,7 @@ from typing import Any
 
 from jax import Array
 
-from ..._api import inputs, options
+from ..._api import arrays, complex_data, inputs, options
 from ..._api.arrays import Data
 from ..._api.fitting import fitting
 from ..._api.padding import padded
@@ -26,14 +26,19 @@ ROUTES: dict[str, Route] = {
 def normal_equation(X: Data, y: Data) -> Array:
     """θ that minimises ‖y − Xθ‖², for X exactly as given: no intercept is added.
 
-    It stands in for `jnp.linalg.lstsq(X, y)[0]`. Inside a transformation nothing can warn, so use
-    `ols(X, y, intercept=False)` there to see the status.
+    X and y may be complex. Inside a transformation nothing can warn, so use `lstsq` there to see
+    the status.
 
     >>> import jaxlinear as jl
     >>> jl.normal_equation([[1, 0], [1, 1], [1, 2]], [1, 3, 5]).round(4).tolist()
     [1.0, 2.0]
     """
-    return _fit(inputs.supervised(X, y), None, None, False, "auto").coef
+    if not (complex_data.is_complex(X) or complex_data.is_complex(y)):
+        return _fit(inputs.supervised(X, y), None, None, False, "auto").coef
+    X, y = complex_data.parts(X, "X"), complex_data.parts(y, "y")
+    arrays.per_row(y[0], "y", len(arrays.matrix(X[0])), most_axes=2)
+    real = complex_data.as_real(X, y)
+    return real.solution(normal_equation(real.X, real.y))
 
 
 def ols(

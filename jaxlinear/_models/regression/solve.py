@@ -34,7 +34,7 @@ class Estimate(NamedTuple):
 
 
 def pose(summary: Summary, alpha: Array | None, intercept: bool) -> Problem:
-    summary, valid = summary if intercept else summary.about_zero(), summary.valid
+    summary, valid = summary.centred_if(intercept), summary.valid
     if alpha is None:
         return Problem(summary, None, valid)
     alpha, usable = amounts(alpha)

@@ -1,0 +1,170 @@
+"""A stand-in for `jnp.linalg.lstsq`."""
+
+import dataclasses
+from collections.abc import Iterator
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from ..._api import arrays, complex_data, frames, inputs, options
+from ..._api.arrays import Data
+from ..._api.fitting import fitting
+from ..._api.padding import padded
+from ..._api.result import Result, pytree
+from ..._backend import sum_rows
+from ..._factor import factorise, summarise
+from ..._factor.ridge_path import svd_path
+from ..._factor.tolerances import NEGLIGIBLE, TRUSTED_ERROR
+from ..._math.arithmetic import cleared, length, reciprocal, root
+from ..._math.implicit import with_derivative
+from ..._math.rows import Rows
+from ..._stats.summary import Summary
+from ..._status import Status, flag, has, unless_invalid
+from .solve import estimate, representable
+
+
+@pytree
+class LeastSquares(Result):
+    """The outcome of `lstsq`. It unpacks and indexes as `(x, residuals, rank, s)`, in a batch too.
+
+    Attributes:
+        x: (n,) or (n, k).
+        residuals: (k,), or (1,) if b has one axis: the sums of squares of b − a @ x.
+        rank: of a.
+        s: (min(m, n),), the singular values of a, the largest first.
+        status: bits of `Status`.
+    """
+
+    x: Array
+    residuals: Array
+    rank: Array
+    s: Array
+    status: Array
+
+    def __iter__(self) -> Iterator[Array]:  # type: ignore[override]
+        return iter((self.x, self.residuals, self.rank, self.s))
+
+    def __getitem__(self, index: Any) -> Any:
+        return tuple(iter(self))[index]
+
+    def __len__(self) -> int:
+        return 4
+
+    def __repr__(self) -> str:
+        return self._describe("x", "residuals", "rank", "s")
+
+
+def lstsq(a: Data, b: Data, rcond: Any = None, *, numpy_resid: bool = False) -> LeastSquares:
+    """The x of least norm that minimises ‖b − a @ x‖², as `jnp.linalg.lstsq` returns it.
+
+    Args:
+        a: (m, n), real or complex.
+        b: (m,) or (m, k).
+        rcond: singular values up to this share of the largest are cut, and the gradient is that of
+            the truncated solution. As in NumPy, a number that is not between 0 and 1 cuts only
+            rounding. By default the rank is judged on columns of unit length, whatever their units.
+        numpy_resid: give no residuals unless m > n and the rank is n, as NumPy does. That cannot
+            be known under `jit` or `vmap`.
+
+    >>> import jaxlinear as jl
+    >>> x, residuals, rank, s = jl.lstsq([[1, 0], [1, 1], [1, 2]], [1, 3, 5])
+    >>> x.round(4).tolist(), int(rank)
+    ([1.0, 2.0], 2)
+    """
+    frames.check_order(a=a, b=b)
+    a, b = complex_data.parts(a, "a"), complex_data.parts(b, "b")
+    m, n = _checked_shape(a[0].shape, b[0].shape)
+    real, dtype = complex_data.as_real(a, b), arrays.float_type(a[0], b[0])
+    rcond = None if rcond is None else arrays.shaped(rcond, "rcond", (), dtype)
+    if real.X.size:
+        # With no targets, a column of zeros still gives the rank and the singular values.
+        y = real.y if real.y.size else np.zeros(len(real.y), dtype)
+        table = inputs.supervised(real.X, y)
+        found = _solve(padded(table.rows), rcond, k=min(real.X.shape))
+        if not real.y.size:
+            found = dataclasses.replace(
+                found, x=found.x[:, None][:, :0], residuals=found.residuals[:0]
+            )
+    else:
+        table, found = None, _of_nothing(arrays.cast(real.y, dtype), n=real.X.shape[1])
+    x, residuals, rank, s = found
+    if real.doubled:
+        rank, s = (rank + 1) // 2, s[::2]
+    if real.paired:
+        residuals = jnp.add(*jnp.split(residuals, 2))
+    if options.boolean(numpy_resid, "numpy_resid") and (m <= n or _known(rank) < n):
+        residuals = residuals[:0]
+    found = LeastSquares(real.solution(x), residuals, rank.astype(int), s, found.status)
+    return inputs.report(found, table)
+
+
+def _checked_shape(a: tuple[int, ...], b: tuple[int, ...]) -> tuple[int, ...]:
+    if len(a) != 2:
+        raise TypeError(f"a has shape {a}; pass a matrix, or map over a batch with jax.vmap")
+    if len(b) not in (1, 2):
+        raise TypeError(f"b has shape {b}; pass (m,) or (m, k), or map over a batch with jax.vmap")
+    if a[0] != b[0]:
+        raise ValueError(f"a has {a[0]} rows but b has {b[0]}; pass one row of b for each of a")
+    return a
+
+
+def _known(rank: Array) -> Array:
+    if arrays.is_traced(rank):
+        raise TypeError("numpy_resid=True needs the rank, which is traced here; leave it out")
+    return arrays.on_host(rank)  # type: ignore[return-value]
+
+
+@fitting("n")
+def _of_nothing(y: Array, *, n: int) -> LeastSquares:
+    """For a matrix with no rows or no columns."""
+    valid, x = jnp.all(lax.is_finite(y)), jnp.zeros((n, *y.shape[1:]))
+    squares = jnp.atleast_1d(jnp.sum(cleared(valid, y).astype(float) ** 2, 0))
+    status = unless_invalid(valid, flag(n > 0, Status.RANK_DEFICIENT))
+    return LeastSquares(x, squares, jnp.int32(0), jnp.zeros(0), status)
+
+
+@fitting("k", shares_X=True)
+def _solve(rows: Rows, rcond: Array | None, *, k: int) -> LeastSquares:
+    summary = summarise(rows, route="auto" if rcond is None else "triangle")
+    if rcond is None:
+        x, _, rank, _, status, *_ = estimate(summary, None, False, rows.X.dtype)
+    else:
+        x, rank, status = _truncated(summary.about_zero(), rcond, k, rows.X.dtype)
+    valid = ~has(status, Status.INVALID_INPUT)
+
+    def squares(block: Rows, x: Array, valid: Array) -> Array:
+        X, y = (part([jnp.zeros((1, 1))], valid) for part in (block.centred_X, block.centred_y))
+        return jnp.sum((y - X @ x) ** 2, 0)
+
+    s = root(factorise(summary.about_zero()).eigenpairs(k).values) * root(summary.count)
+    residuals = sum_rows(squares, rows, x, valid)
+    return LeastSquares(x.reshape(len(x), *rows.target_shape), residuals, rank, s, status)
+
+
+def _truncated(summary: Summary, rcond: Array, k: int, dtype: Any) -> tuple[Array, Array, Array]:
+    """x, the rank and the status."""
+    frozen, rcond = lax.stop_gradient((summary, rcond))
+    path = svd_path(frozen, False)
+    cut = cleared((rcond > 0) & (rcond < 1), rcond) * path.singular[0]
+    kept = path.singular > cut
+    inside, error = path._replace(singular=cleared(kept, path.singular), blur=0 * cut).fit(0 * cut)
+    x, rank = path.right.T @ inside, jnp.sum(kept, dtype=jnp.int32)
+    least = NEGLIGIBLE * frozen.y_spread * reciprocal(path.singular[0])
+    trusted = jnp.all(length(error) <= TRUSTED_ERROR * jnp.maximum(length(inside), least))
+    status = flag(~(trusted & representable(x, x[:1], frozen, dtype)), Status.ILL_CONDITIONED)
+    # A value that is lost in rounding, though `rcond` would have kept it.
+    lost = ((path.singular == 0) & (path.noise >= cut))[:k]
+    status |= flag(jnp.any(lost), Status.RANK_DEFICIENT)
+
+    def correction(_: Array, inputs: tuple[Summary, Array], moved: tuple[Summary, Array]) -> Array:
+        """x = V S⁻¹ Vᵀ cov(a, b) on the kept axes, where S is diagonal but within a tie moves."""
+        values, vectors, couplings, _ = factorise(moved[0]).eigenpairs(k)
+        gains = cleared(jnp.arange(k) < inputs[1], reciprocal(values))[:, None]
+        first = gains * (vectors @ moved[0].xy)
+        second = gains * (couplings @ first)
+        return vectors.T @ (first - second + gains * (couplings @ second))
+
+    status = unless_invalid(summary.valid & ~jnp.isnan(rcond), status)
+    return with_derivative(correction, x, (summary, rank)), rank, status

@@ -1,0 +1,185 @@
+"""Whitening by the symmetric inverse root of the covariance (ZCA)."""
+
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from .._api import arrays, inputs, options
+from .._api.arrays import Data
+from .._api.fitting import fitting
+from .._api.padding import padded
+from .._api.predicting import centre_words, for_each_row
+from .._api.result import Result, digest_field, pytree
+from .._factor import summarise, summarise_whole
+from .._factor.roots import roots_of
+from .._factor.span import basis_of
+from .._factor.tolerances import unrepresentable
+from .._math.arithmetic import cleared, epsilon, length, nan_unless, promote, reciprocal, root
+from .._math.compensated import low_word, split
+from .._math.rows import Rows
+from .._moments import Moments, fit_from, sums_of
+from .._stats.stored import Stored, load
+from .._stats.summary import Summary
+from .._stats.unformed import UnformedSummary
+from .._status import Status, flag, has, unless_invalid
+from .regression.solve import amounts
+
+
+@pytree
+class Whitening(Result):
+    """A fitted whitening, for C, the covariance plus αI.
+
+    Attributes:
+        mean: (d,).
+        log_det: of C; if that is singular, of its eigenvalues that are not zero.
+        status: bits of `Status`.
+    """
+
+    mean: Array
+    log_det: Array
+    status: Array
+    # C^(1/2) and C^(−1/2), each as two words, of (d, d). Those of wide data are (m, m), within the
+    # orthonormal `_basis`, (d, m), outside which C is `_alpha`.
+    _root: tuple[Array, Array]
+    _inverse: tuple[Array, Array]
+    _basis: tuple[Array, Array] | None
+    _alpha: Array
+    _mean_low: Array  # (2, d)
+    _digest: Array = digest_field()
+
+    @property
+    def matrix(self) -> Array:
+        """The symmetric C^(−1/2), (d, d). For wide data it is formed only here."""
+        return self._inverse[0] if self._basis is None else self._for_members(_matrix)(self)
+
+    def transform(self, X: Data) -> Array:
+        """(X − mean) @ matrix, (m, d)."""
+        return _transform(self, self._rows(X, "transform"))
+
+    def inverse_transform(self, whitened: Data) -> Array:
+        """The rows, (m, d), that `transform` turns into these."""
+        return _restore(self, self._rows(whitened, "inverse_transform", "whitened"))
+
+    def mahalanobis(self, X: Data) -> Array:
+        """The squared distance of each row from the mean, (x − mean)ᵀC⁻¹(x − mean): (m,)."""
+        return _mahalanobis(self, self._rows(X, "mahalanobis"))
+
+    @classmethod
+    def from_moments(cls, m: Moments, alpha: Any = 0.0, *, center: bool = True) -> "Whitening":
+        """`whitening` from `moments(X)`. A batch gives a batch."""
+        alpha = arrays.shaped(alpha, "alpha", (), sums_of(m, Moments)["size"][0].dtype)
+        center = options.boolean(center, "center")
+        return inputs.report(fit_from(m, _from_moments, alpha, center=center))
+
+    def _rows(self, X: Data, method: str, name: str = "X") -> Rows:
+        self._require_single(method)
+        return inputs.new_rows(X, self, len(self.mean), self.mean, name)
+
+    def __repr__(self) -> str:
+        return self._describe("mean", "log_det")
+
+
+def whitening(X: Data, alpha: Any = 0.0, *, weights: Data = None, center: bool = True) -> Whitening:
+    """The map that gives X the identity as its covariance, and moves it least: C^(−1/2).
+
+    C is the covariance as `np.cov` has it, plus αI. If C is singular, the pseudo-inverse takes the
+    place of its inverse, and the status is `RANK_DEFICIENT`. The result is smooth in X also where
+    eigenvalues tie, and so has its true gradient there.
+
+    Args:
+        X: (m, d).
+        alpha: α, at least 0. It may be traced.
+        weights: (m,), relative, as `np.cov`'s `aweights`. A row of weight zero is absent.
+        center: with False no mean is taken off, and C is XᵀX / (m − 1) + αI.
+
+    >>> import jaxlinear as jl
+    >>> jl.whitening([[0], [2], [4]]).transform([[6]]).tolist()
+    [[2.0]]
+    """
+    table = inputs.table(X, None, weights)
+    alpha = arrays.shaped(alpha, "alpha", (), table.dtype)
+    found = _from_rows(padded(table.rows), alpha, center=options.boolean(center, "center"))
+    return table.deliver(found, amounts={"alpha": alpha})
+
+
+@fitting("center")
+def _from_rows(rows: Rows, alpha: Array, *, center: bool) -> Whitening:
+    summary = summarise(rows).centred_if(center)
+    if not isinstance(summary, UnformedSummary):
+        return _whitening(summary, summary, None, alpha, rows.X.dtype)
+    X, _, shares = summary.centred_rows()
+    # Faint copies of the absent rows join the span, for the derivatives of their weights.
+    faint = epsilon(X) ** 0.25 * length(summary.spread) * reciprocal(length(X, 1))
+    amplitudes = lax.stop_gradient(jnp.where(shares > 0, root(shares), faint))
+    most = len(X) if rows.weighted else summary.most_rank
+    basis = basis_of(amplitudes[:, None] * X, jnp.asarray(most))[0]
+    reduced = summarise_whole(Rows(X @ basis, weights=shares)).about_zero()
+    reduced = reduced.replace(data_epsilon=summary.data_epsilon)
+    return _whitening(summary, reduced, basis, alpha, rows.X.dtype)
+
+
+@fitting("center")
+def _from_moments(sums: Stored, alpha: Array, *, center: bool) -> Whitening:
+    summary = load(sums).without_targets().centred_if(center)
+    return _whitening(summary, summary, None, alpha, sums["size"][0].dtype)
+
+
+def _whitening(
+    summary: Summary, within: Summary, basis: Array | None, alpha: Array, dtype: Any
+) -> Whitening:
+    """`within` is of the rows in the `basis`, if there is one."""
+    alpha, usable = amounts(alpha)
+    spare = 1 - summary.squared_shares  # one row has no spread, whatever it is divided by
+    roots = roots_of(within.times(1 / jnp.where(spare > epsilon(spare), spare, 1)), alpha)
+    outside = len(summary.xx) - len(within.xx)
+    log_det = roots.log_det + outside * jnp.log(jnp.where(alpha > 0, alpha, 1))
+    deficient = (roots.rank < len(within.xx)) | ((alpha == 0) & (outside > 0))
+    lost = summary.out_of_range | jnp.any(unrepresentable(jnp.max(roots.inverse), dtype))
+    status = (
+        roots.status | flag(deficient, Status.RANK_DEFICIENT) | flag(lost, Status.ILL_CONDITIONED)
+    )
+    mean, *mean_low = split(summary.x_centre, dtype, 3)
+
+    def words(array: Array) -> tuple[Array, Array]:
+        return array, low_word(array, dtype)
+
+    return Whitening(
+        mean[0],
+        log_det,
+        unless_invalid(summary.valid & usable, status),
+        words(roots.matrix),
+        words(roots.inverse),
+        None if basis is None else words(basis),
+        alpha,
+        jnp.vstack(mean_low),
+    )
+
+
+def _times(fit: Whitening, X: Array, inverse: bool) -> Array:
+    """X C^(1/2), or X C^(−1/2)."""
+    matrix, outside = jnp.add(*(fit._inverse if inverse else fit._root)), root(fit._alpha)
+    if fit._basis is None:
+        return X @ matrix
+    basis, outside = jnp.add(*fit._basis), reciprocal(outside) if inverse else outside
+    inside = X @ basis
+    return (inside @ matrix - outside * inside) @ basis.T + outside * X
+
+
+@fitting()
+def _matrix(fit: Whitening) -> Array:
+    valid = ~has(fit.status, Status.INVALID_INPUT)
+    return nan_unless(valid, _times(cleared(valid, promote(fit)), jnp.eye(len(fit.mean)), True))
+
+
+def _whitened(fit: Whitening, row: Rows) -> Array:
+    return _times(fit, row.centred_X(centre_words(fit.mean, fit._mean_low)), True)
+
+
+_transform = for_each_row(_whitened)
+_mahalanobis = for_each_row(lambda fit, row: jnp.sum(_whitened(fit, row) ** 2, 1))
+
+
+@for_each_row
+def _restore(fit: Whitening, row: Rows) -> Array:
+    return (_times(fit, promote(row.X), False) + fit._mean_low[0]) + fit.mean
