@@ -15,7 +15,7 @@ from ._api import arrays, digests, frames, inputs, matching, matrices, options
 from ._api import weights as weighting
 from ._api.alignment import aligned
 from ._api.arrays import Data
-from ._api.fitting import fitting
+from ._api.fitting import compiled_fit
 from ._api.messages import warn
 from ._api.padding import padded
 from ._api.result import (
@@ -35,10 +35,10 @@ from ._backend import fold, from_all_devices
 from ._factor import summarise_groups, summarise_whole, summarise_windows
 from ._linalg.elimination import is_semidefinite
 from ._math.arithmetic import diagonal, nan_unless, promote, reciprocal
-from ._math.compensated import Pair
+from ._math.compensated import DoubleWord
 from ._math.rows import Rows
 from ._stats import stored
-from ._stats.ageing import Timeline, arranged
+from ._stats.decay import Timeline, sorted_rows
 from ._stats.groups import into_chunks
 from ._stats.stored import Stored, load, store
 from ._stats.summary import Summary, of_covariance
@@ -272,7 +272,7 @@ def _figure(m: _Mergeable, name: str) -> Array:
     return m._for_members(partial(_shown, name=name))(sums_of(m, type(m)))
 
 
-@fitting("name")
+@compiled_fit("name")
 def _shown(sums: Stored, *, name: str) -> Array:
     summary = load(sums)
     return nan_unless(summary.finite, _FIGURES[name](summary))
@@ -289,12 +289,12 @@ def _factor_words(factor: Any, dtype: Any) -> tuple[Any, Any]:
     return high, (exact - exact.astype(dtype)).astype(dtype)
 
 
-@fitting()
+@compiled_fit()
 def _decayed(sums: Stored, factor: tuple[Array, Array]) -> Stored:
     return stored.decayed(sums, factor[0] + factor[1])
 
 
-@fitting()
+@compiled_fit()
 def _with_columns(sums: Stored, features: Array, targets: Array) -> Stored:
     return stored.with_columns(sums, features, targets)
 
@@ -303,12 +303,12 @@ def _merge(first: Stored, second: Stored) -> Stored:
     return _merge_pair((first, second))
 
 
-@fitting()
+@compiled_fit()
 def _merge_pair(pair: tuple[Stored, Stored]) -> Stored:
     return stored.merged(*pair)
 
 
-@fitting("n_targets")
+@compiled_fit("n_targets")
 def _of_covariance(
     given: tuple[matrices.Symmetric, Any], count: Array, *, n_targets: int
 ) -> Stored:
@@ -317,7 +317,7 @@ def _of_covariance(
     valid &= (count >= 1) & lax.is_finite(count) & jnp.all(lax.is_finite(high))
     valid &= is_semidefinite(matrix, matrices.ROUNDINGS * eps * len(matrix) ** 0.5)
     count = jnp.where(valid, count, 1)
-    matrix, mean = matrix * ((count - 1) / count), Pair(high[None], sum(low, 0 * high)[None])
+    matrix, mean = matrix * ((count - 1) / count), DoubleWord(high[None], sum(low, 0 * high)[None])
     variances = diagonal(matrix)
     summary = of_covariance(
         matrix[:d, :d], eps / 2 * variances[:d], jnp.finfo(dtype).eps
@@ -325,10 +325,10 @@ def _of_covariance(
         count=count,
         weights=count[None],
         squared_shares=1 / count,
-        x_centre=Pair(*(word[:, :d] for word in mean)),
+        x_centre=DoubleWord(*(word[:, :d] for word in mean)),
         finite=valid,
         mean_epsilon=jnp.zeros(2),  # the matrix says what varies, however large the mean is
-        y_centre=Pair(*(word[:, d:] for word in mean)),
+        y_centre=DoubleWord(*(word[:, d:] for word in mean)),
         xy=matrix[:d, d:],
         yy=variances[d:],
         y_finite=jnp.full(n_targets, valid),
@@ -336,26 +336,26 @@ def _of_covariance(
     return store(summary, dtype)
 
 
-@fitting("n_classes")
+@compiled_fit("n_classes")
 def _of_rows(rows: Rows, *, n_classes: int) -> Stored:
     return store(summarise_whole(rows, n_classes, "sums"), rows.X.dtype)
 
 
-@fitting("n_groups")
+@compiled_fit("n_groups")
 def _of_groups(rows: Rows, *, n_groups: int) -> Stored:
     summaries = summarise_groups(into_chunks(rows, n_groups), "sums")
     return jax.vmap(partial(store, dtype=rows.X.dtype))(summaries)
 
 
-@fitting("window")
+@compiled_fit("window")
 def _of_windows(
     rows: Rows, timeline: Timeline, _: None, *, window: Window
 ) -> tuple[Stored, Array | None]:
-    table = arranged(rows, timeline)
+    table = sorted_rows(rows, timeline)
     found = summarise_windows(
         lambda summary, _: store(summary, rows.X.dtype), table, window, None, route="sums"
     )
-    return found, table.as_given(table.seniority)
+    return found, table.as_given(table.index_in_group)
 
 
 def moments(

@@ -13,7 +13,7 @@ from .result import nan_if_invalid
 T = TypeVar("T")
 
 
-def fitting(
+def compiled_fit(
     *static: str, linear_in_y: bool = False, shares_X: bool = False
 ) -> Callable[[Callable[..., T]], Callable[..., T]]:
     """Compile `model(data, *options, **static)`, with the NaNs of invalid input put in last.

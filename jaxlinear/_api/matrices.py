@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from .._math.arithmetic import cleared, diagonal, promote, root
+from .._math.arithmetic import diagonal, promote, safe_sqrt, zero_unless
 from . import arrays
 from .arrays import Data
 
@@ -23,13 +23,13 @@ class Symmetric(NamedTuple):
         """In the working type, or else zeros; and whether it is finite and symmetric."""
         matrix = sum(promote(self.low), promote(self.high))
         frozen = jnp.abs(lax.stop_gradient(matrix))
-        scale = root(diagonal(frozen))
+        scale = safe_sqrt(diagonal(frozen))
         # Without a large diagonal, as in an indefinite matrix, the rows' own sizes set the scale.
         rows = jnp.max(frozen, 1)
         size = jnp.maximum(scale * scale[:, None], jnp.minimum(rows, rows[:, None]))
         valid = jnp.all(jnp.abs(matrix - matrix.T) <= ROUNDINGS * self.epsilon * size)
         valid &= jnp.all(lax.is_finite(frozen))
-        matrix = cleared(valid, matrix)
+        matrix = zero_unless(valid, matrix)
         return (matrix + matrix.T) / 2, valid
 
 

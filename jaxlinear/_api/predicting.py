@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from .._backend import map_rows, on_any_mesh, outside_transformations, run_in_float64
-from .._math.arithmetic import cleared, is_float, nan_unless, promote
+from .._math.arithmetic import is_float, nan_unless, promote, zero_unless
 from .._math.rows import Rows
 from .._status import Status, has
 from .padding import padded_for_predictions, shortened
@@ -32,7 +32,7 @@ def for_each_row(model: Callable[..., T]) -> Callable[..., T]:
             fit = jax.tree.map(lambda leaf: leaf.at[row.labels].get(mode="clip"), fit)
         valid &= ~has(fit.status, Status.INVALID_INPUT)
         row = jax.tree.map(lambda leaf: leaf[None], row._replace(labels=None))
-        found = model(*cleared(valid, (promote(fit), row)), *options, **static)
+        found = model(*zero_unless(valid, (promote(fit), row)), *options, **static)
         return jax.tree.map(
             lambda leaf: (
                 nan_unless(valid, leaf[0]) if is_float(leaf) else jnp.where(valid, leaf[0], -1)

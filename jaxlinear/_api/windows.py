@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from jax import Array
 
-from .._stats.ageing import Timeline
+from .._stats.decay import Timeline
 from .._stats.windows import Window
 from . import arrays, options
 from .arrays import Data
@@ -24,7 +24,7 @@ class Windows:
     table: Table
     size: int | None  # None for all rows so far
     timeline: Timeline
-    seniority: Array | None = None  # of each row in its group, once `run` has found it
+    index_in_group: Array | None = None  # of each row in its group, once `run` has found it
 
     def run(
         self,
@@ -46,25 +46,25 @@ class Windows:
             found = model(
                 rows, self.timeline._replace(groups=groups), own, *more, window=window, **static
             )
-            result, self.seniority = shortened(found, m)
+            result, self.index_in_group = shortened(found, m)
         return result
 
     def run_in(self, good: Any) -> Any:
         """The members before a group's first full window, or if all expand its first `good` one."""
         m = self.table.n_rows
         expands = self.size is None or self.size >= m
-        if not is_concrete((self.timeline.groups, self.seniority, good)):
+        if not is_concrete((self.timeline.groups, self.index_in_group, good)):
             return None
-        if self.seniority is None:
+        if self.index_in_group is None:
             found = expands and on_host(good).any()
             return int(np.argmax(on_host(good))) if found else min(self.size or m, m) - 1
-        seniority = on_host(self.seniority)
+        index_in_group = on_host(self.index_in_group)
         if not expands:
-            return seniority < self.size - 1  # type: ignore[operator]
+            return index_in_group < self.size - 1  # type: ignore[operator]
         ids, good = on_host(self.timeline.groups[0]), on_host(good)  # type: ignore[index]
         first = np.bincount(ids + 1) - 1
-        np.minimum.at(first, ids[good] + 1, seniority[good])
-        return seniority < first[ids + 1]
+        np.minimum.at(first, ids[good] + 1, index_in_group[good])
+        return index_in_group < first[ids + 1]
 
 
 def windows_of(table: Table, window: Any, halflife: Any, groups: Data) -> Windows:

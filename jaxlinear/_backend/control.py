@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.custom_batching import custom_vmap, sequential_vmap
 
-from .._math.arithmetic import choose
+from .._math.arithmetic import tree_where
 from .platform import platform
 
 T = TypeVar("T")
@@ -53,7 +53,7 @@ def fallback_if(needed: Array, result: T, slow: Callable[..., T], *args: Any) ->
 
     @jax.named_scope("fallback")
     def mended() -> T:
-        return choose(needed, slow(*args), result)
+        return tree_where(needed, slow(*args), result)
 
     return lax.cond(any_member(needed), mended, lambda: result)
 

@@ -14,13 +14,13 @@ from .._api import arrays, frames, inputs
 from .._api.messages import explain
 from .._api.result import Result, nan_if_invalid, pytree
 from .._backend import varying_like
-from .._math.arithmetic import length, reciprocal
+from .._math.arithmetic import norm, reciprocal
 from .._math.implicit import with_derivative_of
 from .._status import Status, flag, unless_invalid
 from .gradients import like_params
 from .loop import minimise
 from .newton import newton
-from .objective import Objective, default_tol, norm
+from .objective import Objective, default_tol, tree_norm
 from .settings import DEFAULT_STEPS, Controls, Settings, checked, compiled
 from .trace import Trace, exported
 
@@ -148,7 +148,7 @@ def _fit(
             return jax.grad(value)(params)
         return like_params(settings.own_gradient(params, *args), params)
 
-    level, first = lax.stop_gradient((value(start), slope(start)))
+    loss_value, first = lax.stop_gradient((value(start), slope(start)))
     steepness, size = _size(first), _size(start)
     unit = jnp.where(steepness > 0, steepness, 1)
 
@@ -161,7 +161,7 @@ def _fit(
     )
     stride = steepness * reciprocal(curvature)
     # How large the parameters would be if they were not near zero.
-    reach = jnp.sqrt(2 * jnp.abs(level)) * jnp.sqrt(reciprocal(curvature))
+    reach = jnp.sqrt(2 * jnp.abs(loss_value)) * jnp.sqrt(reciprocal(curvature))
     floor = jnp.minimum(stride + reach, 1)
     scale = steepness + curvature * (size + floor)
 
@@ -172,17 +172,17 @@ def _fit(
         change = unit * _change(relative, params, here, tolerance * (_size(params) + floor))
         # A kink changes it much over no distance, so it must also have fallen since the start.
         most = jnp.minimum(change + tolerance * 1e-3 * jnp.minimum(steepness, 1), tol**0.5 * scale)
-        return unit * norm(here) <= most
+        return unit * tree_norm(here) <= most
 
     objective = Objective(
         lambda params, _: (value(params),) * 2,
         lambda params, _: slope(params),
-        lambda _, gradient: norm(
+        lambda _, gradient: tree_norm(
             jax.tree.map(lambda leaf: leaf / jnp.where(scale > 0, scale, 1), gradient)
         ),
         curvature,
         step_size=None,
-        ceiling=jnp.abs(level) + scale * stride + jnp.finfo(dtype).tiny,
+        ceiling=jnp.abs(loss_value) + scale * stride + jnp.finfo(dtype).tiny,
         quadratic=False,
         cheap=True,
         checks_value=False,
@@ -199,7 +199,7 @@ def _fit(
     status = ending._replace(at_rounding=fallen).status(jnp.where(fallen, gap, jnp.inf))
     status |= flag(flat & (status == 0), Status.RANK_DEFICIENT)
     status = jnp.where(ending.mismatch, Status.WRONG_GRADIENT.value, status)  # it causes the rest
-    valid = jnp.isfinite(level) & jnp.isfinite(steepness)
+    valid = jnp.isfinite(loss_value) & jnp.isfinite(steepness)
     # Each Newton step with the Hessian held still gives one more order of the optimum's derivative.
     optimum = lax.stop_gradient(last)
     for _ in range(2):
@@ -212,14 +212,14 @@ def _fit(
 
 def _size(tree: Any) -> Array:
     """A loss may have any units, so the squares must not leave the range of floats."""
-    return length(ravel_pytree(lax.stop_gradient(tree))[0])
+    return norm(ravel_pytree(lax.stop_gradient(tree))[0])
 
 
 def _change(slope: Callable[[Any], Array], params: Any, gradient: Array, distance: Array) -> Array:
     """The size of the gradient's change over this distance downhill."""
     flat, unravel = ravel_pytree(params)
-    return norm(
-        slope(unravel(flat - distance * (gradient * reciprocal(norm(gradient))))) - gradient
+    return tree_norm(
+        slope(unravel(flat - distance * (gradient * reciprocal(tree_norm(gradient))))) - gradient
     )
 
 
@@ -230,7 +230,7 @@ def _first_curvature(
 
     That is searched for, since a loss may have any units. `size` is that of `start`.
     """
-    steepness = norm(gradient)
+    steepness = tree_norm(gradient)
 
     def grow(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         stride = state[0] / jnp.maximum(4 * state[1], 1 / MOST_GROWTH)

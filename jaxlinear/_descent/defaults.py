@@ -18,13 +18,17 @@ def default_optimizer(objective: Objective, settings: Settings) -> optax.Gradien
         found = optax.flatten(_accelerated(objective.curvature, memory))
     else:
         found = _stochastic(lax.stop_gradient(objective.step_size), settings.steps)
-    if (evened := objective.evened) is None or not (settings.batch_size is None or objective.cheap):
+    if (precondition := objective.precondition) is None or not (
+        settings.batch_size is None or objective.cheap
+    ):
         return found
-    return optax.chain(optax.stateless(lambda gradient, params: evened(params, gradient)), found)
+    return optax.chain(
+        optax.stateless(lambda gradient, params: precondition(params, gradient)), found
+    )
 
 
 class _State(NamedTuple):
-    coasting: Array  # the momentum that the last update already included
+    momentum: Array  # the momentum that the last update already included
     age: Array  # steps since the last restart
     curvature: Array
     params: Array
@@ -52,10 +56,10 @@ def _accelerated(curvature: Array, memory: float) -> optax.GradientTransformatio
         seen = jnp.sqrt(_inner(turned, turned) * reciprocal(_inner(moved, moved)))
         curvature = jnp.maximum(memory * state.curvature, seen)
         descent = -gradient * reciprocal(curvature)
-        velocity = state.coasting + descent
+        velocity = state.momentum + descent
         age = jnp.where(_inner(gradient, velocity) > 0, 0, state.age + 1)
-        coasting = velocity * (age / (age + 3))
-        return descent + coasting, _State(coasting, age, curvature, params, gradient)
+        momentum = velocity * (age / (age + 3))
+        return descent + momentum, _State(momentum, age, curvature, params, gradient)
 
     return optax.GradientTransformation(init, update)
 

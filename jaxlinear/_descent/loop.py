@@ -9,10 +9,10 @@ import optax
 from jax import Array, lax
 
 from .._backend import any_member, varying_like
-from .._math.arithmetic import choose
+from .._math.arithmetic import tree_where
 from .._math.rows import Rows
 from .defaults import default_optimizer
-from .objective import Objective, default_tol, norm
+from .objective import Objective, default_tol, tree_norm
 from .optimizers import stepper
 from .progress import Bar
 from .settings import Controls, Settings
@@ -64,8 +64,12 @@ def minimise(
             (value, loss), gradient = jax.value_and_grad(objective.value, has_aux=True)(
                 params, batch
             )
-        if anchor is not None and (steadied := objective.steadied) is not None:
-            gradient = steadied(params, batch) + anchor.gradient - steadied(anchor.params, batch)
+        if anchor is not None and (variance_reduced := objective.variance_reduced) is not None:
+            gradient = (
+                variance_reduced(params, batch)
+                + anchor.gradient
+                - variance_reduced(anchor.params, batch)
+            )
         elif anchor is not None:
             gradient += anchor.gradient - visit(anchor.params, batch).gradient
         if batch is not None and objective.cheap:
@@ -85,7 +89,7 @@ def minimise(
     def advance(state: _State, step: Array) -> _State:
         point, memory, taken, running, exploded, anchor = state
         # A step that is thrown away must not bring NaN into a gradient, as Adam's can.
-        gradient = choose(running, point.gradient, lax.stop_gradient(point.gradient))
+        gradient = tree_where(running, point.gradient, lax.stop_gradient(point.gradient))
         function = _value_function(objective, minibatch(step), settings.analytic)
         params, memory = optimizer.step(point.params, memory, point.value, gradient, function)
         new = visit(params, minibatch(step + 1), anchor)
@@ -96,7 +100,7 @@ def minimise(
             in_range = new.gradient_norm <= 1e12
         moves = running & in_range
         return _State(
-            choose(moves, new, point),
+            tree_where(moves, new, point),
             memory,
             taken + moves.astype(taken.dtype),
             moves & ~arrived_within_block(new) & (step + 1 < settings.steps),
@@ -221,6 +225,6 @@ def _disagrees(objective: Objective, start: Any, last: Any) -> Array:
         right = jax.grad(lambda params: objective.value(params, None)[0])(params)
         wrong = optax.tree.sub(objective.gradient(params, None), right)
         beyond_rounding = objective.gradient_norm(params, wrong) > 100 * default_tol(start)
-        return beyond_rounding & (norm(wrong) > 1e-3 * norm(right))
+        return beyond_rounding & (tree_norm(wrong) > 1e-3 * tree_norm(right))
 
     return jnp.any(lax.map(at, jnp.array([0.4, 1], jax.tree.leaves(start)[0].dtype)))

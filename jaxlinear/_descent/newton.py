@@ -11,11 +11,19 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from .._api.fitting import fitting
+from .._api.fitting import compiled_fit
 from .._factor.inverse import invert_sums
 from .._factor.tolerances import NEGLIGIBLE, TRUSTED_ERROR
 from .._linalg.iterations import Operator, conjugate_gradients
-from .._math.arithmetic import diagonal, epsilon, finite_or_zero, length, promote, reciprocal, root
+from .._math.arithmetic import (
+    diagonal,
+    epsilon,
+    finite_or_zero,
+    norm,
+    promote,
+    reciprocal,
+    safe_sqrt,
+)
 from .verdict import MOST_CHECKING_STEPS, solve_with_bound
 
 MOST_DENSE = 512  # parameters; each costs a gradient. Beyond that no Hessian is formed
@@ -31,51 +39,55 @@ class Newton(NamedTuple):
 def newton(loss: Callable[[Array], Array], point: Array, start: Array) -> Newton:
     """For a loss of one vector. `start` gives a minimum at zero a scale to be judged on."""
     point, start, eps = *lax.stop_gradient((point, start)), epsilon(point)
-    (level, gradient), pull_back = jax.vjp(jax.value_and_grad(loss), point)
-    level, gradient, pull_back = lax.stop_gradient((level, gradient, pull_back))
+    (loss_value, gradient), pull_back = jax.vjp(jax.value_and_grad(loss), point)
+    loss_value, gradient, pull_back = lax.stop_gradient((loss_value, gradient, pull_back))
 
     def times(vectors: Array) -> Array:
-        return lax.map(lambda vector: pull_back((0 * level, vector))[0], vectors.T).T
+        return lax.map(lambda vector: pull_back((0 * loss_value, vector))[0], vectors.T).T
 
     def size(scale: Array) -> Array:
-        natural = jnp.maximum(length(scale * start), root(2 * jnp.abs(level)))
-        return jnp.maximum(length(scale * point), NEGLIGIBLE * natural)
+        natural = jnp.maximum(norm(scale * start), safe_sqrt(2 * jnp.abs(loss_value)))
+        return jnp.maximum(norm(scale * point), NEGLIGIBLE * natural)
 
     if len(point) > MOST_DENSE:
-        unit = _equilibrating(times, point)
+        inverse_scale = _equilibrating(times, point)
 
         def scaled(vectors: Array) -> Array:
-            return unit[:, None] * times(unit[:, None] * vectors)
+            return inverse_scale[:, None] * times(inverse_scale[:, None] * vectors)
 
         def iterate(_: object, b: Array) -> Array:
             return conjugate_gradients(scaled, b, eps**0.75, MOST_CHECKING_STEPS)[0]
 
         def solve(b: Array) -> Array:
             return (
-                unit
-                * lax.custom_linear_solve(scaled, (unit * b)[:, None], iterate, symmetric=True)[
-                    :, 0
-                ]
+                inverse_scale
+                * lax.custom_linear_solve(
+                    scaled, (inverse_scale * b)[:, None], iterate, symmetric=True
+                )[:, 0]
             )
 
-        step, doubt = solve_with_bound(scaled, (unit * gradient)[:, None], unit > 0, 0 * level)
-        distance, most = length(step[:, 0]) + doubt[0], size(reciprocal(unit))
-        return Newton(_relative(distance, most), jnp.any((unit == 0) & (gradient != 0)), solve)
+        step, doubt = solve_with_bound(
+            scaled, (inverse_scale * gradient)[:, None], inverse_scale > 0, 0 * loss_value
+        )
+        distance, most = norm(step[:, 0]) + doubt[0], size(reciprocal(inverse_scale))
+        return Newton(
+            _relative(distance, most), jnp.any((inverse_scale == 0) & (gradient != 0)), solve
+        )
 
-    inverse_root, null, scale = _inverse(times(jnp.eye(len(point), dtype=point.dtype)))
+    inverse_factor, null, scale = _inverse(times(jnp.eye(len(point), dtype=point.dtype)))
 
     def solve_dense(b: Array) -> Array:
-        return inverse_root @ (b @ inverse_root)
+        return inverse_factor @ (b @ inverse_factor)
 
     # A loss may ignore a direction, as softmax does a common shift. Only a long stride can tell.
-    most, lengths = size(scale), length(null * scale[:, None])
-    strides = jnp.where(lengths > 0, most * reciprocal(lengths), 1 + length(point))
+    most, lengths = size(scale), norm(null * scale[:, None])
+    strides = jnp.where(lengths > 0, most * reciprocal(lengths), 1 + norm(point))
     mixture = jnp.cos(2.4 * jnp.arange(len(point), dtype=point.dtype))
-    change = (
-        lax.stop_gradient(loss(point + NEGLIGIBLE / eps * (null @ (strides * mixture)))) - level
-    )
-    ignored = jnp.abs(change) <= TRUSTED_ERROR * most**2 + 64 * eps * jnp.abs(level)
-    gap = _relative(length(scale * solve_dense(gradient)), most)
+    stride = NEGLIGIBLE / eps * (null @ (strides * mixture))
+    stride -= solve_dense(times(stride[:, None])[:, 0])  # so long, it must be null to all digits
+    change = lax.stop_gradient(loss(point + stride)) - loss_value
+    ignored = jnp.abs(change) <= TRUSTED_ERROR * most**2 + 64 * eps * jnp.abs(loss_value)
+    gap = _relative(norm(scale * solve_dense(gradient)), most)
     return Newton(gap, jnp.any(null != 0) & ~ignored, solve_dense)
 
 
@@ -83,21 +95,23 @@ def _relative(distance: Array, size: Array) -> Array:
     return jnp.where(size > 0, distance * reciprocal(size), jnp.where(distance > 0, jnp.inf, 0))
 
 
-@fitting()
+@compiled_fit()
 def _inverse(hessian: Array) -> tuple[Array, Array, Array]:
     """F with F Fᵀ = H⁺, the directions that it leaves out, and √ of the diagonal."""
     eps, hessian = epsilon(hessian), finite_or_zero(promote(hessian))
     found = invert_sums((hessian + hessian.T) / 2, eps / 2 * jnp.abs(diagonal(hessian)))
-    return found.root, found.null, found.scale
+    return found.factor, found.null, found.scale
 
 
 def _equilibrating(times: Operator, like: Array) -> Array:
     """Units that give the Hessian rows of about unit length, by Ruiz's method on random probes."""
 
-    def improve(unit: Array, key: Array) -> tuple[Array, None]:
+    def improve(inverse_scale: Array, key: Array) -> tuple[Array, None]:
         probes = jax.random.normal(key, (len(like), SCALING_PROBES), like.dtype)
-        sizes = unit * length(times(unit[:, None] * probes), 1) / SCALING_PROBES**0.5
-        return unit * reciprocal(root(sizes)), None
+        sizes = (
+            inverse_scale * norm(times(inverse_scale[:, None] * probes), 1) / SCALING_PROBES**0.5
+        )
+        return inverse_scale * reciprocal(safe_sqrt(sizes)), None
 
     keys = jax.random.split(jax.random.key(0), SCALING_ROUNDS)
     return lax.scan(improve, jnp.ones_like(like), keys)[0]

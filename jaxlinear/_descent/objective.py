@@ -28,16 +28,16 @@ class Objective(NamedTuple):
     near: Callable[[Any], Array] | None = None  # keeps a run from stopping far off
     near_is_costly: bool = False  # then it is asked only between blocks of steps
     # Rescales gradients for the default optimizer.
-    evened: Callable[[Array, Array], Array] | None = None
+    precondition: Callable[[Array, Array], Array] | None = None
     # For the same: a minibatch's gradient with less noise, where `gradient` is not linear in it.
-    steadied: Callable[[Array, Rows | None], Array] | None = None
+    variance_reduced: Callable[[Array, Rows | None], Array] | None = None
 
 
 def default_tol(like: Any) -> float:
     return max(8 * epsilon(jax.tree.leaves(like)[0]), 1e-12)
 
 
-def norm(tree: Any) -> Array:
+def tree_norm(tree: Any) -> Array:
     """For judging a run, so it has no derivative."""
     leaves = jax.tree.leaves(lax.stop_gradient(tree))
     return jnp.sqrt(short_sum(jnp.concatenate([leaf.ravel() for leaf in leaves]) ** 2))

@@ -12,10 +12,10 @@ from .._linalg.iterations import Operator
 from .._linalg.small import dot, small_inverse
 from .._math.arithmetic import diagonal, epsilon, reciprocal
 from .._math.rows import Rows
+from .._stats.matrix_free import Centring, centring, covariance_times, relative_weights
 from .._stats.summary import Summary
-from .._stats.unformed import Centring, centring, covariance_times, relative_weights
 from .gradients import like_params
-from .objective import Objective, norm
+from .objective import Objective, tree_norm
 from .summaries import steps_on_moments
 
 
@@ -36,11 +36,11 @@ class Covariance(NamedTuple):
         return lambda vectors: covariance_times(chosen, self.centred, vectors)
 
 
-def covariance_of(rows: Rows, summary: Summary, unit: Array) -> Covariance:
-    matrix = summary.scaled(unit).xx if steps_on_moments(rows) else None
+def covariance_of(rows: Rows, summary: Summary, inverse_scale: Array) -> Covariance:
+    matrix = summary.scaled(inverse_scale).xx if steps_on_moments(rows) else None
     return Covariance(
         matrix,
-        centring(summary.x_centre, unit, summary.valid, rows),
+        centring(summary.x_centre, inverse_scale, summary.valid, rows),
         relative_weights(rows, summary),
     )
 
@@ -54,7 +54,7 @@ def orthonormal(vectors: Array, metric: Operator = lambda vectors: vectors) -> A
 
     def once(_: int, vectors: Array) -> Array:
         gram = dot(vectors.T, metric(vectors))
-        return dot(vectors, invert_sums((gram + gram.T) / 2, epsilon(gram) * diagonal(gram)).root)
+        return dot(vectors, invert_sums((gram + gram.T) / 2, epsilon(gram) * diagonal(gram)).factor)
 
     # The second round mends what the first loses to its squared condition number.
     return lax.fori_loop(0, 2, once, vectors)
@@ -82,7 +82,7 @@ def ratio_objective(
         whole = (times(jnp.eye(d, dtype=params.dtype)) for times in matrices(batch))
         return -like_params(own_gradient(directions, *whole), directions).reshape(d, k) * share
 
-    def evened(params: Array, gradient: Array) -> Array:
+    def precondition(params: Array, gradient: Array) -> Array:
         """The gradient times M (WᵀBW)⁻¹ M, so that weak directions move as fast as strong ones."""
         apart, together = (
             lax.stop_gradient(dot(params.T, times(params))) for times in matrices(None)
@@ -93,7 +93,7 @@ def ratio_objective(
             reciprocal(share)
         )
 
-    def steadied(params: Array, batch: Rows | None) -> Array:
+    def variance_reduced(params: Array, batch: Rows | None) -> Array:
         """With WᵀBW and M of all rows. A minibatch's own would mix strong noise into weak axes."""
         apart, together = (dot(params.T, times(params)) for times in matrices(None))
         (above, below), inverse = (
@@ -105,12 +105,12 @@ def ratio_objective(
     return Objective(
         value,
         gradient,
-        lambda params, gradient: norm(gradient) * norm(params) / k**0.5,
+        lambda params, gradient: tree_norm(gradient) * tree_norm(params) / k**0.5,
         curvature=jnp.full_like(share, 2),
         step_size=jnp.asarray(0.1 / d**0.5, start.dtype),
         ceiling=jnp.ones_like(share),
         quadratic=False,
         cheap=cheap,
-        evened=evened,
-        steadied=steadied if cheap and own_gradient is None else None,
+        precondition=precondition,
+        variance_reduced=variance_reduced if cheap and own_gradient is None else None,
     )

@@ -9,7 +9,7 @@ from jax import Array, lax
 
 from .._factor.tolerances import TRUSTED_ERROR
 from .._linalg.iterations import Operator, conjugate_gradients
-from .._math.arithmetic import choose, cleared, is_float, length, reciprocal
+from .._math.arithmetic import is_float, norm, reciprocal, tree_where, zero_unless
 from .._math.implicit import with_derivative
 from .._status import Status, flag, has
 
@@ -58,7 +58,7 @@ def with_derivative_of_optimum(fit: T, closed_form: Callable[..., T], *inputs: A
 
     def correction(_: Any, known: tuple, moved: tuple) -> dict[int, Array]:
         exact = jax.tree.leaves(closed_form(*moved[1]))
-        return choose(known[2], {i: exact[i] for i in moved[0]}, moved[0])
+        return tree_where(known[2], {i: exact[i] for i in moved[0]}, moved[0])
 
     converged = has_converged(fit.status)  # type: ignore[attr-defined]
     floats = with_derivative(correction, lax.stop_gradient(floats), (floats, inputs, converged))
@@ -74,13 +74,13 @@ def solve_with_bound(
     for too: it has a part along every direction, so it cannot converge while a weak one is missed.
     """
     d = len(targets)
-    probe = cleared(used[:, None], jax.random.normal(jax.random.key(0), (d, 1), targets.dtype))
+    probe = zero_unless(used[:, None], jax.random.normal(jax.random.key(0), (d, 1), targets.dtype))
     tolerance = PROBE_TOLERANCE / d**0.5
     both, residuals = conjugate_gradients(
         times, jnp.hstack([targets, probe]), tolerance, MOST_CHECKING_STEPS
     )
     # The probe's part along the weakest direction is above 1/100 in 99 draws of 100.
-    inverse = jnp.where(residuals[-1] <= tolerance, 100 * length(both[:, -1]), jnp.inf)
+    inverse = jnp.where(residuals[-1] <= tolerance, 100 * norm(both[:, -1]), jnp.inf)
     inverse = jnp.minimum(inverse, jnp.where(floor > 0, reciprocal(floor), jnp.inf))
-    missed = residuals[:-1] * length(targets)
+    missed = residuals[:-1] * norm(targets)
     return both[:, :-1], jnp.where(jnp.isfinite(inverse), missed * inverse, jnp.inf)

@@ -10,14 +10,14 @@ import numpy as np
 from jax import Array, lax
 
 from .._api import arrays, digests, matching
-from .._api.fitting import fitting
+from .._api.fitting import compiled_fit
 from .._api.matching import Names
 from .._api.result import Batchable, is_concrete, named, names_of, pytree, show, static
 from .._api.tables import table, terms
 from .._descent.any_loss import Minimum
 from .._descent.trace import Trace
 from .._factor.pairs import singular_axes
-from .._math.arithmetic import length, nan_unless, promote, reciprocal
+from .._math.arithmetic import nan_unless, norm, promote, reciprocal
 from .._models.lda.fit import LDAFit
 from .._models.pca.fit import PCAFit
 from .._models.regression.fit import LinearFit
@@ -160,7 +160,7 @@ def _in_order(fit: Any, side: list[Array], iterates: Any, wanted: Names) -> tupl
     return jax.tree.map(lambda a: jnp.take(a, places, axis), (side, iterates))
 
 
-@fitting("field")
+@compiled_fit("field")
 def _compare(
     reference: list[Array], other: list[Array], iterates: Array | None, *, field: str
 ) -> Comparison:
@@ -176,8 +176,8 @@ def _compare(
 
 
 def _relative_error(reference: Array, found: Array) -> Array:
-    difference = length((found - reference).ravel())
-    return jnp.where(difference == 0, 0, difference / length(reference.ravel()))
+    difference = norm((found - reference).ravel())
+    return jnp.where(difference == 0, 0, difference / norm(reference.ravel()))
 
 
 def _angles(reference: Array, found: Array) -> Array:
@@ -191,4 +191,4 @@ def _angles(reference: Array, found: Array) -> Array:
 
 def _basis(rows: Array) -> Array:
     """Orthonormal rows with the same span; zero rows, last, if there are too many."""
-    return singular_axes(rows * reciprocal(length(rows, 1))[:, None])[1]
+    return singular_axes(rows * reciprocal(norm(rows, 1))[:, None])[1]

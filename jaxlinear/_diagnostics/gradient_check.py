@@ -13,7 +13,7 @@ from jax import Array, lax
 from .._api import arrays, frames
 from .._api.result import Batchable, is_concrete, pytree, show, static
 from .._descent.gradients import like_params
-from .._math.arithmetic import choose, epsilon, length, reciprocal
+from .._math.arithmetic import epsilon, norm, reciprocal, tree_where
 
 PROBES = 4
 PROBE_ROUNDINGS = 8
@@ -143,7 +143,7 @@ def check_gradient(
                 there = check(point)
                 defined = jnp.isfinite(loss(point, *args)) & jnp.all(jnp.isfinite(there.right))
                 elsewhere = here.ok & needed & defined & ~there.ok
-        found = here if there is here else choose(elsewhere, there, here)
+        found = here if there is here else tree_where(elsewhere, there, here)
         rows = next((len(leaf) for leaf in jax.tree.leaves(args) if np.ndim(leaf)), 0)
         shapes = tuple((jax.tree_util.keystr(path), leaf.shape) for path, leaf in paths)
         return GradientCheck(*found[:5], elsewhere, found.transposed, jnp.int32(rows), shapes)
@@ -259,13 +259,13 @@ def _verdict(samples: list[Any], rtol: float) -> _Verdict:
     excess = jnp.where(jnp.isnan(excess), 0, excess)
     ok, worst = jnp.all(excess <= 1), jnp.argmax(excess)
 
-    per_size = reciprocal(length(right))
+    per_size = reciprocal(norm(right))
     factor = jnp.sum((given * per_size) * (right * per_size))
     proportional = jnp.all(
         jnp.abs(given - factor * right) <= jnp.maximum(jnp.abs(factor), 1) * tolerance
     )
     factor = jnp.where(~ok & proportional, factor, jnp.nan)
-    error = jnp.where(jnp.all(difference == 0), 0, length(difference) / length(right))
+    error = jnp.where(jnp.all(difference == 0), 0, norm(difference) / norm(right))
     turned = _flat(
         [leaf.T if leaf.shape == leaf.T.shape else leaf for leaf in samples[0][0]], dtype
     )

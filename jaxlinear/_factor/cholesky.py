@@ -6,13 +6,20 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from .._backend import fallback_if
-from .._linalg.qr import Triangle
+from .._linalg.qr import QR
 from .._linalg.small import dot, short_sum
 from .._linalg.spectral import eigh, graded_eigh
-from .._math.arithmetic import as_diagonal, cleared, epsilon, finite_or_zero, reciprocal, root
+from .._math.arithmetic import (
+    as_diagonal,
+    epsilon,
+    finite_or_zero,
+    reciprocal,
+    safe_sqrt,
+    zero_unless,
+)
 from .._stats.summary import Summary
 from .inverse import Inverse, invert_sums
-from .spectrum import Spectrum, by_library, graded_axes, judged, sums_error
+from .spectrum import Spectrum, by_library, graded_axes, sums_error, with_status
 from .square import SquareFactor
 
 ALWAYS_ROTATED = 16  # features, up to which rotations are quicker than the library
@@ -26,16 +33,16 @@ class Cholesky(SquareFactor[Summary]):
 
     @property
     def whitened_targets(self) -> Array:
-        return dot(*lax.stop_gradient((self.inverse.root.T, self.summary.xy)))
+        return dot(*lax.stop_gradient((self.inverse.factor.T, self.summary.xy)))
 
     def _roundings(self, first_order: Array) -> Array:
         return first_order * self.inverse.condition
 
-    def triangle(self) -> Triangle:
+    def triangle(self) -> QR:
         """What QR of the rows would give, but for rounding."""
-        summary, whiten = self.summary, self.inverse.root.T
-        top = whiten @ summary.xy
-        return Triangle(jnp.triu(whiten @ summary.xx), top, root(summary.yy - jnp.sum(top**2, 0)))
+        summary, whiten = self.summary, self.inverse.factor.T
+        qty = whiten @ summary.xy
+        return QR(jnp.triu(whiten @ summary.xx), qty, safe_sqrt(summary.yy - jnp.sum(qty**2, 0)))
 
     def spectrum(self, k: int, key: Array | None = None) -> Spectrum:
         summary = lax.stop_gradient(self.summary.without_targets())
@@ -58,13 +65,13 @@ def _by_rotations(summary: Summary, k: int) -> Spectrum:
     values, vectors = (part[: k + 1] for part in graded_eigh(shifted, summary.data_epsilon))
     values -= short_sum(vectors**2 * shift)
     error = sums_error(summary, vectors)
-    return judged(cleared(values > floor, values), vectors, error, summary, k)
+    return with_status(zero_unless(values > floor, values), vectors, error, summary, k)
 
 
 def _by_svd(summary: Summary, k: int) -> Spectrum:
     """Of rows with these cross products, from the correlations, which know nothing of units."""
-    unit = reciprocal(summary.spread)
-    values, vectors = eigh(summary.xx * unit * unit[:, None])
-    singular, vectors, noise = graded_axes(root(values)[:, None] * vectors * summary.spread, k)
-    error = noise * (2 * singular + noise) + sums_error(summary, vectors)
-    return judged(singular**2, vectors, error, summary, k)
+    inverse_scale = reciprocal(summary.std)
+    values, vectors = eigh(summary.xx * inverse_scale * inverse_scale[:, None])
+    singular, vectors, roundoff = graded_axes(safe_sqrt(values)[:, None] * vectors * summary.std, k)
+    error = roundoff * (2 * singular + roundoff) + sums_error(summary, vectors)
+    return with_status(singular**2, vectors, error, summary, k)

@@ -18,16 +18,16 @@ from .._backend import fallback_if
 from .._linalg.spectral import eigh
 from .._math.arithmetic import (
     as_diagonal,
-    cleared,
     diagonal,
     epsilon,
     in_range,
-    length,
+    norm,
     reciprocal,
-    root,
+    safe_sqrt,
+    zero_unless,
 )
+from .._stats.matrix_free import MatrixFreeSummary
 from .._stats.products import gram
-from .._stats.unformed import UnformedSummary
 from . import tolerances
 from .factor import Solution
 from .inverse import invert_sums
@@ -38,7 +38,7 @@ from .tolerances import DATA_ROUNDINGS, NEGLIGIBLE, QUICK_CONDITION, SOLVER_ROUN
 class DualInverse(NamedTuple):
     """(Z W⁻¹ Zᵀ + p)⁺ = F diag(gains) Fᵀ, beside the free columns. It has no derivative."""
 
-    root: Array  # (m, m): F
+    factor: Array  # (m, m): F
     gains: Array  # (m, 1), or (m, t) with a penalty for each target
     in_range: Array  # (m,): whether Zᵀ maps each column of F to more than rounding
     used: Array  # (d, 1) or (d, t): false for a column that is only rounding and has no penalty
@@ -61,21 +61,21 @@ class DualProblem(NamedTuple):
     ) -> tuple[Array, Array]:
         """a and β for the centred targets y, (m, t). `zero_shares` says if those can grow."""
         X, shares, penalty, weights = self
-        amplitudes, inverse = root(shares)[:, None], lax.stop_gradient(inverse)
+        amplitudes, inverse = safe_sqrt(shares)[:, None], lax.stop_gradient(inverse)
         # A square root has no derivative at zero, so such a row joins the second equation.
-        absent = cleared(shares == 0, shares)[:, None] * reciprocal(penalty)
+        absent = zero_unless(shares == 0, shares)[:, None] * reciprocal(penalty)
 
         def times(beta: Array) -> Array:
-            return amplitudes * (X @ cleared(inverse.used, beta))
+            return amplitudes * (X @ zero_unless(inverse.used, beta))
 
         def transposed(a: Array, of_absent: Array | None = None) -> Array:
             a = amplitudes * a
             a = a - absent * of_absent if zero_shares and of_absent is not None else a
-            return cleared(inverse.used, (a.T @ X).T)
+            return zero_unless(inverse.used, (a.T @ X).T)
 
         def system(unknown: tuple[Array, Array]) -> tuple[Array, Array]:
             a, beta = unknown
-            fitted = X @ cleared(inverse.used, beta)
+            fitted = X @ zero_unless(inverse.used, beta)
             return penalty * a + amplitudes * fitted, transposed(a, fitted) - weights * beta
 
         def solver(_: object, sides: tuple[Array, Array]) -> tuple[Array, Array]:
@@ -87,9 +87,9 @@ class DualProblem(NamedTuple):
             right = f + times(reciprocal(weights) * g)
             if free is not None:
                 right -= basis @ (basis.T @ right)
-            parts = inverse.gains * (inverse.root.T @ right)
-            seen = inverse.root @ cleared(inverse.in_range[:, None], parts)
-            a, beta = inverse.root @ parts, reciprocal(weights) * (transposed(seen) - g)
+            parts = inverse.gains * (inverse.factor.T @ right)
+            seen = inverse.factor @ zero_unless(inverse.in_range[:, None], parts)
+            a, beta = inverse.factor @ parts, reciprocal(weights) * (transposed(seen) - g)
             if free is None:
                 return a, beta
             return start + a - basis @ (basis.T @ a), beta + free @ (basis.T @ (f - times(beta)))
@@ -103,7 +103,7 @@ class DualProblem(NamedTuple):
 
         def newton_step() -> Array:
             """With no penalty, a residual is left that the system lacks."""
-            left = cleared(penalty == 0, amplitudes * y - times(beta) - penalty * a)
+            left = zero_unless(penalty == 0, amplitudes * y - times(beta) - penalty * a)
             return solve(solve(0 * y, transposed(left))[0], nothing)[1]
 
         dependent = jnp.sum(inverse.in_range) < jnp.sum(shares > 0)
@@ -111,7 +111,7 @@ class DualProblem(NamedTuple):
 
 
 def factor_dual(
-    summary: UnformedSummary, penalty: Array, weights: Array | None, by_svd: bool
+    summary: MatrixFreeSummary, penalty: Array, weights: Array | None, by_svd: bool
 ) -> Factored:
     """The solution for the summary's targets, with no derivative, and the factor behind it."""
     summary, penalty, weights = lax.stop_gradient((summary, penalty, weights))
@@ -124,40 +124,46 @@ def factor_dual(
     return fallback_if(needed & (summary.most_rank > 0), found, _by_svd, summary, penalty)
 
 
-def constant_columns(summary: UnformedSummary, penalty: Array) -> tuple[Array, Array]:
+def constant_columns(summary: MatrixFreeSummary, penalty: Array) -> tuple[Array, Array]:
     """Each column's rounding where no penalty outweighs it, and whether that is all of it."""
-    blur = cleared(jnp.any(penalty == 0), tolerances.blur(lax.stop_gradient(summary)))
-    return blur, (summary.spread <= blur) & (blur > 0)
+    data_error = zero_unless(
+        jnp.any(penalty == 0), tolerances.data_error(lax.stop_gradient(summary))
+    )
+    return data_error, (summary.std <= data_error) & (data_error > 0)
 
 
-def _is_accurate(error: Array, summary: UnformedSummary) -> Array:
+def _is_accurate(error: Array, summary: MatrixFreeSummary) -> Array:
     """Z Zᵀ loses small columns beside large ones. Where that matters, an SVD of Z takes over."""
     return error <= summary.data_epsilon + 2 * QUICK_CONDITION**2 * epsilon(error)
 
 
-def _by_cholesky(summary: UnformedSummary, penalty: Array) -> tuple[Array, Factored]:
+def _by_cholesky(summary: MatrixFreeSummary, penalty: Array) -> tuple[Array, Factored]:
     """Whether the SVD is needed, and the outcome without it."""
-    (Z, y), constant = summary.stand_ins(), constant_columns(summary, penalty)[1]
+    (Z, y), constant = summary.design_matrix(), constant_columns(summary, penalty)[1]
     matrix = gram(Z) + as_diagonal(jnp.broadcast_to(penalty, len(Z)))
     found = invert_sums(matrix, epsilon(Z) * diagonal(matrix))
     kept = found.rank == jnp.where(penalty[0] > 0, len(Z), summary.most_rank)
     kept &= _is_accurate(found.error, summary)
     # A column that is only rounding must be left out, unless it is too small to matter.
-    kept &= jnp.sum(cleared(constant, summary.variances)) <= epsilon(Z) * jnp.max(diagonal(matrix))
-    coef = cleared(~constant[:, None], ((found.root @ (found.root.T @ y)).T @ Z).T)
-    inverse = DualInverse(found.root, jnp.ones((len(Z), 1)), found.live, ~constant[:, None], None)
+    kept &= jnp.sum(zero_unless(constant, summary.variances)) <= epsilon(Z) * jnp.max(
+        diagonal(matrix)
+    )
+    coef = zero_unless(~constant[:, None], ((found.factor @ (found.factor.T @ y)).T @ Z).T)
+    inverse = DualInverse(
+        found.factor, jnp.ones((len(Z), 1)), found.independent, ~constant[:, None], None
+    )
     return ~kept, (Solution(coef, found.error, found.rank, found.condition), inverse)
 
 
-def by_eigenvalues(summary: UnformedSummary, penalty: Array) -> tuple[Array, Factored]:
+def by_eigenvalues(summary: MatrixFreeSummary, penalty: Array) -> tuple[Array, Factored]:
     """Likewise, from one decomposition for any number of penalties."""
-    Z, y = summary.stand_ins()
+    Z, y = summary.design_matrix()
     values, vectors = eigh(gram(Z))
     gains = reciprocal(jnp.maximum(values, 0)[:, None] + penalty)
     squared_condition = jnp.max(gains[-1] * reciprocal(gains[0]))
     error = 2 * epsilon(Z) * squared_condition
     coef = ((vectors.T @ (gains * (vectors @ y))).T @ Z).T
-    found = Solution(coef, error, jnp.int32(len(Z)), root(squared_condition))
+    found = Solution(coef, error, jnp.int32(len(Z)), safe_sqrt(squared_condition))
     used = jnp.ones((Z.shape[1], len(penalty)), bool)
     inverse = DualInverse(vectors.T, gains, jnp.ones(len(Z), bool), used, None)
     return ~(jnp.all(penalty > 0) & _is_accurate(error, summary) & in_range(values[0])), (
@@ -166,66 +172,79 @@ def by_eigenvalues(summary: UnformedSummary, penalty: Array) -> tuple[Array, Fac
     )
 
 
-def real_axes(Z: Array, blur: Array, most_rank: Array) -> tuple[Array, ...]:
+def real_axes(Z: Array, data_error: Array, most_rank: Array) -> tuple[Array, ...]:
     """The SVD, with a singular value of zero where it is only rounding."""
-    left, singular, right, noise = graded_svd(Z)
-    real = singular > noise + length(right * blur, 1)
-    return left, cleared(real & (jnp.arange(len(singular)) < most_rank), singular), right, noise
-
-
-def _by_svd(summary: UnformedSummary, penalty: Array) -> Factored:
-    (Z, y), (blur, constant) = summary.stand_ins(), constant_columns(summary, penalty)
-    left, singular, right, noise = real_axes(
-        cleared(~constant, Z), cleared(~constant, blur), summary.most_rank
+    left, singular, right, roundoff = graded_svd(Z)
+    real = singular > roundoff + norm(right * data_error, 1)
+    return (
+        left,
+        zero_unless(real & (jnp.arange(len(singular)) < most_rank), singular),
+        right,
+        roundoff,
     )
-    return _from_axes(left, singular, right, noise, y, penalty, ~constant[:, None] | (penalty > 0))
+
+
+def _by_svd(summary: MatrixFreeSummary, penalty: Array) -> Factored:
+    (Z, y), (data_error, constant) = summary.design_matrix(), constant_columns(summary, penalty)
+    left, singular, right, roundoff = real_axes(
+        zero_unless(~constant, Z), zero_unless(~constant, data_error), summary.most_rank
+    )
+    return _from_axes(
+        left, singular, right, roundoff, y, penalty, ~constant[:, None] | (penalty > 0)
+    )
 
 
 def _from_axes(
-    left: Array, singular: Array, right: Array, noise: Array, y: Array, penalty: Array, used: Array
+    left: Array,
+    singular: Array,
+    right: Array,
+    roundoff: Array,
+    y: Array,
+    penalty: Array,
+    used: Array,
 ) -> Factored:
     inside, real = left.T @ y, singular > 0
     inverse = reciprocal(jnp.hypot(singular[:, None], lax.sqrt(penalty)))
     scores = singular[:, None] * inverse * inverse * inside
-    doubt = 2 / SOLVER_ROUNDINGS * noise[:, None] * inverse * inverse * inside
-    least = NEGLIGIBLE * length(y) * inverse[0]
+    doubt = 2 / SOLVER_ROUNDINGS * roundoff[:, None] * inverse * inverse * inside
+    least = NEGLIGIBLE * norm(y) * inverse[0]
     found = Solution(
         right.T @ scores,
-        jnp.max(length(doubt) * reciprocal(jnp.maximum(length(scores), least)), initial=0),
+        jnp.max(norm(doubt) * reciprocal(jnp.maximum(norm(scores), least)), initial=0),
         jnp.sum(real, dtype=jnp.int32),
-        jnp.max(cleared(real[:, None], inverse) * reciprocal(inverse[0])),
+        jnp.max(zero_unless(real[:, None], inverse) * reciprocal(inverse[0])),
     )
     size = jnp.max(inverse, 1)  # half of the gain goes into F, so that no square overflows
     gains = (inverse * reciprocal(size)[:, None]) ** 2
     return found, DualInverse(left * size, gains, real, used, None)
 
 
-def _with_weights(summary: UnformedSummary, penalty: Array, weights: Array) -> Factored:
+def _with_weights(summary: MatrixFreeSummary, penalty: Array, weights: Array) -> Factored:
     """The penalised columns count only for what the free ones leave of them."""
-    (Z, y), most_rank = summary.stand_ins(), summary.most_rank
-    unit = cleared((weights == 0) & summary.varies, reciprocal(summary.spread))
+    (Z, y), most_rank = summary.design_matrix(), summary.most_rank
+    inverse_scale = zero_unless((weights == 0) & summary.varies, reciprocal(summary.std))
 
     def of_free_columns() -> Array:
-        _, singular, right, noise = graded_svd(Z * unit)
-        real = singular > noise + DATA_ROUNDINGS * summary.data_epsilon * singular[0]
+        _, singular, right, roundoff = graded_svd(Z * inverse_scale)
+        real = singular > roundoff + DATA_ROUNDINGS * summary.data_epsilon * singular[0]
         real &= jnp.arange(len(singular)) < most_rank
-        return unit[:, None] * right.T * cleared(real, reciprocal(singular))
+        return inverse_scale[:, None] * right.T * zero_unless(real, reciprocal(singular))
 
-    free = fallback_if(jnp.any(unit > 0), jnp.zeros_like(Z.T), of_free_columns)
-    basis, gains, n_free = Z @ free, reciprocal(root(weights)), jnp.sum(jnp.any(free != 0, 0))
-    rest, blur = Z - basis @ (basis.T @ Z), resolution(Z) * length(Z)
-    lost = length(cleared(length(rest) <= blur, gains * blur))
-    gains = cleared(length(rest) > blur, gains)
-    left, singular, right, noise = real_axes(rest * gains, jnp.zeros(()), most_rank - n_free)
+    free = fallback_if(jnp.any(inverse_scale > 0), jnp.zeros_like(Z.T), of_free_columns)
+    basis, gains, n_free = Z @ free, reciprocal(safe_sqrt(weights)), jnp.sum(jnp.any(free != 0, 0))
+    rest, data_error = Z - basis @ (basis.T @ Z), resolution(Z) * norm(Z)
+    lost = norm(zero_unless(norm(rest) <= data_error, gains * data_error))
+    gains = zero_unless(norm(rest) > data_error, gains)
+    left, singular, right, roundoff = real_axes(rest * gains, jnp.zeros(()), most_rank - n_free)
     possible = jnp.arange(len(singular)) < most_rank - n_free
-    noise = cleared(possible, jnp.maximum(noise, length(right * (gains * blur), 1)))
+    roundoff = zero_unless(possible, jnp.maximum(roundoff, norm(right * (gains * data_error), 1)))
     used = jnp.ones((len(weights), 1), bool)
     found, inverse = _from_axes(
-        left, singular, right, noise, y - basis @ (basis.T @ y), penalty, used
+        left, singular, right, roundoff, y - basis @ (basis.T @ y), penalty, used
     )
     coef = gains[:, None] * found.coef
     coef += free @ (basis.T @ (y - Z @ coef))
-    sizes = jnp.hypot(jnp.append(singular, 0), root(jnp.min(penalty)))
-    error = jnp.max(2 / SOLVER_ROUNDINGS * jnp.append(noise, lost) * reciprocal(sizes))
+    sizes = jnp.hypot(jnp.append(singular, 0), safe_sqrt(jnp.min(penalty)))
+    error = jnp.max(2 / SOLVER_ROUNDINGS * jnp.append(roundoff, lost) * reciprocal(sizes))
     rank = (found.rank + n_free).astype(jnp.int32)
     return Solution(coef, found.error + error, rank, found.condition), inverse._replace(free=free)

@@ -45,7 +45,7 @@ class Whitener(NamedTuple):
 class Factor(ABC, Generic[S]):
     """The summary's covariance with the penalty on its diagonal, C, in factored form.
 
-    A direction is noise if rounding could explain it: that of the arithmetic or, where no penalty
+    A direction is null if rounding could explain it: that of the arithmetic or, where no penalty
     settles it, that of the data. So the rank does not depend on units. Work is done when it is
     first asked for. Derivatives come from the conditions that a result meets, never from a solver.
     """
@@ -65,7 +65,7 @@ class Factor(ABC, Generic[S]):
 
     @abstractmethod
     def row_space(self) -> Array:
-        """B, where B Bᵀ projects on the directions that are not noise. It has no derivative."""
+        """B, where B Bᵀ projects on the directions that are not null. It has no derivative."""
 
     @abstractmethod
     def whitening(self, points: Array) -> Whitener:

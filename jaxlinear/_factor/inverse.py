@@ -8,47 +8,47 @@ from jax import Array, lax
 
 from .._backend import fallback_if
 from .._linalg.elimination import Directions, of_covariance, of_triangle
-from .._linalg.qr import Triangle
+from .._linalg.qr import QR
 from .._linalg.small import short_max
 from .._math.arithmetic import (
-    cleared,
     diagonal,
     epsilon,
     finite_or_zero,
     in_range,
-    length,
+    norm,
     reciprocal,
-    root,
+    safe_sqrt,
+    zero_unless,
 )
 from .._math.implicit import with_derivative
 from .tolerances import DATA_ROUNDINGS, QUICK_CONDITION, SUM_ROUNDINGS, resolution
 
 
 class Inverse(NamedTuple):
-    """Only `root` and `null` have derivatives."""
+    """Only `safe_sqrt` and `null` have derivatives."""
 
-    root: Array  # (d, r): F with F Fᵀ = C⁺; a column is zero for each direction that is noise
+    factor: Array  # (d, r): F with F Fᵀ = C⁺; a column is zero for each null direction
     null: Array  # (d, r): N, with those directions as orthonormal columns, and zeros elsewhere
-    live: Array  # (r,): which columns of F are in use
+    independent: Array  # (r,): which columns of F are in use
     scale: Array  # (d,): √ of C's diagonal; 0 for a constant column
-    noise: Array  # (d,): the size of each column's rounding
-    strongest: Array  # the extreme live singular values of the unit-length columns
-    weakest: Array
+    roundoff: Array  # (d,): the size of each column's rounding
+    sigma_max: Array  # the extreme independent singular values of the unit-length columns
+    sigma_min: Array
     rounding: Array  # relative, of the entries that were factored
     squared: Array  # whether those were sums of squares, which lose the condition number twice
 
     @property
     def rank(self) -> Array:
-        return jnp.sum(self.live, dtype=jnp.int32)
+        return jnp.sum(self.independent, dtype=jnp.int32)
 
     @property
     def deficient(self) -> Array:
-        return self.rank < len(self.root)
+        return self.rank < len(self.factor)
 
     @property
     def condition(self) -> Array:
-        """Of the unit-length columns that are live."""
-        return jnp.maximum(self.strongest / self.weakest, 1)
+        """Of the unit-length columns that are independent."""
+        return jnp.maximum(self.sigma_max / self.sigma_min, 1)
 
     @property
     def error(self) -> Array:
@@ -64,25 +64,29 @@ class Inverse(NamedTuple):
 
 class _Columns(NamedTuple):
     scale: Array
-    noise: Array  # as a variance of the unit-length column; 1 for a constant one
-    unit: Array  # what makes it so; 0 for a constant column
-    constant_noise: Array
+    roundoff: Array  # as a variance of the unit-length column; 1 for a constant one
+    inverse_scale: Array  # what makes it so; 0 for a constant column
+    constant_roundoff: Array
 
     @property
     def varies(self) -> Array:
-        return self.noise < 1
+        return self.roundoff < 1
 
     @property
-    def own_unit(self) -> Array:
-        return jnp.where(self.varies, self.unit, 1)
+    def own_inverse_scale(self) -> Array:
+        return jnp.where(self.varies, self.inverse_scale, 1)
 
     def inverse(self, matrix: Array, found: Directions, rounding: Array, squared: bool) -> Inverse:
         columns = found.rows.T
         return Inverse(
-            *with_bases(matrix, cleared(found.live, columns), cleared(~found.live, columns)),
-            found.live,
-            cleared(self.varies, self.scale),
-            jnp.where(self.varies, lax.sqrt(self.noise) * self.scale, self.constant_noise),
+            *with_bases(
+                matrix,
+                zero_unless(found.independent, columns),
+                zero_unless(~found.independent, columns),
+            ),
+            found.independent,
+            zero_unless(self.varies, self.scale),
+            jnp.where(self.varies, lax.sqrt(self.roundoff) * self.scale, self.constant_roundoff),
             found.extremes[0],
             found.extremes[1],
             rounding,
@@ -91,13 +95,18 @@ class _Columns(NamedTuple):
 
 
 def _columns(
-    scale: Array, noise: Array | float, eps: Array | float, mean_error: Array | float
+    scale: Array, roundoff: Array | float, eps: Array | float, mean_error: Array | float
 ) -> _Columns:
-    """`noise` is the arithmetic's. The data is off by `eps` of its spread, and `mean_error`."""
-    unit = reciprocal(scale)
-    noise += (mean_error * unit) ** 2 + (eps * DATA_ROUNDINGS) ** 2
-    varies = (scale > 0) & (noise < 1)
-    return _Columns(scale, jnp.where(varies, noise, 1), cleared(varies, unit), mean_error + scale)
+    """`roundoff` is the arithmetic's. The data is off by `eps` of its spread, and `mean_error`."""
+    inverse_scale = reciprocal(scale)
+    roundoff += (mean_error * inverse_scale) ** 2 + (eps * DATA_ROUNDINGS) ** 2
+    varies = (scale > 0) & (roundoff < 1)
+    return _Columns(
+        scale,
+        jnp.where(varies, roundoff, 1),
+        zero_unless(varies, inverse_scale),
+        mean_error + scale,
+    )
 
 
 def invert_sums(
@@ -106,58 +115,62 @@ def invert_sums(
     """Of any positive semi-definite matrix, whose diagonal is known to `rounding`."""
     frozen, rounding = lax.stop_gradient((matrix, rounding))
     variances = diagonal(frozen)
-    scale = root(variances)
+    scale = safe_sqrt(variances)
     relative = rounding * reciprocal(scale) * reciprocal(scale) + epsilon(scale) / 4
     columns = _columns(scale, SUM_ROUNDINGS * relative, eps, mean_error)
-    correlations = finite_or_zero(frozen * jnp.outer(columns.unit, columns.unit))
-    found = of_covariance(*lax.stop_gradient((correlations, columns.noise, columns.own_unit)))
+    correlations = finite_or_zero(frozen * jnp.outer(columns.inverse_scale, columns.inverse_scale))
+    found = of_covariance(
+        *lax.stop_gradient((correlations, columns.roundoff, columns.own_inverse_scale))
+    )
     lost = (scale != 0) & ~in_range(variances)
-    rounding = short_max(jnp.where(lost, jnp.inf, cleared(columns.varies, relative)))
+    rounding = short_max(jnp.where(lost, jnp.inf, zero_unless(columns.varies, relative)))
     return columns.inverse(matrix, found, rounding, squared=True)
 
 
 def invert_triangle(
-    matrix: Array, triangle: Triangle, eps: Array, mean_error: Array
-) -> tuple[Inverse, Triangle]:
-    """Of `matrix` = RᵀR. The triangle comes back turned, so that its `top` is Fᵀ cov(X, y)."""
-    columns = _columns(length(triangle.upper), resolution(matrix) ** 2, eps, mean_error)
-    upper = triangle.upper * columns.unit
-    found, basis = of_triangle(*lax.stop_gradient((upper, columns.noise, columns.own_unit)))
+    matrix: Array, triangle: QR, eps: Array, mean_error: Array
+) -> tuple[Inverse, QR]:
+    """Of `matrix` = RᵀR. The triangle comes back turned, so that its `qty` is Fᵀ cov(X, y)."""
+    columns = _columns(norm(triangle.r), resolution(matrix) ** 2, eps, mean_error)
+    r = triangle.r * columns.inverse_scale
+    found, basis = of_triangle(*lax.stop_gradient((r, columns.roundoff, columns.own_inverse_scale)))
     inverse = columns.inverse(matrix, found, jnp.asarray(epsilon(matrix), float), squared=False)
-    return inverse, Triangle(basis @ triangle.upper, basis @ triangle.top, triangle.rest)
+    return inverse, QR(basis @ triangle.r, basis @ triangle.qty, triangle.residual_norm)
 
 
-def with_bases(matrix: Array, root: Array, null: Array) -> tuple[Array, Array]:
+def with_bases(matrix: Array, factor: Array, null: Array) -> tuple[Array, Array]:
     """F and N of `matrix`, with their derivatives."""
-    return with_derivative(_root_correction, (root, null), matrix)
+    return with_derivative(_factor_correction, (factor, null), matrix)
 
 
 def with_solution(matrix: Array, xy: Array, inverse: Inverse, coef: Array) -> Array:
     """`coef` = C⁺ xy, with its derivative."""
-    return with_derivative(_solution_correction, coef, (matrix, xy, inverse.root, inverse.null))
+    return with_derivative(_solution_correction, coef, (matrix, xy, inverse.factor, inverse.null))
 
 
 # Fᵀ C F = I gives dF = −F (Fᵀ dC F) / 2, up to a rotation that no result depends on. If the rank
 # is deficient and stays so, C N = 0 gives dN = −C⁺ dC N, and the span of F turns the other way:
 # each vector v in it gains N Nᵀ dC C⁺ v.
-def _root_correction(bases: tuple[Array, Array], _: Array, matrix: Array) -> tuple[Array, Array]:
-    root, null = bases
+def _factor_correction(bases: tuple[Array, Array], _: Array, matrix: Array) -> tuple[Array, Array]:
+    factor, null = bases
 
     def turns() -> tuple[Array, Array]:
-        return _turned(root, root, null, matrix), -root @ (root.T @ (matrix @ null))
+        return _turned(factor, factor, null, matrix), -factor @ (factor.T @ (matrix @ null))
 
-    of_root, of_null = fallback_if(jnp.any(null != 0), jax.tree.map(jnp.zeros_like, bases), turns)
-    return of_root - root @ (root.T @ (matrix @ root)) / 2, of_null
+    of_factor, of_null = fallback_if(jnp.any(null != 0), jax.tree.map(jnp.zeros_like, bases), turns)
+    return of_factor - factor @ (factor.T @ (matrix @ factor)) / 2, of_null
 
 
 # C β = b gives dβ = C⁺ (db − dC β).
 def _solution_correction(coef: Array, inputs: tuple[Array, ...], moved: tuple[Array, ...]) -> Array:
-    (_, _, root, null), (matrix, xy, _, _) = inputs, moved
-    turn = fallback_if(jnp.any(null != 0), jnp.zeros_like(coef), _turned, coef, root, null, matrix)
-    return root @ (root.T @ (xy - matrix @ coef)) + turn
+    (_, _, factor, null), (matrix, xy, _, _) = inputs, moved
+    turn = fallback_if(
+        jnp.any(null != 0), jnp.zeros_like(coef), _turned, coef, factor, null, matrix
+    )
+    return factor @ (factor.T @ (xy - matrix @ coef)) + turn
 
 
-def _turned(vectors: Array, root: Array, null: Array, matrix: Array) -> Array:
+def _turned(vectors: Array, factor: Array, null: Array, matrix: Array) -> Array:
     # C⁺ v alone can overflow in tiny units, so half of its scale is applied afterwards.
-    size = jnp.max(jnp.abs(lax.stop_gradient(root)))
-    return null @ (null.T @ (matrix @ ((root * reciprocal(size)) @ (root.T @ vectors)))) * size
+    size = jnp.max(jnp.abs(lax.stop_gradient(factor)))
+    return null @ (null.T @ (matrix @ ((factor * reciprocal(size)) @ (factor.T @ vectors)))) * size

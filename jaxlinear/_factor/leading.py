@@ -5,11 +5,11 @@ import jax.numpy as jnp
 from jax import Array
 
 from .._linalg.iterations import lanczos
-from .._math.arithmetic import epsilon, length, reciprocal, root
+from .._math.arithmetic import epsilon, norm, reciprocal, safe_sqrt
 from .._math.rows import Rows
-from .._stats.unformed import UnformedSummary, centring, covariance_times, relative_weights
+from .._stats.matrix_free import MatrixFreeSummary, centring, covariance_times, relative_weights
 from .._status import Status, flag
-from .spectrum import Spectrum, judged
+from .spectrum import Spectrum, with_status
 from .tolerances import TRUSTED_ERROR, resolution
 
 SPARE_VECTORS = 6
@@ -31,29 +31,33 @@ def pays(rows: Rows, k: int) -> bool:
     return _affordable_passes(rows, k) >= FEWEST_PASSES
 
 
-def by_iteration(summary: UnformedSummary, k: int, key: Array | None) -> tuple[Spectrum, Array]:
+def by_iteration(summary: MatrixFreeSummary, k: int, key: Array | None) -> tuple[Spectrum, Array]:
     """The pairs, and whether they are as accurate as a decomposition's."""
     rows, eps = summary.rows, epsilon(summary.rows.X)
-    size = length(summary.spread)  # a total variance of 1 keeps float32 products in range
-    unit = reciprocal(size) * (jnp.ones_like(summary.xx) if summary.unit is None else summary.unit)
-    centred = centring(summary.row_centre, unit, summary.valid, rows)
+    size = norm(summary.std)  # a total variance of 1 keeps float32 products in range
+    inverse_scale = reciprocal(size) * (
+        jnp.ones_like(summary.xx) if summary.inverse_scale is None else summary.inverse_scale
+    )
+    centred = centring(summary.row_centre, inverse_scale, summary.valid, rows)
     rows = rows._replace(weights=relative_weights(rows, summary))
     passes = MOST_PASSES if key is not None else min(_affordable_passes(rows, k), MOST_PASSES)
-    shape = len(unit), _block_size(rows, k)
+    shape = len(inverse_scale), _block_size(rows, k)
     start = jax.random.normal(jax.random.key(0) if key is None else key, shape, rows.X.dtype)
     tolerance = eps ** (2 / 3)
     values, vectors, residuals, gaps = lanczos(
         lambda vectors: covariance_times(rows, centred, vectors),
-        start.astype(unit.dtype),
+        start.astype(inverse_scale.dtype),
         k,
         tolerance,
         passes,
         gives_up=key is None,
     )
-    singular = root(values) * size
-    noise = resolution(rows.X) / 4 * singular[0]
-    error = noise * (2 * singular + noise)
-    found = judged(singular**2, vectors, error, summary, k)
-    astray = jnp.any((found.values > 0) & (residuals > TRUSTED_ERROR / 2 * gaps))
+    singular = safe_sqrt(values) * size
+    roundoff = resolution(rows.X) / 4 * singular[0]
+    error = roundoff * (2 * singular + roundoff)
+    found = with_status(singular**2, vectors, error, summary, k)
+    direction_error = jnp.any((found.values > 0) & (residuals > TRUSTED_ERROR / 2 * gaps))
     converged = jnp.all(residuals <= tolerance * gaps) & (found.status == 0)
-    return found._replace(status=found.status | flag(astray, Status.NOT_CONVERGED)), converged
+    return found._replace(
+        status=found.status | flag(direction_error, Status.NOT_CONVERGED)
+    ), converged

@@ -10,12 +10,12 @@ from jax import Array, lax
 
 from .._linalg.small import short_max
 from .._linalg.spectral import small_svd
-from .._math.arithmetic import cleared, diagonal, epsilon, reciprocal
+from .._math.arithmetic import diagonal, epsilon, reciprocal, zero_unless
 from .._math.implicit import plus_tangent_of, with_derivative
 from .._stats.summary import Summary
 from .._status import Status, flag
 from .factor import Axes
-from .spectrum import Spectrum, judged
+from .spectrum import Spectrum, with_status
 from .tolerances import SIGN_ROUNDINGS, TIE_ROUNDINGS, resolution
 
 T = TypeVar("T")
@@ -49,13 +49,13 @@ def principal_axes(
     The derivative is that of `weighted` rows with the same products, if they are given.
     """
     singular, axes = singular_axes(rows)
-    noise = resolution(singular) * singular[0]
-    error = noise * (2 * singular + noise)
+    roundoff = resolution(singular) * singular[0]
+    error = roundoff * (2 * singular + roundoff)
     every, kept = (
-        judged(singular**2, axes, error, None, n, data_epsilon) for n in (len(singular), k)
+        with_status(singular**2, axes, error, None, n, data_epsilon) for n in (len(singular), k)
     )
     if weighted is not None:
-        every = every._replace(vectors=cleared(every.values[:, None] > 0, every.vectors))
+        every = every._replace(vectors=zero_unless(every.values[:, None] > 0, every.vectors))
     values, axes, _ = _differentiable(every, weighted or (rows, jnp.ones(len(rows))), data_epsilon)
     if weighted is not None:
         values = plus_tangent_of(_new_eigenvalue, values, (weighted, axes))
@@ -67,7 +67,7 @@ def _new_eigenvalue(inputs: tuple[WeightedRows, Array]) -> Array:
     (rows, weights), axes = inputs
     outside = jnp.sum((rows - rows @ axes.T @ axes) ** 2, 1)
     first_null = jnp.arange(len(axes)) == jnp.sum(jnp.any(axes != 0, 1))
-    return cleared(first_null, cleared(weights == 0, weights) @ outside)
+    return zero_unless(first_null, zero_unless(weights == 0, weights) @ outside)
 
 
 def eigenpairs_of(
@@ -108,7 +108,7 @@ def _differentiable(
         return _correction(pairs, known, together, *operators)
 
     # Zeros that `vmap` maps, as it does their derivative.
-    couplings = cleared(found.values[:, None] < 0, found.values)
+    couplings = zero_unless(found.values[:, None] < 0, found.values)
     return with_derivative(correction, (*found[:2], couplings), (covariance, found, eps, args))
 
 
@@ -144,10 +144,10 @@ def _correction(
     (values, vectors, couplings), (all_values, basis, uncertainty, _) = pairs, spectrum
     k, columns = len(values), vectors.T
     image = moved_times(columns)
-    blocks = cleared(together, vectors @ image)
+    blocks = zero_unless(together, vectors @ image)
 
     def shifted(x: Array) -> Array:
-        turning = columns @ cleared(together, vectors @ x)
+        turning = columns @ zero_unless(together, vectors @ x)
         return x * values + x @ couplings - times(x) + all_values[0] * turning
 
     def solve(_: object, b: Array) -> Array:
@@ -160,7 +160,7 @@ def _correction(
         return basis.T @ (reciprocal(gaps) * inside) + jnp.where(whole, 0, null)
 
     turned = lax.custom_linear_solve(shifted, image - columns @ blocks, solve, symmetric=True)
-    return diagonal(blocks), turned.T, cleared(~jnp.eye(k, dtype=bool), blocks)
+    return diagonal(blocks), turned.T, zero_unless(~jnp.eye(k, dtype=bool), blocks)
 
 
 def flagged_at_ties(fit: T, values: Array, tied: Array | None = None) -> T:

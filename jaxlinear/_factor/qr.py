@@ -6,9 +6,9 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from .._backend import fallback_if
-from .._linalg.qr import Triangle, add_rows
+from .._linalg.qr import QR, add_rows
 from .._linalg.spectral import svd
-from .._math.arithmetic import as_diagonal, reciprocal, root
+from .._math.arithmetic import as_diagonal, reciprocal, safe_sqrt
 from .._stats.summary import Summary
 from .._stats.triangular import TriangularSummary
 from .cholesky import Cholesky
@@ -18,13 +18,13 @@ from .spectrum import Spectrum, by_library, of_rows
 from .square import SquareFactor
 
 
-class QR(SquareFactor[TriangularSummary]):
+class QRFactor(SquareFactor[TriangularSummary]):
     @cached_property
-    def _inverted(self) -> tuple[Inverse, Triangle]:
+    def _inverted(self) -> tuple[Inverse, QR]:
         triangle = lax.stop_gradient(self.summary.triangle)
         if self.penalty is not None:  # ridge is least squares with d more rows
             damping = as_diagonal(lax.sqrt(lax.stop_gradient(self._penalties)))
-            triangle = add_rows(triangle, damping, jnp.zeros_like(triangle.top))
+            triangle = add_rows(triangle, damping, jnp.zeros_like(triangle.qty))
         return invert_triangle(self.matrix, triangle, *self._data_errors)
 
     @property
@@ -33,26 +33,28 @@ class QR(SquareFactor[TriangularSummary]):
 
     @property
     def whitened_targets(self) -> Array:
-        return self._inverted[1].top
+        return self._inverted[1].qty
 
     def _coefficients(self) -> Array:
         (found, triangle), coef = self._inverted, super()._coefficients()
         if self.route != "svd":
             return coef
-        unit = reciprocal(found.scale)
-        left, values, right, _ = svd(triangle.upper * unit)
-        by_svd = unit[:, None] * (right.T * reciprocal(values)) @ (left.T @ triangle.top)
+        inverse_scale = reciprocal(found.scale)
+        left, values, right, _ = svd(triangle.r * inverse_scale)
+        by_svd = inverse_scale[:, None] * (right.T * reciprocal(values)) @ (left.T @ triangle.qty)
         return jnp.where(found.deficient, coef, by_svd)
 
     def _roundings(self, first_order: Array) -> Array:
         """Roundings in different rows are taken to average out against the residual."""
         (found, triangle), summary = self._inverted, lax.stop_gradient(self.summary)
-        residual = triangle.rest * reciprocal(summary.y_spread)
-        return first_order + 2 * residual * reciprocal(found.weakest**2 * root(summary.count))
+        residual = triangle.residual_norm * reciprocal(summary.y_std)
+        return first_order + 2 * residual * reciprocal(
+            found.sigma_min**2 * safe_sqrt(summary.count)
+        )
 
     def spectrum(self, k: int, key: Array | None = None) -> Spectrum:
         def by_svd(summary: TriangularSummary) -> Spectrum:
-            return of_rows(summary.triangle.upper, summary, k)
+            return of_rows(summary.triangle.r, summary, k)
 
         summary = lax.stop_gradient(self.summary)
         if self.route == "svd":
@@ -64,5 +66,5 @@ def square_factor(
     summary: Summary, penalty: Array | None = None, route: Route = "auto"
 ) -> SquareFactor:
     if isinstance(summary, TriangularSummary):
-        return QR(summary, penalty, route)
+        return QRFactor(summary, penalty, route)
     return Cholesky(summary, penalty, route)

@@ -8,15 +8,15 @@ from jax import Array
 from .._backend import fallback_if
 from .._linalg.elimination import MOST_IN_PLACE
 from .._linalg.spectral import eigh
-from .._math.arithmetic import cleared, epsilon, in_range, length, reciprocal, root
+from .._math.arithmetic import epsilon, in_range, norm, reciprocal, safe_sqrt, zero_unless
 from .._stats.summary import Summary
 from .._stats.triangular import TriangularSummary
 from .qr import square_factor
 from .spectrum import graded_svd
-from .tolerances import SUM_ROUNDINGS, blur, resolution
+from .tolerances import SUM_ROUNDINGS, data_error, resolution
 
 
-class Pencil(NamedTuple):
+class RidgePath(NamedTuple):
     """B with Bᵀ(C + least·W)B = I and BᵀWB = diag(costs).
 
     W holds the features' penalty weights. So (C + pW)⁻¹ = B diag(gains) Bᵀ, also where W has zeros.
@@ -26,54 +26,58 @@ class Pencil(NamedTuple):
     costs: Array  # (d,), the largest first
     least: Array
     inside: Array  # (d, t): Bᵀ cov(X, y)
-    slip: Array  # (t,): the likely error of its entries; 1 if C + least·W is singular
+    inside_error: Array  # (t,): the likely error of its entries; 1 if C + least·W is singular
     error: Array  # likely and relative, of B Bᵀ
 
     def gains(self, penalty: Array) -> Array:
         """(d, 1) for one penalty, or (d, t) for one for each target."""
         return 1 / (1 + (penalty - self.least) * self.costs[:, None])
 
-    def drift(self, penalty: Array) -> Array:
+    def gain_error(self, penalty: Array) -> Array:
         """The likely relative error of those, from roundings of the largest cost."""
         excess = (penalty - self.least) * self.costs[0]
         return resolution(excess) / 16 * excess * self.gains(penalty)[-1]
 
-    def squared_slip(self, penalty: Array) -> Array:
-        """`slip` with that error in it, (t,)."""
-        return self.slip**2 + self.drift(penalty) ** 2 * jnp.sum(self.inside**2, 0)
+    def squared_inside_error(self, penalty: Array) -> Array:
+        """`inside_error` with that error in it, (t,)."""
+        return self.inside_error**2 + self.gain_error(penalty) ** 2 * jnp.sum(self.inside**2, 0)
 
 
-def pencil_of(summary: Summary, least: Array, weights: Array | None) -> Pencil:
+def ridge_path(summary: Summary, least: Array, weights: Array | None) -> RidgePath:
     """For penalties from `least` on."""
     few = len(summary.xx) <= MOST_IN_PLACE
     if few or weights is not None or isinstance(summary, TriangularSummary):
         return _whitened(summary, least, weights)
     values, vectors = eigh(summary.xx)
     shifted = jnp.maximum(values, 0) + least
-    basis = vectors.T * reciprocal(root(shifted))
+    basis = vectors.T * reciprocal(safe_sqrt(shifted))
     inside = basis.T @ summary.xy
     rounding = epsilon(values) * shifted[0] + SUM_ROUNDINGS * jnp.max(summary.rounding)
     error = rounding * reciprocal(shifted[-1])
-    slip = error * length(inside) + epsilon(values) * summary.y_spread
-    found = Pencil(basis[:, ::-1], reciprocal(shifted)[::-1], least, inside[::-1], slip, error)
+    inside_error = error * norm(inside) + epsilon(values) * summary.y_std
+    found = RidgePath(
+        basis[:, ::-1], reciprocal(shifted)[::-1], least, inside[::-1], inside_error, error
+    )
     accurate = (error <= summary.data_epsilon / 16) & (least > 0) & in_range(shifted[-1])
     return fallback_if(~accurate & summary.valid, found, _whitened, summary, least, None)
 
 
-def _whitened(summary: Summary, least: Array, weights: Array | None) -> Pencil:
+def _whitened(summary: Summary, least: Array, weights: Array | None) -> RidgePath:
     """After the factor of C + least·W, the eigenvalues keep their digits in any units."""
     weights = jnp.ones_like(summary.rounding) if weights is None else weights
     factor = square_factor(summary, least * weights)
     found, targets = factor.inverse, factor.whitened_targets
-    costs, turn = eigh(found.root.T @ (weights[:, None] * found.root))
-    size = length(found.root @ targets * found.scale[:, None])
-    slip = 2 * found.rounding * (found.strongest * size + factor.summary.y_spread) / found.weakest
-    return Pencil(
-        found.root @ turn.T,
+    costs, turn = eigh(found.factor.T @ (weights[:, None] * found.factor))
+    size = norm(found.factor @ targets * found.scale[:, None])
+    inside_error = (
+        2 * found.rounding * (found.sigma_max * size + factor.summary.y_std) / found.sigma_min
+    )
+    return RidgePath(
+        found.factor @ turn.T,
         jnp.maximum(costs, 0),
         least,
         turn @ targets,
-        jnp.where(found.deficient, 1, slip),
+        jnp.where(found.deficient, 1, inside_error),
         found.error,
     )
 
@@ -86,40 +90,40 @@ class SVDPath(NamedTuple):
     left: Array
     singular: Array  # zero where only rounding
     right: Array
-    noise: Array
+    roundoff: Array
     outside: Array  # the length of the part of y that `left` does not span
-    blur: Array  # with no penalty, a singular value under this is the data's own rounding
+    data_error: Array  # with no penalty, a singular value under this is the data's own rounding
 
     def kept(self, alpha: Array) -> Array:
-        return cleared((alpha > 0) | (self.singular > self.blur), self.singular)
+        return zero_unless((alpha > 0) | (self.singular > self.data_error), self.singular)
 
     def damping(self, alpha: Array) -> Array:
-        return root(alpha * reciprocal(self.total))
+        return safe_sqrt(alpha * reciprocal(self.total))
 
     def fit(self, alpha: Array) -> tuple[Array, Array]:
         """The coefficients along `right`, and to first order their likely error."""
         singular, inside = self.kept(alpha), self.left.T @ self.y
         inverse = reciprocal(jnp.hypot(singular, self.damping(alpha)))[:, None]
         share = singular[:, None] * inverse
-        coef, moved = share * inverse * inside, self.noise[:, None] / 4
-        residual = jnp.hypot(self.outside, length((1 - share**2) * inside))
-        return coef, inverse * (moved * inverse * residual + share * length(moved * coef))
+        coef, moved = share * inverse * inside, self.roundoff[:, None] / 4
+        residual = jnp.hypot(self.outside, norm((1 - share**2) * inside))
+        return coef, inverse * (moved * inverse * residual + share * norm(moved * coef))
 
 
 def svd_path(summary: Summary, intercept: bool) -> SVDPath:
     """Of a summary with a triangle or with its rows."""
     X, y, rest = summary.unsquared()
-    left, singular, right, noise = graded_svd(X)
+    left, singular, right, roundoff = graded_svd(X)
     possible = jnp.arange(len(singular)) < summary.count - intercept
-    real = possible & (singular > noise)
-    left = cleared(real, left)
+    real = possible & (singular > roundoff)
+    left = zero_unless(real, left)
     return SVDPath(
         summary.total,
         y,
         left,
-        cleared(real, singular),
+        zero_unless(real, singular),
         right,
-        cleared(possible, noise),
-        jnp.hypot(length(y - left @ (left.T @ y)), rest),
-        length(right * blur(summary), 1),
+        zero_unless(possible, roundoff),
+        jnp.hypot(norm(y - left @ (left.T @ y)), rest),
+        norm(right * data_error(summary), 1),
     )

@@ -6,11 +6,11 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from .._backend import fallback_if
-from .._math.arithmetic import cleared, length, reciprocal, root
+from .._math.arithmetic import norm, reciprocal, safe_sqrt, zero_unless
 from .._math.implicit import with_derivative
 from .._stats.summary import Summary
 from .qr import square_factor
-from .tolerances import blur
+from .tolerances import data_error
 
 
 class Roots(NamedTuple):
@@ -28,8 +28,8 @@ def roots_of(summary: Summary, penalty: Array) -> Roots:
     shifted = summary.plus_identity(penalty)
     values, vectors, _, status = square_factor(shifted).spectrum(len(summary.xx))
     frozen = lax.stop_gradient(summary)
-    sizes = root(values)
-    sizes = cleared((penalty > 0) | (sizes > length(vectors * blur(frozen), 1)), sizes)
+    sizes = safe_sqrt(values)
+    sizes = zero_unless((penalty > 0) | (sizes > norm(vectors * data_error(frozen), 1)), sizes)
     found: tuple[Array, ...] = (
         vectors.T * sizes @ vectors,
         vectors.T * reciprocal(sizes) @ vectors,

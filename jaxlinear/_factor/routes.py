@@ -13,16 +13,16 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from .._backend import by_target, fallback_if
-from .._linalg.qr import Triangle
-from .._math.arithmetic import choose, in_range, is_working_type
+from .._linalg.qr import QR
+from .._math.arithmetic import in_range, is_working_type, tree_where
 from .._math.rows import Rows
-from .._stats.ageing import Arranged
+from .._stats.decay import SortedRows
 from .._stats.groups import Chunks
+from .._stats.matrix_free import MatrixFreeSummary
 from .._stats.summary import OF_TARGETS, Summary
 from .._stats.sums import sums_of
 from .._stats.tangents import differentiable
 from .._stats.triangular import TriangularSummary, triangle_of
-from .._stats.unformed import UnformedSummary
 from .._stats.windows import Window, over_windows
 from . import leading
 from .cholesky import Cholesky
@@ -42,10 +42,10 @@ def summarise(
     return matrix_free(summarise_whole(rows, n_classes, "rows"), rows)
 
 
-def matrix_free(summary: Summary, rows: Rows) -> UnformedSummary:
+def matrix_free(summary: Summary, rows: Rows) -> MatrixFreeSummary:
     """From a summary that holds only variances."""
     known: dict[str, Any] = summary.sums() | {"rows": rows, "row_centre": summary.x_centre}
-    return UnformedSummary(**known, unit=None, share=None, has_mean=True)
+    return MatrixFreeSummary(**known, inverse_scale=None, share=None, has_mean=True)
 
 
 def summarise_whole(rows: Rows, n_classes: int = 1, route: Route = "auto") -> Summary:
@@ -56,10 +56,10 @@ def summarise_whole(rows: Rows, n_classes: int = 1, route: Route = "auto") -> Su
 def frozen_summary(rows: Rows, n_classes: int, route: Route) -> Summary:
     """The same with no derivative."""
     of_X, of_y = by_target(partial(_parts, n_classes, route), lax.stop_gradient(rows))
-    upper, rest = of_X.pop("upper", None), of_y.pop("rest", None)
-    if upper is None:
+    r, residual_norm = of_X.pop("r", None), of_y.pop("residual_norm", None)
+    if r is None:
         return Summary(**of_X, **of_y)
-    triangle = Triangle(upper, of_y.pop("top"), rest)
+    triangle = QR(r, of_y.pop("qty"), residual_norm)
     return TriangularSummary(**of_X, **of_y, triangle=triangle)
 
 
@@ -75,7 +75,10 @@ def _parts(n_classes: int, route: Route, rows: Rows) -> tuple[dict[str, Any], di
     else:
         quick = _quick_triangle(summary, for_residuals=route == "triangle")
         triangle = fallback_if(*quick, triangle_of, rows, summary)
-    return of_X | {"upper": triangle.upper}, of_y | {"top": triangle.top, "rest": triangle.rest}
+    return of_X | {"r": triangle.r}, of_y | {
+        "qty": triangle.qty,
+        "residual_norm": triangle.residual_norm,
+    }
 
 
 def _needs_triangle(rows: Rows, route: Route) -> bool:
@@ -84,13 +87,15 @@ def _needs_triangle(rows: Rows, route: Route) -> bool:
     return route not in ("sums", "rows")
 
 
-def _quick_triangle(summary: Summary, for_residuals: bool = False) -> tuple[Array, Triangle]:
+def _quick_triangle(summary: Summary, for_residuals: bool = False) -> tuple[Array, QR]:
     """Whether QR must find it again, and the triangle from the sums."""
     factor = Cholesky(summary)
     found, triangle = factor.inverse, factor.triangle()
     kept = ~found.deficient & jnp.all(in_range(jnp.append(summary.variances, summary.yy)))
     if for_residuals:
-        kept &= jnp.all(found.error * summary.yy <= summary.data_epsilon * triangle.rest**2)
+        kept &= jnp.all(
+            found.error * summary.yy <= summary.data_epsilon * triangle.residual_norm**2
+        )
     else:
         kept &= found.condition <= QUICK_CONDITION
     return ~kept & (summary.total > 0), triangle
@@ -104,14 +109,16 @@ def summarise_groups(chunks: Chunks, route: Route = "auto") -> Summary:
     chunks, frozen = lax.stop_gradient((chunks, summaries))
     needed, quick = jax.vmap(_quick_triangle)(frozen)
     triangles = fallback_if(
-        jnp.any(needed), quick, lambda: jax.vmap(choose)(needed, chunks.triangles(frozen), quick)
+        jnp.any(needed),
+        quick,
+        lambda: jax.vmap(tree_where)(needed, chunks.triangles(frozen), quick),
     )
     return TriangularSummary(**summaries.sums(), triangle=triangles)
 
 
 def summarise_windows(
     model: Callable[..., T],
-    table: Arranged,
+    table: SortedRows,
     window: Window,
     own: Any,
     *shared: Any,

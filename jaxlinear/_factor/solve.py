@@ -10,22 +10,22 @@ from jax import Array, lax
 from .._backend import by_penalty, chunked_vmap, fallback_if
 from .._linalg.elimination import MOST_BATCH_LAST, extremes
 from .._linalg.spectral import eigh
-from .._math.arithmetic import choose, epsilon, in_range, reciprocal, root
+from .._math.arithmetic import epsilon, in_range, reciprocal, safe_sqrt, tree_where
 from .._math.implicit import with_derivative, with_derivative_of
+from .._stats.matrix_free import MatrixFreeSummary
 from .._stats.summary import Summary
 from .._stats.triangular import TriangularSummary
-from .._stats.unformed import UnformedSummary
 from . import dual
 from .factor import Factor, Route, Solution
 from .qr import square_factor
-from .ridge_path import pencil_of
-from .span import Span
+from .ridge_path import ridge_path
+from .span import DualFactor
 
 
 def factorise(summary: Summary, penalty: Array | None = None, route: Route = "auto") -> Factor:
     """The `Factor` that suits what `summary` holds. `penalty` is a number or (d,)."""
-    if isinstance(summary, UnformedSummary):
-        return Span(summary, penalty, route)
+    if isinstance(summary, MatrixFreeSummary):
+        return DualFactor(summary, penalty, route)
     return square_factor(summary, penalty, route)
 
 
@@ -48,10 +48,10 @@ def _solution(
 ) -> Solution:
     if penalty is None or (weights is None and not penalty.ndim):
         return factorise(summary, penalty, route).solve()
-    if isinstance(summary, UnformedSummary):
+    if isinstance(summary, MatrixFreeSummary):
         if weights is not None:  # with no penalty at all they change nothing
             weights = jnp.where(jnp.any(penalty > 0), weights, 1)
-        return Span(summary, penalty, route, weights).solve()
+        return DualFactor(summary, penalty, route, weights).solve()
     weights = jnp.ones_like(summary.rounding) if weights is None else weights
     if penalty.ndim:
         return solve_by_target(summary, penalty, weights, route)
@@ -80,7 +80,7 @@ def _for_all_penalties(
         leaves, penalties
     )
     return fallback_if(
-        jnp.any(needed), found, lambda: jax.vmap(choose)(needed, one_by_one(), found)
+        jnp.any(needed), found, lambda: jax.vmap(tree_where)(needed, one_by_one(), found)
     )
 
 
@@ -89,15 +89,17 @@ def _by_eigenvalues(
 ) -> tuple[Array, Solution]:
     """C + pI has the eigenvectors of C. With the solution comes whether it must be found alone."""
     if weights is not None:
-        unit = reciprocal(root(weights))
-        needed, found = _by_eigenvalues(summary.scaled(unit), None, penalty)
-        return needed | jnp.any(weights == 0), found._replace(coef=unit[:, None] * found.coef)
+        inverse_scale = reciprocal(safe_sqrt(weights))
+        needed, found = _by_eigenvalues(summary.scaled(inverse_scale), None, penalty)
+        return needed | jnp.any(weights == 0), found._replace(
+            coef=inverse_scale[:, None] * found.coef
+        )
     rank = jnp.int32(len(summary.xx))
-    if isinstance(summary, UnformedSummary):
+    if isinstance(summary, MatrixFreeSummary):
         needed, (found, _) = dual.by_eigenvalues(summary, penalty[None])
         return needed, found._replace(rank=rank)
     values, vectors = eigh(summary.xx)
-    values, scale = values + penalty, root(summary.variances + penalty)
+    values, scale = values + penalty, safe_sqrt(summary.variances + penalty)
     sizes = extremes(
         lambda v: (summary.xx @ (v / scale) + penalty * v / scale) / scale,
         lambda v: scale * ((vectors @ (scale * v)) / values @ vectors),
@@ -118,9 +120,9 @@ def solve_by_target(summary: Summary, penalties: Array, weights: Array, route: R
     """With a penalty for each target. The rank, the condition and the error are the worst."""
     frozen, fixed, costs = lax.stop_gradient((summary, penalties, weights))
     factor = square_factor(frozen, jnp.min(fixed) * costs, route)
-    pencil = pencil_of(frozen, jnp.min(fixed), costs)
-    gains, drift = pencil.gains(fixed), jnp.max(pencil.drift(fixed))
-    coef = pencil.basis @ (gains * pencil.inside)
+    path = ridge_path(frozen, jnp.min(fixed), costs)
+    gains, gain_error = path.gains(fixed), jnp.max(path.gain_error(fixed))
+    coef = path.basis @ (gains * path.inside)
 
     def times(coef: Array, xx: Array, weights: Array, penalties: Array) -> Array:
         return xx @ coef + weights[:, None] * coef * penalties
@@ -135,7 +137,7 @@ def solve_by_target(summary: Summary, penalties: Array, weights: Array, route: R
             symmetric=True,
         )
 
-    inputs = summary.xy, summary.xx, weights, penalties, pencil.basis, gains
+    inputs = summary.xy, summary.xx, weights, penalties, path.basis, gains
     quick = factor.solve()._replace(coef=with_derivative(correction, coef, inputs))
 
     def one_at_a_time() -> Solution:
@@ -147,5 +149,5 @@ def solve_by_target(summary: Summary, penalties: Array, weights: Array, route: R
         coef, error, rank, condition = lax.map(jax.checkpoint(of_target), jnp.arange(len(fixed)))
         return Solution(coef[:, :, 0].T, jnp.max(error), jnp.min(rank), jnp.max(condition))
 
-    accurate = ~factor.inverse.deficient & (drift <= epsilon(drift) ** 0.5)
+    accurate = ~factor.inverse.deficient & (gain_error <= epsilon(gain_error) ** 0.5)
     return fallback_if(~accurate & summary.valid, quick, one_at_a_time)

@@ -13,17 +13,17 @@ from .._backend import fallback_if
 from .._linalg.spectral import eigh
 from .._math.arithmetic import (
     as_diagonal,
-    cleared,
     diagonal,
     epsilon,
-    length,
+    norm,
     reciprocal,
-    root,
+    safe_sqrt,
+    zero_unless,
 )
 from .._math.compensated import exact
 from .._math.implicit import with_derivative, with_derivative_of
+from .._stats.matrix_free import MatrixFreeSummary
 from .._stats.products import gram
-from .._stats.unformed import UnformedSummary
 from . import leading
 from .dual import DualInverse, DualProblem, constant_columns, factor_dual, real_axes
 from .factor import Axes, Factor, Solution, Whitener
@@ -31,12 +31,12 @@ from .inverse import Inverse, invert_sums, with_bases
 from .pairs import eigenpairs_of, principal_axes
 from .qr import square_factor
 from .routes import summarise_whole
-from .spectrum import Spectrum, graded_svd, is_accurate, judged, of_rows
+from .spectrum import Spectrum, graded_svd, is_accurate, of_rows, with_status
 from .tolerances import DATA_ROUNDINGS, resolution
 
 
 @dataclasses.dataclass(frozen=True)
-class Span(Factor[UnformedSummary]):
+class DualFactor(Factor[MatrixFreeSummary]):
     """`penalty` may also be (t,), one for each target, but for `whitening`, where it is (d,)."""
 
     weights: Array | None = None  # (d,), of each feature's penalty
@@ -61,7 +61,7 @@ class Span(Factor[UnformedSummary]):
         (found, inverse), d = self._dual, len(self.summary.xx)
 
         def correction(_: Array, inputs: tuple, moved: tuple) -> Array:
-            return Span(moved[0], moved[1], self.route, moved[2])._solve_dual(inputs[3])[1]
+            return DualFactor(moved[0], moved[1], self.route, moved[2])._solve_dual(inputs[3])[1]
 
         inputs = self.summary, self.penalty, self.weights, inverse
         undetermined = jnp.zeros((), int)
@@ -87,34 +87,36 @@ class Span(Factor[UnformedSummary]):
     @cached_property
     def inverse(self) -> Inverse:
         """On the span alone, so `null` holds none of the directions outside it."""
-        blur, constant = constant_columns(self.summary, self._penalty)
-        Z = cleared(~constant, self.summary.stand_ins()[0])
-        frozen = lax.stop_gradient((Z, cleared(~constant, blur), self.summary.most_rank))
+        data_error, constant = constant_columns(self.summary, self._penalty)
+        Z = zero_unless(~constant, self.summary.design_matrix()[0])
+        frozen = lax.stop_gradient((Z, zero_unless(~constant, data_error), self.summary.most_rank))
         left, singular, right, _ = real_axes(*frozen)
-        basis, live = _following(Z, left, singular, right), singular > 0
-        sizes = cleared(live, jnp.hypot(singular, lax.sqrt(lax.stop_gradient(self._penalty))))
-        reduced = (Z @ basis).T @ (Z @ basis) + as_diagonal(live * self._penalty)
+        basis, independent = _following(Z, left, singular, right), singular > 0
+        sizes = zero_unless(
+            independent, jnp.hypot(singular, lax.sqrt(lax.stop_gradient(self._penalty)))
+        )
+        reduced = (Z @ basis).T @ (Z @ basis) + as_diagonal(independent * self._penalty)
         gains, _ = with_bases(reduced, as_diagonal(reciprocal(sizes)), jnp.zeros_like(reduced))
-        strongest = jnp.where(live[0], sizes[0], 1)
-        scale = cleared(~constant, lax.stop_gradient(self.summary.spread))
+        sigma_max = jnp.where(independent[0], sizes[0], 1)
+        scale = zero_unless(~constant, lax.stop_gradient(self.summary.std))
         return Inverse(
             basis @ gains,
             jnp.zeros_like(basis),
-            live,
+            independent,
             scale,
-            jnp.hypot(blur, resolution(Z) * scale),
-            strongest,
-            jnp.min(jnp.where(live, sizes, strongest)),
+            jnp.hypot(data_error, resolution(Z) * scale),
+            sigma_max,
+            jnp.min(jnp.where(independent, sizes, sigma_max)),
             jnp.asarray(epsilon(Z), float),
             jnp.array(False),
         )
 
     def row_space(self) -> Array:
-        inverse_root = lax.stop_gradient(self.inverse.root)
-        return inverse_root * reciprocal(length(inverse_root))
+        inverse_factor = lax.stop_gradient(self.inverse.factor)
+        return inverse_factor * reciprocal(norm(inverse_factor))
 
     def variances_along(self, vectors: Array) -> Array:
-        images = self.summary.stand_ins()[0] @ vectors
+        images = self.summary.design_matrix()[0] @ vectors
         return jnp.sum(images**2, 0) + self._penalty * jnp.sum(vectors**2, 0)
 
     def whitening(self, points: Array) -> Whitener:
@@ -137,32 +139,36 @@ class Span(Factor[UnformedSummary]):
 
     def _shrunk_whitening(self, offsets: Array, penalty: Array) -> Whitener:
         """From C⁻¹ times a basis of the class means, on columns whose penalty is 1."""
-        unit = lax.rsqrt(lax.stop_gradient(penalty))
-        summary = self.summary.scaled(unit)
-        basis = basis_of(offsets * unit, jnp.sum(summary.weights > 0) - 1)[0]
+        inverse_scale = lax.rsqrt(lax.stop_gradient(penalty))
+        summary = self.summary.scaled(inverse_scale)
+        basis = basis_of(offsets * inverse_scale, jnp.sum(summary.weights > 0) - 1)[0]
         found, inverse = factor_dual(summary, jnp.ones(1), None, False)
         X, _, shares = summary.centred_rows()
-        problem = DualProblem(X, shares, jnp.ones(1), (penalty * unit * unit)[:, None])
+        problem = DualProblem(
+            X, shares, jnp.ones(1), (penalty * inverse_scale * inverse_scale)[:, None]
+        )
         solved = problem.solve(inverse, jnp.zeros((len(X), basis.shape[1])), -basis, True)[1]
         products = basis.T @ solved
         small = invert_sums((products + products.T) / 2, epsilon(X) * jnp.sum(basis**2, 0))
         lost = small.rank < jnp.sum(jnp.any(basis != 0, 0))
         error = jnp.where(lost, jnp.inf, small.error + found.error)
-        return Whitener(unit[:, None] * (solved @ small.root), jnp.array(False), error)
+        return Whitener(inverse_scale[:, None] * (solved @ small.factor), jnp.array(False), error)
 
     def _unshrunk_whitening(self, points: Array, offsets: Array) -> Whitener:
         """In a basis of the span of the rows."""
         summary, eps = self.summary, self.summary.data_epsilon
-        rows = summary.rows.cleared(summary.valid)
+        rows = summary.rows.zero_unless(summary.valid)
         inside = rows.centred_X(summary.x_centre)
         variances = summary.variances + jnp.sum(points**2, 0)
-        unit = reciprocal(root(cleared(variances > summary.mean_error**2, variances)))
-        spanning = jnp.vstack([inside, offsets]) * unit
+        inverse_scale = reciprocal(
+            safe_sqrt(zero_unless(variances > summary.mean_error**2, variances))
+        )
+        spanning = jnp.vstack([inside, offsets]) * inverse_scale
         basis, singular, _ = (
             a[..., : len(inside)]
             for a in basis_of(spanning, summary.count - 1, DATA_ROUNDINGS * eps)
         )
-        basis *= unit[:, None]
+        basis *= inverse_scale[:, None]
         reduced = summarise_whole(rows.with_X(inside @ basis), len(offsets)).replace(
             x_centre=exact(offsets @ basis), data_epsilon=eps, mean_epsilon=jnp.full(2, eps)
         )
@@ -187,37 +193,39 @@ class Span(Factor[UnformedSummary]):
         return eigenpairs_of(found, (X, shares), complete, self.summary)
 
 
-def basis_of(rows: Array, most: Array, blur: Array | float = 0.0) -> tuple[Array, Array, Array]:
+def basis_of(
+    rows: Array, most: Array, data_error: Array | float = 0.0
+) -> tuple[Array, Array, Array]:
     """An orthonormal basis, (d, m), that follows the span of wide rows, with its singular values
-    and their noise.
+    and their roundoff.
 
-    It has at most `most` directions, and none under `blur` times the largest. The rest are zero.
+    It has at most `most` directions, none under `data_error` times the largest; the rest is zero.
     """
-    left, singular, right, noise = graded_svd(lax.stop_gradient(rows))
+    left, singular, right, roundoff = graded_svd(lax.stop_gradient(rows))
     possible = jnp.arange(len(singular)) < most
-    singular = cleared(possible & (singular > noise + blur * singular[0]), singular)
-    return _following(rows, left, singular, right), singular, cleared(possible, noise)
+    singular = zero_unless(possible & (singular > roundoff + data_error * singular[0]), singular)
+    return _following(rows, left, singular, right), singular, zero_unless(possible, roundoff)
 
 
 def _following(rows: Array, left: Array, singular: Array, right: Array) -> Array:
     """The right singular vectors as columns, with a derivative that keeps them in the span."""
     moved, used = rows.T @ (left * reciprocal(singular)), as_diagonal(jnp.sign(singular))
     straighten, _ = with_bases(moved.T @ moved, used, 0 * used)
-    return with_derivative_of(moved @ straighten, cleared(singular > 0, right.T))
+    return with_derivative_of(moved @ straighten, zero_unless(singular > 0, right.T))
 
 
-def _exact_spectrum(summary: UnformedSummary, k: int, by_svd: bool = False) -> Spectrum:
+def _exact_spectrum(summary: MatrixFreeSummary, k: int, by_svd: bool = False) -> Spectrum:
     if not summary.rows.wide:
         whole = summarise_whole(summary.rows).centred_if(summary.has_mean)
         return square_factor(
-            whole if summary.unit is None else whole.scaled(summary.unit)
+            whole if summary.inverse_scale is None else whole.scaled(summary.inverse_scale)
         ).spectrum(k)
-    Z = summary.stand_ins()[0]
+    Z = summary.design_matrix()[0]
     if by_svd or k == len(Z):
         return of_rows(Z, summary, k)
     values, left = eigh(gram(Z))
-    vectors = (left[: k + 1] * reciprocal(root(values[: k + 1]))[:, None]) @ Z
-    found = judged(values, vectors, resolution(values) * values[0], summary, k)
+    vectors = (left[: k + 1] * reciprocal(safe_sqrt(values[: k + 1]))[:, None]) @ Z
+    found = with_status(values, vectors, resolution(values) * values[0], summary, k)
     needed = ~is_accurate(values, k, summary.data_epsilon) & (summary.total > 0)
     # The SVD centres the rows again, so that this copy is freed before it makes its own.
     return fallback_if(needed, found, partial(_exact_spectrum, k=k, by_svd=True), summary)

@@ -9,7 +9,7 @@ from .._backend import fallback_if
 from .._linalg.jacobi import jacobi_svd
 from .._linalg.small import short_sum
 from .._linalg.spectral import eigh, svd
-from .._math.arithmetic import finite_or_zero, in_range, length, root
+from .._math.arithmetic import finite_or_zero, in_range, norm, safe_sqrt
 from .._stats.summary import Summary
 from .._status import Status, flag
 from .tolerances import DATA_ROUNDINGS, SUM_ROUNDINGS, TRUSTED_ERROR, resolution, wanted_accuracy
@@ -26,7 +26,7 @@ class Spectrum(NamedTuple):
     status: Array
 
 
-def judged(
+def with_status(
     values: Array, vectors: Array, error: Array, summary: Summary | None, k: int, eps: Any = None
 ) -> Spectrum:
     """The first k pairs, given a generous bound on the `error` of each value. One more shows a tie.
@@ -36,20 +36,20 @@ def judged(
     values, error = values[: k + 1], jnp.broadcast_to(error, values.shape)[: k + 1]
     vectors = vectors[: len(values)]
     if summary is None:
-        natural = root(values[:1]) + 0 * values
+        natural = safe_sqrt(values[:1]) + 0 * values
         mean_error = eps * natural
     else:
         eps = summary.data_epsilon
         natural, mean_error = (
-            lax.sqrt(short_sum((vectors * a) ** 2)) for a in (summary.spread, summary.mean_error)
+            lax.sqrt(short_sum((vectors * a) ** 2)) for a in (summary.std, summary.mean_error)
         )
     values = jnp.where(values > error, values, 0)
-    blur = DATA_ROUNDINGS * eps * natural
-    uncertainty = error + blur * (2 * lax.sqrt(values) + blur)
+    data_error = DATA_ROUNDINGS * eps * natural
+    uncertainty = error + data_error * (2 * lax.sqrt(values) + data_error)
     # The bound is about 16 times the likely error. A zero is judged on its columns' own variance.
     vague = jnp.where(
         values > 0,
-        (values > 4 * (blur**2 + mean_error**2)) & (error > 16 * TRUSTED_ERROR * values),
+        (values > 4 * (data_error**2 + mean_error**2)) & (error > 16 * TRUSTED_ERROR * values),
         (natural > 0) & (error > (TRUSTED_ERROR * natural) ** 2),
     )
     if summary is not None and values.dtype == jnp.float32:
@@ -72,7 +72,7 @@ def by_library(summary: Summary, k: int) -> tuple[Array, Spectrum]:
     """Whether a solver that keeps small values' digits must find them again, and the pairs."""
     values, vectors = (part[: k + 1] for part in eigh(summary.xx))
     error = resolution(values) * values[0] + sums_error(summary, vectors)
-    found = judged(values, vectors, error, summary, k)
+    found = with_status(values, vectors, error, summary, k)
     kept = is_accurate(values, k, summary.data_epsilon) & (found.status == 0)
     return ~kept & (summary.total > 0), found
 
@@ -84,10 +84,10 @@ def sums_error(summary: Summary, vectors: Array) -> Array:
 def graded_svd(rows: Array, count: int | None = None) -> tuple[Array, Array, Array, Array]:
     """The thin SVD, and a generous bound on each singular value's error."""
     left, singular, vectors, images = svd(rows, count)
-    noise = resolution(rows) * length(vectors * length(rows), 1)
+    roundoff = resolution(rows) * norm(vectors * norm(rows), 1)
     # Far under σ₁ an SVD promises nothing, so such a value must be borne out by its vector.
-    borne_out = jnp.abs(images - singular) <= TRUSTED_ERROR / 10 * singular + noise
-    return left, singular, vectors, jnp.where(borne_out, noise, resolution(rows) * singular[0])
+    borne_out = jnp.abs(images - singular) <= TRUSTED_ERROR / 10 * singular + roundoff
+    return left, singular, vectors, jnp.where(borne_out, roundoff, resolution(rows) * singular[0])
 
 
 def graded_axes(rows: Array, k: int) -> tuple[Array, Array, Array]:
@@ -101,19 +101,19 @@ def graded_axes(rows: Array, k: int) -> tuple[Array, Array, Array]:
             part[: k + 1] for part in jacobi_svd(finite_or_zero(rows), graded=True)
         )
         vectors = jnp.where(singular[:, None] > 0, vectors, known)
-        return singular, vectors, resolution(rows) * length(vectors * length(rows), 1)
+        return singular, vectors, resolution(rows) * norm(vectors * norm(rows), 1)
 
-    (singular, vectors, noise), sizes = found, length(rows)
+    (singular, vectors, roundoff), sizes = found, norm(rows)
     # Only a column that is lost beside the largest value can hide a variance from an SVD.
     faint = jnp.any((sizes > 0) & (TRUSTED_ERROR**3 * sizes < resolution(rows) * singular[0]))
     return fallback_if(
-        faint & jnp.any(noise > TRUSTED_ERROR**2 * singular), found, by_rotations, rows, vectors
+        faint & jnp.any(roundoff > TRUSTED_ERROR**2 * singular), found, by_rotations, rows, vectors
     )
 
 
 def of_rows(rows: Array, summary: Summary, k: int) -> Spectrum:
     """From rows whose cross products are the covariance."""
-    singular, vectors, noise = graded_axes(rows, k)
-    found = judged(singular**2, vectors, noise * (2 * singular + noise), summary, k)
-    lost = jnp.any((singular[:k] > 2 * noise[:k]) & ~in_range(singular[:k] ** 2))
+    singular, vectors, roundoff = graded_axes(rows, k)
+    found = with_status(singular**2, vectors, roundoff * (2 * singular + roundoff), summary, k)
+    lost = jnp.any((singular[:k] > 2 * roundoff[:k]) & ~in_range(singular[:k] ** 2))
     return found._replace(status=found.status | flag(lost, Status.ILL_CONDITIONED))

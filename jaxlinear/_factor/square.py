@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array, lax
 
 from .._linalg.small import dot, short_max, short_sum
-from .._math.arithmetic import as_diagonal, cleared, ratio, root
+from .._math.arithmetic import as_diagonal, ratio, safe_sqrt, zero_unless
 from .._stats.summary import Summary
 from .factor import Axes, Factor, S, Solution, Whitener
 from .inverse import Inverse, with_solution
@@ -24,10 +24,10 @@ def solution_error(
     coef: Array, summary: Summary, found: Inverse, roundings: Callable[[Array], Array]
 ) -> Array:
     """The first-order bound, with a constant that the sweep in the tests sets."""
-    size = lax.sqrt(short_sum(ratio(coef * found.scale[:, None], summary.y_spread) ** 2, 0))
-    count = roundings((found.strongest * size + 1) / found.weakest)
+    size = lax.sqrt(short_sum(ratio(coef * found.scale[:, None], summary.y_std) ** 2, 0))
+    count = roundings((found.sigma_max * size + 1) / found.sigma_min)
     errors = 2 * found.rounding * count / jnp.maximum(size, NEGLIGIBLE)
-    return short_max(cleared(summary.y_spread != 0, errors))
+    return short_max(zero_unless(summary.y_std != 0, errors))
 
 
 class SquareFactor(Factor[S]):
@@ -38,7 +38,7 @@ class SquareFactor(Factor[S]):
 
     def _coefficients(self) -> Array:
         """C⁺ cov(X, y), likewise."""
-        return dot(lax.stop_gradient(self.inverse.root), self.whitened_targets)
+        return dot(lax.stop_gradient(self.inverse.factor), self.whitened_targets)
 
     @abstractmethod
     def _roundings(self, first_order: Array) -> Array:
@@ -58,7 +58,7 @@ class SquareFactor(Factor[S]):
     def _data_errors(self) -> tuple[Array, Array]:
         """The data's epsilon and its mean's error, where no penalty outweighs them."""
         errors = lax.stop_gradient((self.summary.data_epsilon, self.summary.mean_error))
-        return errors if self.penalty is None else cleared(self._penalties == 0, errors)
+        return errors if self.penalty is None else zero_unless(self._penalties == 0, errors)
 
     def solve(self) -> Solution:
         found, coef = self.inverse, self._coefficients()
@@ -75,33 +75,33 @@ class SquareFactor(Factor[S]):
 
     def whitening(self, points: Array) -> Whitener:
         # On columns of unit variance, so that a singular C is resolved alike in any units.
-        spread = self.summary.spread
-        spread = spread if self.penalty is None else root(spread**2 + self.penalty)
-        unit = 1 / jnp.where(spread > 0, spread, 1)
-        penalty = None if self.penalty is None else self.penalty * unit * unit
-        summary: Any = self.summary.scaled(unit)
+        std = self.summary.std
+        std = std if self.penalty is None else safe_sqrt(std**2 + self.penalty)
+        inverse_scale = 1 / jnp.where(std > 0, std, 1)
+        penalty = None if self.penalty is None else self.penalty * inverse_scale * inverse_scale
+        summary: Any = self.summary.scaled(inverse_scale)
         scaled = dataclasses.replace(self, summary=summary, penalty=penalty)
         found = scaled.inverse
-        matrix = found.root + scaled._separators(points * unit, found.null)
-        return Whitener(matrix * unit[:, None], found.deficient, found.error)
+        matrix = found.factor + scaled._separators(points * inverse_scale, found.null)
+        return Whitener(matrix * inverse_scale[:, None], found.deficient, found.error)
 
     def whitening_in_any_basis(self, points: Array) -> Whitener:
         """For columns that are one of many orthonormal bases: F Fᵀ does not depend on which."""
         found, eps = self.inverse, self.summary.data_epsilon
         turn = principal_axes(points @ found.null, min(points.shape), eps)[1]
-        matrix = jnp.hstack([found.root, self._separators(points, found.null @ turn.T)])
+        matrix = jnp.hstack([found.factor, self._separators(points, found.null @ turn.T)])
         return Whitener(matrix, found.deficient, found.error)
 
     def _separators(self, points: Array, null: Array) -> Array:
         """The columns of `null` that the points differ along, scaled to a small variance."""
         squares = short_sum(dot(points, null) ** 2, 0)
-        # Noise in a null direction lets some of the live ones leak into it.
-        leak = 1 + short_sum(dot(points, self.inverse.root).ravel() ** 2)
-        noise = short_sum((null * self.inverse.noise[:, None]) ** 2, 0)
-        separates = squares > DATA_ROUNDINGS**2 * noise * leak
+        # Roundoff in a null direction lets some of the independent ones leak into it.
+        null_error = 1 + short_sum(dot(points, self.inverse.factor).ravel() ** 2)
+        roundoff = short_sum((null * self.inverse.roundoff[:, None]) ** 2, 0)
+        separates = squares > DATA_ROUNDINGS**2 * roundoff * null_error
         # Slightly different floors keep several separators from tying.
         floors = separator_floor(self.summary.data_epsilon) * np.linspace(1, 2, len(squares), False)
-        return null * cleared(separates, lax.rsqrt(jnp.where(separates, squares, 1) * floors))
+        return null * zero_unless(separates, lax.rsqrt(jnp.where(separates, squares, 1) * floors))
 
     def eigenpairs(self, k: int, key: Array | None = None) -> Axes:
         def spectrum(summary: S, k: int = len(self.summary.xx)) -> Spectrum:

@@ -13,7 +13,7 @@ TRUSTED_ERROR = 1e-2
 # Coefficients under this share of the target's spread are judged against that, not themselves.
 NEGLIGIBLE = 1e-3
 
-# What is noise, in roundings: of the data's own spread, of a sum of squares, and of QR or an SVD.
+# What counts as zero, in roundings: of the data's own spread, of a sum, and of QR or an SVD.
 DATA_ROUNDINGS = 4
 SUM_ROUNDINGS = 64
 SOLVER_ROUNDINGS = 24
@@ -36,9 +36,9 @@ def wanted_accuracy(data_epsilon: Any, like: Any) -> Any:
     return data_epsilon + epsilon(like) ** (2 / 3)
 
 
-def blur(summary: Summary) -> Array:
+def data_error(summary: Summary) -> Array:
     """How far the rounding of the data could move each column."""
-    return jnp.hypot(summary.mean_error, summary.data_epsilon * DATA_ROUNDINGS * summary.spread)
+    return jnp.hypot(summary.mean_error, summary.data_epsilon * DATA_ROUNDINGS * summary.std)
 
 
 def separator_floor(data_epsilon: Any) -> Any:

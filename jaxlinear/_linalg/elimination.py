@@ -1,8 +1,8 @@
-"""Inverting a covariance through its Cholesky factor, leaving out directions that are only noise.
+"""Inverting a covariance through its Cholesky factor, leaving out its numerical null space.
 
 The matrix C has a unit diagonal, and is given whole or as a triangle R with RᵀR = C. Column k
-less its regression on the earlier ones is a direction v. It is live if its variance vᵀCv exceeds
-the noise Σ vⱼ²·noiseⱼ. This reveals the rank, although the order of the columns is never changed.
+less its regression on the earlier ones is a direction v. It is independent if its variance vᵀCv
+exceeds Σ vⱼ²·roundoffⱼ, and null otherwise. This reveals the rank with no pivoting.
 The steps of the elimination in place take any batch along trailing axes.
 """
 
@@ -15,7 +15,7 @@ import numpy as np
 from jax import Array, lax
 
 from .._backend import batch_last, fallback_if, lapack
-from .._math.arithmetic import diagonal, epsilon, places, reciprocal, root
+from .._math.arithmetic import diagonal, epsilon, places, reciprocal, safe_sqrt
 from .small import matvec, short_max, short_sum
 
 PANEL = 32
@@ -24,56 +24,72 @@ MOST_BATCH_LAST = 20  # with more, a row is long enough to vectorise
 
 
 class Directions(NamedTuple):
-    rows: Array  # (d, d), in the user's units: a live one has unit variance, a dead one unit length
-    live: Any  # (d,); live rows are at right angles to dead ones, and so are those to each other
-    extremes: Array  # (2,): √ of C's largest eigenvalue, from below, and of its least live one
+    """Null directions are at right angles to all others."""
+
+    rows: Array  # (d, d), in the user's units: of unit variance, or if null of unit length
+    independent: Any  # (d,)
+    extremes: Array  # (2,): √ of C's largest eigenvalue, from below, and of its least but for null
 
 
-def of_covariance(matrix: Array, noise: Array, unit: Array) -> Directions:
-    """`unit` is what the columns were multiplied by. A constant one is zero in `matrix`."""
+def of_covariance(matrix: Array, roundoff: Array, inverse_scale: Array) -> Directions:
+    """The columns were multiplied by `inverse_scale`. A constant one is zero in `matrix`."""
     if len(matrix) <= MOST_IN_PLACE:
         eliminate = batch_last(_in_place) if len(matrix) <= MOST_BATCH_LAST else _in_place
-        return eliminate(matrix, noise, unit)
-    live = diagonal(matrix) > 0
+        return eliminate(matrix, roundoff, inverse_scale)
+    independent = diagonal(matrix) > 0
     rows = lapack(_inverse_cholesky)(
-        jnp.where(live, matrix, np.eye(len(matrix), dtype=matrix.dtype))
+        jnp.where(independent, matrix, np.eye(len(matrix), dtype=matrix.dtype))
     )
-    clear = jnp.all(~live | (short_sum(rows * rows * noise, 1) < 1))
+    clear = jnp.all(~independent | (short_sum(rows * rows * roundoff, 1) < 1))
 
-    def carefully(matrix: Array, noise: Array, unit: Array) -> Any:
-        return _carefully(matrix, noise, unit, False)[:3]
+    def rank_revealing(matrix: Array, roundoff: Array, inverse_scale: Array) -> Any:
+        return _rank_revealing(matrix, roundoff, inverse_scale, False)[:3]
 
-    rows, final, live = fallback_if(
-        ~clear, (rows, rows * unit, live), carefully, matrix, noise, unit
+    rows, final, independent = fallback_if(
+        ~clear,
+        (rows, rows * inverse_scale, independent),
+        rank_revealing,
+        matrix,
+        roundoff,
+        inverse_scale,
     )
-    return Directions(final, live, _extremes(matrix, rows, live, False))
+    return Directions(final, independent, _extremes(matrix, rows, independent, False))
 
 
-def of_triangle(upper: Array, noise: Array, unit: Array) -> tuple[Directions, Array]:
-    """Likewise. With them come orthonormal rows: the triangle times each live direction."""
+def of_triangle(upper: Array, roundoff: Array, inverse_scale: Array) -> tuple[Directions, Array]:
+    """Likewise. With them come orthonormal rows: the triangle times each independent direction."""
     rows = lapack(_lower_inverse)(upper.T)
-    clear = jnp.all(short_sum(rows * rows * noise, 1) < 1)
-    quick = rows, rows * unit, jnp.ones(len(upper), bool), jnp.eye(len(upper), dtype=upper.dtype)
-    carefully: Any = partial(_carefully, is_triangle=True)
-    rows, final, live, basis = fallback_if(~clear, quick, carefully, upper, noise, unit)
-    return Directions(final, live, _extremes(upper, rows, live, True)), basis
+    clear = jnp.all(short_sum(rows * rows * roundoff, 1) < 1)
+    quick = (
+        rows,
+        rows * inverse_scale,
+        jnp.ones(len(upper), bool),
+        jnp.eye(len(upper), dtype=upper.dtype),
+    )
+    rank_revealing: Any = partial(_rank_revealing, is_triangle=True)
+    rows, final, independent, basis = fallback_if(
+        ~clear, quick, rank_revealing, upper, roundoff, inverse_scale
+    )
+    return Directions(final, independent, _extremes(upper, rows, independent, True)), basis
 
 
-def _carefully(matrix: Array, noise: Array, unit: Array, is_triangle: bool) -> tuple[Array, ...]:
-    rows, live, basis = _gram_schmidt(matrix, noise, is_triangle)
-    gain = jnp.sum(jnp.where(live[:, None], rows, 0) ** 2)
-    return rows, _least_norm(rows, live, noise, unit, gain), live, basis
+def _rank_revealing(
+    matrix: Array, roundoff: Array, inverse_scale: Array, is_triangle: bool
+) -> tuple[Array, ...]:
+    rows, independent, basis = _gram_schmidt(matrix, roundoff, is_triangle)
+    gain = jnp.sum(jnp.where(independent[:, None], rows, 0) ** 2)
+    return rows, _least_norm(rows, independent, roundoff, inverse_scale, gain), independent, basis
 
 
 def is_semidefinite(matrix: Array, tolerance: Array) -> Array:
     """Whether no eigenvalue of the correlations is under −`tolerance`."""
     matrix, tolerance = lax.stop_gradient((matrix, tolerance))
-    unit = reciprocal(root(diagonal(matrix)))
-    shifted = matrix * unit * unit[:, None] + (tolerance + epsilon(matrix) * len(unit)) * jnp.eye(
-        len(unit)
-    )
+    inverse_scale = reciprocal(safe_sqrt(diagonal(matrix)))
+    shifted = matrix * inverse_scale * inverse_scale[:, None] + (
+        tolerance + epsilon(matrix) * len(inverse_scale)
+    ) * jnp.eye(len(inverse_scale))
     lower = lapack(partial(lax.linalg.cholesky, symmetrize_input=False))(shifted)
-    return jnp.all(lax.is_finite(lower)) & jnp.all((unit[:, None] > 0) | (matrix == 0))
+    return jnp.all(lax.is_finite(lower)) & jnp.all((inverse_scale[:, None] > 0) | (matrix == 0))
 
 
 def _lower_inverse(lower: Array) -> Array:
@@ -85,19 +101,19 @@ def _inverse_cholesky(matrix: Array) -> Array:
     return _lower_inverse(lax.linalg.cholesky(matrix, symmetrize_input=False))
 
 
-def _in_place(matrix: Array, noise: Array, unit: Array) -> Directions:
+def _in_place(matrix: Array, roundoff: Array, inverse_scale: Array) -> Directions:
     """Elimination in place: finished columns hold the directions, the others what is left of C."""
     rows = places(len(matrix), matrix)
-    index = places(len(matrix), noise)
+    index = places(len(matrix), roundoff)
 
     def pivot_row(work: Array, k: Array) -> Array:
         row = lax.dynamic_index_in_dim(work, k, keepdims=False, allow_negative_indices=False)
         pivot = lax.dynamic_index_in_dim(row, k, allow_negative_indices=False)
         row = jnp.where(index == k, 1, row)
-        live = pivot > short_sum(jnp.where(index <= k, row * row * noise, 0), 0)[None]
-        # A dead direction is marked by its sign, and takes nothing from the later columns.
+        independent = pivot > short_sum(jnp.where(index <= k, row * row * roundoff, 0), 0)[None]
+        # A null direction is marked by its sign, and takes nothing from the later columns.
         return row * jnp.where(
-            live, lax.rsqrt(pivot), jnp.where(index <= k, -jnp.ones_like(pivot), 0)
+            independent, lax.rsqrt(pivot), jnp.where(index <= k, -jnp.ones_like(pivot), 0)
         )
 
     # Each row is used a step after it is made: fused with its making, it would not be vectorised.
@@ -108,16 +124,16 @@ def _in_place(matrix: Array, noise: Array, unit: Array) -> Directions:
         work = work * kept + multipliers * row[None]
         return work, pivot_row(work, k + 1)
 
-    start = matrix, jnp.zeros_like(noise)
+    start = matrix, jnp.zeros_like(roundoff)
     work = lax.fori_loop(np.int32(-1), np.int32(len(matrix)), eliminate, start)[0]
-    live, directions = diagonal(work) > 0, jnp.where(rows >= index[None], work, 0)
-    sizes = _extremes(matrix, directions, live, False)
-    final = _least_norm(directions, live, noise, unit, sizes[1] ** -2)
-    return Directions(final, live, sizes)
+    independent, directions = diagonal(work) > 0, jnp.where(rows >= index[None], work, 0)
+    sizes = _extremes(matrix, directions, independent, False)
+    final = _least_norm(directions, independent, roundoff, inverse_scale, sizes[1] ** -2)
+    return Directions(final, independent, sizes)
 
 
-def _gram_schmidt(matrix: Array, noise: Array, is_triangle: bool) -> tuple[Array, Array, Array]:
-    """The directions, which of them are live, and their images, found a panel at a time."""
+def _gram_schmidt(matrix: Array, roundoff: Array, is_triangle: bool) -> tuple[Array, Array, Array]:
+    """The directions, which of them are independent, and their images, found a panel at a time."""
     d, size = len(matrix), min(len(matrix), PANEL)
     index = lax.iota(jnp.int32, size)
     paired = slice(d, None) if is_triangle else slice(d)  # what an image is multiplied with
@@ -127,56 +143,64 @@ def _gram_schmidt(matrix: Array, noise: Array, is_triangle: bool) -> tuple[Array
     )
 
     def step(k: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
-        panel, live = state
+        panel, independent = state
         row = panel[k]
         inner = panel[:, paired] @ row[d:]
-        alive = inner[k] > row[:d] ** 2 @ noise
-        gain = jnp.where(alive, lax.rsqrt(inner[k]), 0)
+        is_independent = inner[k] > row[:d] ** 2 @ roundoff
+        gain = jnp.where(is_independent, lax.rsqrt(inner[k]), 0)
         panel -= jnp.where(index > k, inner * gain**2, 0)[:, None] * row
-        return panel.at[k].set(row * jnp.where(alive, gain, 1)), live.at[k].set(alive)
+        return panel.at[k].set(row * jnp.where(is_independent, gain, 1)), independent.at[k].set(
+            is_independent
+        )
 
     def of_panel(done: Array, start: Array) -> tuple[Array, list[Array]]:
         panel = lax.dynamic_slice_in_dim(table, start, size)
         for _ in range(2 if size < d else 0):  # twice is enough for orthogonality
             panel -= (panel[:, paired] @ done[:, d:].T) @ done
-        panel, live = lax.fori_loop(0, size, step, (panel, index < 0))
-        done = lax.dynamic_update_slice_in_dim(done, jnp.where(live[:, None], panel, 0), start, 0)
-        return done, [panel[:, :d], live]
+        panel, independent = lax.fori_loop(0, size, step, (panel, index < 0))
+        done = lax.dynamic_update_slice_in_dim(
+            done, jnp.where(independent[:, None], panel, 0), start, 0
+        )
+        return done, [panel[:, :d], independent]
 
     starts = jnp.arange(0, d, size)
     done, found = lax.scan(of_panel, jnp.zeros_like(table), starts)
-    rows, live = found
-    return rows.reshape(-1, d)[:d], live.ravel()[:d], done[:d, d:]
+    rows, independent = found
+    return rows.reshape(-1, d)[:d], independent.ravel()[:d], done[:d, d:]
 
 
-def _least_norm(rows: Array, live: Array, noise: Array, unit: Array, gain: Array) -> Array:
-    """`rows` in the user's units, with each dead one projected out of all the others.
+def _least_norm(
+    rows: Array, independent: Array, roundoff: Array, inverse_scale: Array, gain: Array
+) -> Array:
+    """`rows` in the user's units, with each null one projected out of all the others.
 
-    Those units would blow up the rounding in a dead direction, and tie a column of 1e-6 to an
-    unrelated dependency among columns of 1e6. So entries that noise can explain are cut first.
+    Those units would blow up the rounding in a null direction, and tie a column of 1e-6 to an
+    unrelated dependency among columns of 1e6. So entries that roundoff can explain are cut first.
     `gain` is the size of C's inverse.
     """
-    index = places(len(rows), live)
-    leak = gain * short_max(jnp.where(live, noise, 0), 0)
-    faint = ~live[:, None] & (rows * rows <= jnp.minimum(16 * leak, 1e-6))
+    index = places(len(rows), independent)
+    null_error = gain * short_max(jnp.where(independent, roundoff, 0), 0)
+    faint = ~independent[:, None] & (rows * rows <= jnp.minimum(16 * null_error, 1e-6))
 
     def project(k: Array, rows: Array) -> Array:
         null = lax.dynamic_index_in_dim(
-            jnp.where(live[:, None], 0, rows), k, 0, False, allow_negative_indices=False
+            jnp.where(independent[:, None], 0, rows), k, 0, False, allow_negative_indices=False
         )
         squares = short_sum(null * null, 0)
         null *= jnp.where(squares > 0, lax.rsqrt(squares), 0)
-        chosen = ((index == k) & ~live)[:, None]
+        chosen = ((index == k) & ~independent)[:, None]
         return jnp.where(chosen, null, rows - short_sum(rows * null, 1)[:, None] * null)
 
-    start = jnp.where(faint, 0, rows) * unit[None]
-    last = jnp.max(jnp.where(live, -1, index))  # of the dead rows, of which there are usually none
+    start = jnp.where(faint, 0, rows) * inverse_scale[None]
+    last = jnp.max(
+        jnp.where(independent, -1, index)
+    )  # of the null rows, of which there are usually none
     return lax.fori_loop(np.int32(0), last + 1, lambda i, rows: project(last - i, rows), start)
 
 
-def _extremes(matrix: Array, rows: Array, live: Any, is_triangle: bool) -> Array:
-    """Of C, whose inverse the live `rows` are a root of."""
-    rows = jnp.where(live[:, None], rows, 0)
+def _extremes(matrix: Array, rows: Array, independent: Any, is_triangle: bool) -> Array:
+    """Of C, whose inverse the independent `rows` are a root of."""
+    rows = jnp.where(independent[:, None], rows, 0)
 
     def times(vector: Array) -> Array:
         image = matvec(matrix, vector, 1)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from .._math.arithmetic import cleared, epsilon, length, reciprocal, root
+from .._math.arithmetic import epsilon, norm, reciprocal, safe_sqrt, zero_unless
 from .qr import householder
 from .spectral import eigh
 
@@ -51,7 +51,7 @@ def lanczos(
         basis, images, new = state
         new += epsilon(new) * jnp.roll(start, i, 0)  # in case that nothing at all is new
         # Twice, since what is left of a converged image is rounding, at no right angle to anything.
-        earlier = cleared(jnp.arange(blocks * p) < i * p, basis)
+        earlier = zero_unless(jnp.arange(blocks * p) < i * p, basis)
         new = lax.fori_loop(0, 2, lambda _, a: householder(beyond(earlier, a))[0], new)
         image, put = times(new), partial(lax.dynamic_update_slice_in_dim, start_index=i * p, axis=1)
         return put(basis, new), put(images, image), image
@@ -62,7 +62,7 @@ def lanczos(
         small = basis.T @ images
         values, turn = eigh((small + small.T) / 2)
         best, images = basis @ turn.T, images @ turn.T
-        residuals = length(images[:, :k] - best[:, :k] * values[:k])
+        residuals = norm(images[:, :k] - best[:, :k] * values[:k])
         following = beyond(basis, last) if kept else images
         return _Krylov(
             best, images, following, values[:p], residuals, state.passes + blocks - first
@@ -75,7 +75,7 @@ def lanczos(
         gap, values = gaps(state.values), state.values[:k]
         excess = state.residuals * reciprocal(tolerance * gap)
         # A Chebyshev polynomial gains a factor of about 1 + 2√(gap / value) with each pass.
-        gain = 2 * root(gap * reciprocal(values)) * (passes - state.passes)
+        gain = 2 * safe_sqrt(gap * reciprocal(values)) * (passes - state.passes)
         hopeless = gives_up & jnp.any(jnp.log(jnp.maximum(excess, 1)) > gain)
         return jnp.any(state.residuals > tolerance * gap) & (state.passes < passes) & ~hopeless
 
@@ -89,7 +89,7 @@ def conjugate_gradients(
     times: Operator, targets: Array, tolerance: Array | float, most_steps: int
 ) -> tuple[Array, Array]:
     """Solutions for the columns of `targets`, and their residuals' relative sizes."""
-    size = length(targets)
+    size = norm(targets)
     first = targets * reciprocal(size)
     State = tuple[Array, Array, Array, Array, Array]
 

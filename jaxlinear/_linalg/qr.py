@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from .._backend import batch_last, lapack
-from .._math.arithmetic import length, places, reciprocal
+from .._math.arithmetic import norm, places, reciprocal
 
 # Rounding grows with the length of a block. Bounding it keeps the rank's tolerance free of m.
 LEAF_ROWS = 256
@@ -24,15 +24,15 @@ def _upper(matrix: Array) -> Array:
     return lapack(lambda matrix: jnp.linalg.qr(matrix, mode="r"))(matrix)
 
 
-class Triangle(NamedTuple):
-    """[X | y] compressed: ‖y − Xβ‖² = ‖top − upper β‖² + rest², for each target."""
+class QR(NamedTuple):
+    """[X | y] compressed: ‖y − Xβ‖² = ‖qty − r β‖² + residual_norm², for each target."""
 
-    upper: Array  # (d, d)
-    top: Array  # (d, t)
-    rest: Array  # (t,)
+    r: Array  # (d, d)
+    qty: Array  # (d, t)
+    residual_norm: Array  # (t,)
 
 
-def compress(X: Array, y: Array) -> Triangle:
+def qr_reduce(X: Array, y: Array) -> QR:
     """The triangle of X, (m, d), and y, (m, t). Heavy rows should come first."""
     d, t = X.shape[1], y.shape[1]
     X, y = (jnp.pad(part, [(0, max(d - len(X), 0)), (0, 0)]) for part in (X, y))
@@ -40,25 +40,25 @@ def compress(X: Array, y: Array) -> Triangle:
     # of penalty, mapped targets can share the factorisation.
     apart = t > d + 8 if len(X) > 4 * d else len(X) * (d + t) > SMALL
     if apart and t:
-        basis, upper = householder(X)
-        top = basis.T @ y
-        return Triangle(upper, top, length(y - basis @ top))
+        basis, r = householder(X)
+        qty = basis.T @ y
+        return QR(r, qty, norm(y - basis @ qty))
     both = jnp.hstack([X, y])
-    upper = batch_last(_by_projections)(both) if both.size <= SMALL else _upper(both)
-    return Triangle(upper[:d, :d], upper[:d, d:], length(upper[d:, d:]))
+    r = batch_last(_by_projections)(both) if both.size <= SMALL else _upper(both)
+    return QR(r[:d, :d], r[:d, d:], norm(r[d:, d:]))
 
 
-def add_rows(triangle: Triangle, X: Array, y: Array) -> Triangle:
+def add_rows(triangle: QR, X: Array, y: Array) -> QR:
     """The triangle of these rows on top of its own."""
-    found = compress(jnp.vstack([X, triangle.upper]), jnp.vstack([y, triangle.top]))
-    return found._replace(rest=jnp.hypot(found.rest, triangle.rest))
+    found = qr_reduce(jnp.vstack([X, triangle.r]), jnp.vstack([y, triangle.qty]))
+    return found._replace(residual_norm=jnp.hypot(found.residual_norm, triangle.residual_norm))
 
 
-def compress_tall(X: Array, y: Array) -> Triangle:
+def tall_qr(X: Array, y: Array) -> QR:
     """The same by a tree of short blocks, each level of which is one batched call."""
     leaf = max(LEAF_ROWS, 8 * X.shape[1])
     if len(X) <= 2 * leaf:
-        return compress(X, y)
+        return qr_reduce(X, y)
     count = -(-len(X) // leaf)
 
     def blocks(part: Array) -> Array:
@@ -66,19 +66,22 @@ def compress_tall(X: Array, y: Array) -> Triangle:
             count, leaf, part.shape[1]
         )
 
-    return merge_stack(jax.vmap(compress)(blocks(X), blocks(y)))
+    return merge_stack(jax.vmap(qr_reduce)(blocks(X), blocks(y)))
 
 
-def merge_stack(stack: Triangle) -> Triangle:
-    count, d, t = stack.top.shape
+def merge_stack(stack: QR) -> QR:
+    count, d, t = stack.qty.shape
     if count == 1:
-        return Triangle(*(part[0] for part in stack))
-    merged = compress_tall(stack.upper.reshape(count * d, d), stack.top.reshape(count * d, t))
-    return merged._replace(rest=jnp.hypot(merged.rest, length(stack.rest)))
+        return QR(*(part[0] for part in stack))
+    merged = tall_qr(stack.r.reshape(count * d, d), stack.qty.reshape(count * d, t))
+    return merged._replace(residual_norm=jnp.hypot(merged.residual_norm, norm(stack.residual_norm)))
 
 
-def merge_triangles(first: Triangle, second: Triangle) -> Triangle:
-    return add_rows(first._replace(rest=jnp.hypot(first.rest, second.rest)), *second[:2])
+def merge_triangles(first: QR, second: QR) -> QR:
+    return add_rows(
+        first._replace(residual_norm=jnp.hypot(first.residual_norm, second.residual_norm)),
+        *second[:2],
+    )
 
 
 def _by_projections(matrix: Array) -> Array:

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from .._backend import batch_last, lapack, platform
-from .._math.arithmetic import as_diagonal, diagonal, epsilon, finite_or_zero, length
+from .._math.arithmetic import as_diagonal, diagonal, epsilon, finite_or_zero, norm
 from .jacobi import jacobi_svd, two_rows_svd
 from .qr import householder
 
@@ -55,15 +55,15 @@ def svd(matrix: Array, count: int | None = None) -> SVD:
     For that the large columns go first, into a QR factorisation and then the SVD of its triangle.
     """
     matrix = finite_or_zero(matrix)  # LAPACK can loop for ever on an infinity
-    order = jnp.argsort(-length(matrix))
+    order = jnp.argsort(-norm(matrix))
     wide = len(matrix) < matrix.shape[1]
     basis, square = householder(matrix[:, order].T if wide else matrix[:, order])
     left, values, right = _square_svd(square)
     left, values, right, back = left[:, :count], values[:count], right[:count], jnp.argsort(order)
     if wide:
-        return SVD(right.T, values, (basis @ left)[back].T, length(square.T @ left))
+        return SVD(right.T, values, (basis @ left)[back].T, norm(square.T @ left))
     right = _with_small_entries(square, left, values, right)
-    return SVD(basis @ left, values, right[:, back], length(square @ right.T))
+    return SVD(basis @ left, values, right[:, back], norm(square @ right.T))
 
 
 def _square_svd(matrix: Array) -> tuple[Array, Array, Array]:
@@ -83,6 +83,6 @@ def _with_small_entries(upper: Array, left: Array, values: Array, right: Array) 
     solve = lapack(partial(lax.linalg.triangular_solve, left_side=True))
     solved = solve(regular, left * values).T
     # For a leading vector the solve magnifies the rounding of u instead, so the lesser error wins.
-    moved, stray = length(solved - right, 1), length(upper @ right.T - left * values)
-    better = (moved * values < stray) & (moved < epsilon(values) ** (1 / 3))
+    moved, residual = norm(solved - right, 1), norm(upper @ right.T - left * values)
+    better = (moved * values < residual) & (moved < epsilon(values) ** (1 / 3))
     return jnp.where(better[:, None], solved, right)

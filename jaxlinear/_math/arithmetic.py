@@ -36,12 +36,12 @@ def in_range(squares: Array, dtype: Any = None) -> Array:
     return (squares > float(limits.tiny) * 1e4) & (squares < float(limits.max))
 
 
-def choose(condition: Array, if_true: T, if_false: T) -> T:
+def tree_where(condition: Array, if_true: T, if_false: T) -> T:
     """`jnp.where` over two pytrees."""
     return jax.tree.map(lambda a, b: jnp.where(condition, a, b), if_true, if_false)
 
 
-def cleared(keep: Array, tree: T) -> T:
+def zero_unless(keep: Array, tree: T) -> T:
     """`tree`, or zeros in its place."""
     return jax.tree.map(lambda leaf: jnp.where(keep, leaf, np.zeros((), leaf.dtype)), tree)
 
@@ -67,7 +67,7 @@ def places(size: int, like: Array) -> Any:
 
 
 def as_diagonal(entries: Array) -> Array:
-    return cleared(jnp.eye(len(entries), dtype=bool), entries[None])
+    return zero_unless(jnp.eye(len(entries), dtype=bool), entries[None])
 
 
 def ratio(top: Array, bottom: Array) -> Array:
@@ -85,16 +85,16 @@ def reciprocal(x: Array) -> Array:
 def _reciprocal_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
     # JAX's own rule forms x⁻², which leaves the range of floats long before the derivative does.
     inverse = reciprocal(*primals)
-    return inverse, -(cleared(inverse != 0, tangents[0]) * inverse) * inverse
+    return inverse, -(zero_unless(inverse != 0, tangents[0]) * inverse) * inverse
 
 
-def root(x: Array) -> Array:
+def safe_sqrt(x: Array) -> Array:
     """√x, and 0 where x ≤ 0."""
     empty = x <= 0
     return jnp.where(empty, 0, lax.sqrt(jnp.where(empty, 1, x)))
 
 
-def length(x: Array, axis: int = 0) -> Array:
+def norm(x: Array, axis: int = 0) -> Array:
     """Euclidean norms along an axis, with no overflow or underflow in the squares."""
     peak = jnp.max(jnp.abs(lax.stop_gradient(x)), axis, keepdims=True, initial=0)
-    return jnp.squeeze(peak, axis) * root(jnp.sum((x * reciprocal(peak)) ** 2, axis))
+    return jnp.squeeze(peak, axis) * safe_sqrt(jnp.sum((x * reciprocal(peak)) ** 2, axis))

@@ -8,7 +8,7 @@ from jax import Array, lax
 from .arithmetic import finite_or_zero
 
 
-class Pair(NamedTuple):
+class DoubleWord(NamedTuple):
     """The unevaluated sum `high + low`."""
 
     high: Array
@@ -19,8 +19,8 @@ class Pair(NamedTuple):
         return self.high + self.low
 
 
-def exact(x: Array) -> Pair:
-    return Pair(x, jnp.zeros_like(x))
+def exact(x: Array) -> DoubleWord:
+    return DoubleWord(x, jnp.zeros_like(x))
 
 
 def rounded_once(x: Array) -> Array:
@@ -32,19 +32,19 @@ def rounded_once(x: Array) -> Array:
     return lax.reduce_precision(x, info.nexp, info.nmant - 1)
 
 
-def two_sum(a: Array, b: Array) -> Pair:
+def two_sum(a: Array, b: Array) -> DoubleWord:
     total = a + b
     from_b = total - a
-    return Pair(total, (a - (total - from_b)) + (b - from_b))
+    return DoubleWord(total, (a - (total - from_b)) + (b - from_b))
 
 
-def add(a: Pair, b: Pair) -> Pair:
+def add(a: DoubleWord, b: DoubleWord) -> DoubleWord:
     high, error = two_sum(a.high, b.high)
     return two_sum(high, error + (a.low + b.low))
 
 
-def subtract(a: Pair, b: Pair) -> Pair:
-    return add(a, Pair(-b.high, -b.low))
+def subtract(a: DoubleWord, b: DoubleWord) -> DoubleWord:
+    return add(a, DoubleWord(-b.high, -b.low))
 
 
 def _halves(x: Array) -> tuple[Array, Array]:
@@ -55,7 +55,7 @@ def _halves(x: Array) -> tuple[Array, Array]:
     return upper, x - upper
 
 
-def multiply(a: Pair, b: Pair) -> Pair:
+def multiply(a: DoubleWord, b: DoubleWord) -> DoubleWord:
     a_upper, a_lower = _halves(a.high)
     b_upper, b_lower = _halves(b.high)
     high, first_error = two_sum(a_upper * b_upper, a_upper * b_lower)
@@ -64,9 +64,9 @@ def multiply(a: Pair, b: Pair) -> Pair:
     return two_sum(high, first_error + second_error + small)
 
 
-def total(a: Pair, axis: int) -> Pair:
+def total(a: DoubleWord, axis: int) -> DoubleWord:
     zero = jnp.zeros((), a.high.dtype)
-    return lax.reduce(a, Pair(zero, zero), add, (axis,))
+    return lax.reduce(a, DoubleWord(zero, zero), add, (axis,))
 
 
 def power_of_two(x: Array) -> Array:
@@ -75,13 +75,13 @@ def power_of_two(x: Array) -> Array:
     return lax.select((near > 0) & lax.is_finite(near), near, lax.full_like(near, 1))
 
 
-def split(pair: Pair, dtype: Any, count: int = 2) -> tuple[Array, ...]:
+def split(pair: DoubleWord, dtype: Any, count: int = 2) -> tuple[Array, ...]:
     """The same sum as `count` words that `dtype` holds. The first has all of the derivative."""
     info, words = jnp.finfo(dtype), []
     for _ in range(count):
         # Not a cast and back, which XLA deletes on a GPU.
         words.append(lax.reduce_precision(pair.value, info.nexp, info.nmant))
-        pair = lax.stop_gradient(Pair((pair.high - words[-1]) + pair.low, pair.low * 0))
+        pair = lax.stop_gradient(DoubleWord((pair.high - words[-1]) + pair.low, pair.low * 0))
     return tuple(word.astype(dtype) for word in words)
 
 

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from .arithmetic import cleared, epsilon, reciprocal
+from .arithmetic import epsilon, reciprocal, zero_unless
 
 FEW_CLASSES = 4
 
@@ -73,7 +73,7 @@ class Rows(NamedTuple):
     def row_weights(self) -> Array:
         """That of an absent row has no derivative: `with_absent` gives it one."""
         if self.weights is not None and self.weighted:
-            return cleared(self.present, self.weights)
+            return zero_unless(self.present, self.weights)
         return self.present.astype(self.X.dtype)
 
     def shares(self, total: Array) -> Array:
@@ -82,7 +82,7 @@ class Rows(NamedTuple):
 
     def masked(self, table: Array) -> Array:
         """`table`, (m, c), with zeros in the rows of weight zero."""
-        return table if self.weights is None else cleared(self.present[:, None], table)
+        return table if self.weights is None else zero_unless(self.present[:, None], table)
 
     def centred_X(self, centre: Sequence[Array], valid: Array | None = None) -> Array:
         """X less the centre of each row's class, in the centre's type. Absent rows are zero.
@@ -100,7 +100,7 @@ class Rows(NamedTuple):
         self, table: Array, low: Sequence[Array], centre: Sequence[Array], valid: Array | None
     ) -> Array:
         high, *rest = map(self.of_class, centre)
-        table = self.masked(table if valid is None else cleared(valid, table))
+        table = self.masked(table if valid is None else zero_unless(valid, table))
         table = table.astype(high.dtype) - high
         for own, word in zip_longest(low, rest):
             own = 0 if own is None else own.astype(high.dtype)
@@ -116,11 +116,13 @@ class Rows(NamedTuple):
         """
         rows, dtype = self, x_centre[0].dtype
         if self.weights is not None and self.weighted:
-            tame = is_tame(self.X, self.of_class(x_centre[0])) & is_tame(self.targets, y_centre[0])
+            moderate = is_moderate(self.X, self.of_class(x_centre[0])) & is_moderate(
+                self.targets, y_centre[0]
+            )
             if self.labels is not None:
-                tame &= (self.labels >= 0) & (self.labels < len(x_centre[0]))
-            rows = self._replace(weights=self.present | tame)
-            weights = cleared(rows.present, self.weights)
+                moderate &= (self.labels >= 0) & (self.labels < len(x_centre[0]))
+            rows = self._replace(weights=self.present | moderate)
+            weights = zero_unless(rows.present, self.weights)
         else:
             weights = self.row_weights()
         return rows.centred_X(x_centre), rows.centred_y(y_centre), weights.astype(dtype)
@@ -143,27 +145,29 @@ class Rows(NamedTuple):
         if n_classes > FEW_CLASSES:
             return jax.ops.segment_sum(table, self.labels, n_classes)
         members = (self.labels[:, None] == label for label in range(n_classes))
-        return jnp.stack([jnp.sum(cleared(member, table), 0) for member in members])
+        return jnp.stack([jnp.sum(zero_unless(member, table), 0) for member in members])
 
     def only(self, kept: Array | None) -> "Rows":
         """With a weight of zero for the rows that are not `kept`."""
         if kept is None:
             return self
-        return self._replace(weights=kept if self.weights is None else cleared(kept, self.weights))
+        return self._replace(
+            weights=kept if self.weights is None else zero_unless(kept, self.weights)
+        )
 
     def at(self, places: Array) -> "Rows":
         return jax.tree.map(lambda leaf: leaf.at[places].get(mode="clip"), self)
 
-    def cleared(self, valid: Array) -> "Rows":
+    def zero_unless(self, valid: Array) -> "Rows":
         """Harmless rows in place of invalid ones, which keeps NaN out of shared gradients."""
-        X, y, weights = cleared(valid, self[:3])
+        X, y, weights = zero_unless(valid, self[:3])
         return self._replace(X=X, y=y, weights=weights)
 
     def with_X(self, X: Array) -> "Rows":
         return self._replace(X=X, X_low=())
 
 
-def is_tame(table: Array, centre: Array | float = 0.0) -> Array:
+def is_moderate(table: Array, centre: Array | float = 0.0) -> Array:
     """For each row, whether the products of its values stay far from overflow."""
     bound = float(jnp.finfo(table.dtype).max) ** 0.4
     return jnp.all(jnp.abs(table) / bound <= 1 + jnp.abs(centre), -1)

@@ -8,7 +8,7 @@ from jax import Array, lax
 
 from .._api import arrays, inputs, matrices, options
 from .._api.arrays import Data
-from .._api.fitting import fitting
+from .._api.fitting import compiled_fit
 from .._api.matrices import Symmetric
 from .._api.messages import explain
 from .._api.result import Result, pytree
@@ -16,7 +16,7 @@ from .._factor.inverse import invert_sums
 from .._factor.pairs import flagged_at_ties, oriented
 from .._factor.tolerances import DATA_ROUNDINGS, TRUSTED_ERROR
 from .._linalg.spectral import eigh
-from .._math.arithmetic import cleared, epsilon, length, reciprocal
+from .._math.arithmetic import epsilon, norm, reciprocal, zero_unless
 from .._math.implicit import with_derivative
 from .._status import Status, flag, unless_invalid
 
@@ -78,7 +78,7 @@ def eigenpairs(a: Data, b: Data = None, n_components: int | None = None) -> Eige
     return inputs.report(flagged_at_ties(found, found.values, tied))
 
 
-@fitting("k")
+@compiled_fit("k")
 def _solve(given: tuple[Symmetric, Symmetric | None], *, k: int) -> tuple[Eigenpairs, Array]:
     """With whether any pairs tie. For Fᵀ b F = I, v is F times an eigenvector of Fᵀ a F."""
     (a, valid), b, eps = given[0].read(), None, epsilon(given[0].high)
@@ -89,9 +89,9 @@ def _solve(given: tuple[Symmetric, Symmetric | None], *, k: int) -> tuple[Eigenp
         b, usable = given[1].read()
         inverse = invert_sums(lax.stop_gradient(b), jnp.zeros(len(b)))
         valid &= usable & ~inverse.deficient
-        whitened = inverse.root.T @ A @ inverse.root
+        whitened = inverse.factor.T @ A @ inverse.factor
         values, vectors = eigh((whitened + whitened.T) / 2)
-        vectors, error = vectors @ inverse.root.T, inverse.error
+        vectors, error = vectors @ inverse.factor.T, inverse.error
 
     # How far the rounding of the entries could move each value, and how far the arithmetic's could.
     kept, size = vectors[: k + 1], jnp.max(jnp.abs(values))
@@ -114,7 +114,7 @@ def _solve(given: tuple[Symmetric, Symmetric | None], *, k: int) -> tuple[Eigenp
 
 def _root_sum_square(matrix: Array, vectors: Array) -> Array:
     """Of the terms of vᵀ·matrix·v, for each row v."""
-    peak, lengths = jnp.max(jnp.abs(matrix)), length(vectors, 1)
+    peak, lengths = jnp.max(jnp.abs(matrix)), norm(vectors, 1)
     squares = (vectors * reciprocal(lengths)[:, None]) ** 2
     found = jnp.sum(squares @ (matrix * reciprocal(peak)) ** 2 * squares, 1)
     return peak * lengths * lengths * jnp.sqrt(found)
@@ -139,7 +139,7 @@ def _correction(pairs: tuple[Array, Array], inputs: Any, moved: Any) -> tuple[Ar
 
     def solve(_: object, sides: Array) -> Array:
         own, gaps = lax.stop_gradient(vectors), every - every[:k, None]
-        gains = cleared(jnp.abs(gaps) > roundoff[:, None], reciprocal(gaps))
+        gains = zero_unless(jnp.abs(gaps) > roundoff[:, None], reciprocal(gaps))
         across = (gains * (sides[:, 1:] @ basis.T)) @ basis
         return jnp.column_stack([-jnp.sum(own * sides[:, 1:], 1), across - sides[:, :1] * own])
 

@@ -18,7 +18,7 @@ from .._api.padding import lengthened
 from .._backend import platform
 from .._factor import summarise
 from .._linalg.spectral import eigh
-from .._math.arithmetic import epsilon, is_working_type, promote, root
+from .._math.arithmetic import epsilon, is_working_type, promote, safe_sqrt
 from .._math.rows import Rows
 from .._stats.products import gram
 from .._stats.summary import Summary
@@ -157,13 +157,15 @@ def fold_sums(rows: Rows, ids: Array, folds: Folds, n_classes: int = 1) -> FoldS
     return found._replace(own=own, later=later, whole=whole)
 
 
-def in_their_span(rows: Rows, summary: Summary, unit: Array | float = 1.0) -> tuple[Rows, Array]:
-    """Wide rows times `unit`, less the summary's first mean, in as many coordinates as they are.
+def in_their_span(
+    rows: Rows, summary: Summary, inverse_scale: Array | float = 1.0
+) -> tuple[Rows, Array]:
+    """Wide rows less the summary's first mean, rescaled, in as many coordinates as there are rows.
 
     With them comes the error of their products, which are the same as before.
     """
     rows, summary = lax.stop_gradient((rows, summary))
     X = rows._replace(labels=None).centred_X([c[:1] for c in summary.x_centre], summary.valid)
-    values, vectors = eigh(gram(X * unit))
-    reduced = rows.with_X(vectors.T * root(values))._replace(y=promote(rows.y))
+    values, vectors = eigh(gram(X * inverse_scale))
+    reduced = rows.with_X(vectors.T * safe_sqrt(values))._replace(y=promote(rows.y))
     return reduced, 2 * epsilon(values) * values[0] / jnp.maximum(summary.count, 1)

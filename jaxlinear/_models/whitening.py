@@ -7,7 +7,7 @@ from jax import Array, lax
 
 from .._api import arrays, inputs, options
 from .._api.arrays import Data
-from .._api.fitting import fitting
+from .._api.fitting import compiled_fit
 from .._api.padding import padded
 from .._api.predicting import centre_words, for_each_row
 from .._api.result import Result, digest_field, pytree
@@ -15,13 +15,21 @@ from .._factor import summarise, summarise_whole
 from .._factor.roots import roots_of
 from .._factor.span import basis_of
 from .._factor.tolerances import unrepresentable
-from .._math.arithmetic import cleared, epsilon, length, nan_unless, promote, reciprocal, root
+from .._math.arithmetic import (
+    epsilon,
+    nan_unless,
+    norm,
+    promote,
+    reciprocal,
+    safe_sqrt,
+    zero_unless,
+)
 from .._math.compensated import low_word, split
 from .._math.rows import Rows
 from .._moments import Moments, fit_from, sums_of
+from .._stats.matrix_free import MatrixFreeSummary
 from .._stats.stored import Stored, load
 from .._stats.summary import Summary
-from .._stats.unformed import UnformedSummary
 from .._status import Status, flag, has, unless_invalid
 from .regression.solve import amounts
 
@@ -103,15 +111,15 @@ def whitening(X: Data, alpha: Any = 0.0, *, weights: Data = None, center: bool =
     return table.deliver(found, amounts={"alpha": alpha})
 
 
-@fitting("center")
+@compiled_fit("center")
 def _from_rows(rows: Rows, alpha: Array, *, center: bool) -> Whitening:
     summary = summarise(rows).centred_if(center)
-    if not isinstance(summary, UnformedSummary):
+    if not isinstance(summary, MatrixFreeSummary):
         return _whitening(summary, summary, None, alpha, rows.X.dtype)
     X, _, shares = summary.centred_rows()
     # Faint copies of the absent rows join the span, for the derivatives of their weights.
-    faint = epsilon(X) ** 0.25 * length(summary.spread) * reciprocal(length(X, 1))
-    amplitudes = lax.stop_gradient(jnp.where(shares > 0, root(shares), faint))
+    faint = epsilon(X) ** 0.25 * norm(summary.std) * reciprocal(norm(X, 1))
+    amplitudes = lax.stop_gradient(jnp.where(shares > 0, safe_sqrt(shares), faint))
     most = len(X) if rows.weighted else summary.most_rank
     basis = basis_of(amplitudes[:, None] * X, jnp.asarray(most))[0]
     reduced = summarise_whole(Rows(X @ basis, weights=shares)).about_zero()
@@ -119,7 +127,7 @@ def _from_rows(rows: Rows, alpha: Array, *, center: bool) -> Whitening:
     return _whitening(summary, reduced, basis, alpha, rows.X.dtype)
 
 
-@fitting("center")
+@compiled_fit("center")
 def _from_moments(sums: Stored, alpha: Array, *, center: bool) -> Whitening:
     summary = load(sums).without_targets().centred_if(center)
     return _whitening(summary, summary, None, alpha, sums["size"][0].dtype)
@@ -158,7 +166,7 @@ def _whitening(
 
 def _times(fit: Whitening, X: Array, inverse: bool) -> Array:
     """X C^(1/2), or X C^(−1/2)."""
-    matrix, outside = jnp.add(*(fit._inverse if inverse else fit._root)), root(fit._alpha)
+    matrix, outside = jnp.add(*(fit._inverse if inverse else fit._root)), safe_sqrt(fit._alpha)
     if fit._basis is None:
         return X @ matrix
     basis, outside = jnp.add(*fit._basis), reciprocal(outside) if inverse else outside
@@ -166,10 +174,10 @@ def _times(fit: Whitening, X: Array, inverse: bool) -> Array:
     return (inside @ matrix - outside * inside) @ basis.T + outside * X
 
 
-@fitting()
+@compiled_fit()
 def _matrix(fit: Whitening) -> Array:
     valid = ~has(fit.status, Status.INVALID_INPUT)
-    return nan_unless(valid, _times(cleared(valid, promote(fit)), jnp.eye(len(fit.mean)), True))
+    return nan_unless(valid, _times(zero_unless(valid, promote(fit)), jnp.eye(len(fit.mean)), True))
 
 
 def _whitened(fit: Whitening, row: Rows) -> Array:

@@ -11,9 +11,9 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from .._backend import chunked_vmap
-from .._linalg.qr import Triangle, compress, merge_triangles
-from .._math.arithmetic import IN_BOUNDS, choose, cleared, epsilon, reciprocal
-from .._math.compensated import Pair
+from .._linalg.qr import QR, merge_triangles, qr_reduce
+from .._math.arithmetic import IN_BOUNDS, epsilon, reciprocal, tree_where, zero_unless
+from .._math.compensated import DoubleWord
 from .._math.rows import FEW_CLASSES, Rows
 from .summary import Summary, Sums
 from .sums import sums_of
@@ -31,7 +31,7 @@ class Chunks(NamedTuple):
     group: Array  # (chunks,), ascending
     first: Array  # (groups,): each one's first chunk
     counts: Array  # (groups,): its number of chunks
-    stray: Array  # whether any row has an id out of range
+    bad_id: Array  # whether any row has an id out of range
 
     def total(self, values: Array) -> Array:
         """Sums over each group of `values`, (chunks, ...)."""
@@ -59,7 +59,7 @@ class Chunks(NamedTuple):
         return differentiable(self._merged(parts), self, sums)
 
     def _merged(self, parts: Summary) -> Summary:
-        """The chunks' summaries by group. A stray row could be anyone's, so it spoils them all."""
+        """The chunks' summaries by group. A row with a bad id could be anyone's: it spoils all."""
         weights = self.total(parts.weights)
         shares = parts.weights * reciprocal(weights)[self.group]
 
@@ -69,11 +69,11 @@ class Chunks(NamedTuple):
         def everywhere(flags: Array) -> Array:
             return self.total((~flags).astype(jnp.int32)) == 0
 
-        def centre(mean: Pair) -> tuple[Pair, Array]:
+        def centre(mean: DoubleWord) -> tuple[DoubleWord, Array]:
             origin = average(mean.value)
             offsets = (mean.high - origin[self.group]) + mean.low
-            drift = average(offsets)
-            return Pair(origin, drift), offsets - drift[self.group]
+            shift = average(offsets)
+            return DoubleWord(origin, shift), offsets - shift[self.group]
 
         (x_centre, X), (y_centre, y) = centre(parts.x_centre), centre(parts.y_centre)
         parts = jax.vmap(Summary.with_rows)(parts, X, y)
@@ -84,7 +84,7 @@ class Chunks(NamedTuple):
             x_centre=x_centre,
             xx=average(parts.xx),
             rounding=average(parts.rounding + epsilon(weights) * X[:, 0] ** 2),
-            finite=everywhere(parts.finite) & ~self.stray,
+            finite=everywhere(parts.finite) & ~self.bad_id,
             data_epsilon=jnp.full(len(weights), parts.data_epsilon[0]),
             mean_epsilon=jnp.broadcast_to(parts.mean_epsilon[0], (len(weights), 2)),
             y_centre=y_centre,
@@ -93,20 +93,20 @@ class Chunks(NamedTuple):
             y_finite=everywhere(parts.y_finite),
         )
 
-    def triangles(self, summaries: Summary) -> Triangle:
+    def triangles(self, summaries: Summary) -> QR:
         """Of each group: the QR of its chunks, merged in pairs."""
         index = jnp.arange(len(self.group), dtype=jnp.int32)
         within, counts = index - self.first[self.group], self.counts[self.group]
 
-        def merge_pairs(state: tuple[Triangle, Array]) -> tuple[Triangle, Array]:
+        def merge_pairs(state: tuple[QR, Array]) -> tuple[QR, Array]:
             parts, stride = state
             partners = jax.tree.map(lambda leaf: leaf.at[index + stride].get(mode="clip"), parts)
             active = (within % (2 * stride) == 0) & (within + stride < counts)
             merged = chunked_vmap(merge_triangles, parts, partners)
-            return jax.vmap(choose)(active, merged, parts), 2 * stride
+            return jax.vmap(tree_where)(active, merged, parts), 2 * stride
 
-        def of_chunk(rows: Rows, summary: Summary) -> Triangle:
-            return compress(*summary.standing_in(rows))
+        def of_chunk(rows: Rows, summary: Summary) -> QR:
+            return qr_reduce(*summary.scaled_rows(rows))
 
         parts = chunked_vmap(of_chunk, self.rows, self.spread_out(summaries))
         parts, _ = lax.while_loop(
@@ -158,11 +158,11 @@ def squared_norms_by_class(rows: Rows, n_classes: int) -> Array:
     assert rows.labels is not None
     X, (m, d) = rows.X, rows.X.shape
     if m * m <= n_classes * d * d:
-        alike = cleared(rows.labels[:, None] == rows.labels, X @ X.T)
+        alike = zero_unless(rows.labels[:, None] == rows.labels, X @ X.T)
         return rows.class_sums(jnp.sum(alike**2, 1, keepdims=True), n_classes)[:, 0]
     if n_classes <= FEW_CLASSES:
-        own = (cleared(rows.labels[:, None] == label, X) for label in range(n_classes))
+        own = (zero_unless(rows.labels[:, None] == label, X) for label in range(n_classes))
         return jnp.stack([jnp.sum((part.T @ X) ** 2) for part in own])
     chunks = into_chunks(rows, n_classes)
-    X = cleared(chunks.rows.present[..., None], chunks.rows.X)
+    X = zero_unless(chunks.rows.present[..., None], chunks.rows.X)
     return jnp.sum(chunks.total(X.mT @ X) ** 2, (1, 2))

@@ -30,8 +30,6 @@ from jax import Array, lax
 
 from .._backend import lapack
 from .._math.arithmetic import (
-    choose,
-    cleared,
     diagonal,
     epsilon,
     finite_or_zero,
@@ -39,9 +37,11 @@ from .._math.arithmetic import (
     nan_unless,
     promote,
     ratio,
-    root,
+    safe_sqrt,
+    tree_where,
+    zero_unless,
 )
-from .._math.compensated import Pair, power_of_two, split, two_sum
+from .._math.compensated import DoubleWord, power_of_two, split, two_sum
 from .._math.implicit import plus_tangent_of, with_derivative_of
 from .summary import Summary
 
@@ -61,7 +61,7 @@ def store(summary: Summary, dtype: Any, low_words: Summary | None = None) -> Sto
     """`low_words` holds what the summary's count, weights and covariances have rounded away."""
     d = len(summary.xx)
     finite = summary.finite & jnp.all(summary.y_finite)
-    unit = _unit_of(root(jnp.append(summary.variances + summary.rounding, summary.yy)), dtype)
+    unit = _unit_of(safe_sqrt(jnp.append(summary.variances + summary.rounding, summary.yy)), dtype)
     weight_unit = _unit_of(summary.total, dtype)
 
     def figures(summary: Summary) -> dict[str, Array]:
@@ -75,11 +75,11 @@ def store(summary: Summary, dtype: Any, low_words: Summary | None = None) -> Sto
 
     high = figures(summary)
     low = jax.tree.map(jnp.zeros_like, high) if low_words is None else figures(low_words)
-    words = {name: Pair(high[name], low[name]) for name in high}
+    words = {name: DoubleWord(high[name], low[name]) for name in high}
     centres = zip(summary.x_centre, summary.y_centre, strict=True)
-    words["mean"] = Pair(*(jnp.hstack([x, y]) if y.size else x for x, y in centres))
+    words["mean"] = DoubleWord(*(jnp.hstack([x, y]) if y.size else x for x, y in centres))
     for name in "weight", "mean", "covariance":
-        words[name] = Pair(nan_unless(finite, words[name].high), words[name].low)
+        words[name] = DoubleWord(nan_unless(finite, words[name].high), words[name].low)
     rounding = summary.rounding / unit[:d] / unit[:d], summary.data_epsilon, summary.mean_epsilon
     rounding = lax.stop_gradient(rounding)
     stored = {name: split(pair, dtype, 2 + (name == "mean")) for name, pair in words.items()}
@@ -118,7 +118,7 @@ def _unwhitened(words: tuple[Array, ...]) -> Array:
     return _on_features(_tangent_basis(words), words[1])
 
 
-def load(stored: Stored, word: Callable[[Pair], Array] = lambda pair: pair.value) -> Summary:
+def load(stored: Stored, word: Callable[[DoubleWord], Array] = lambda pair: pair.value) -> Summary:
     """`word` picks what the count, the weights and the covariances are read as."""
     stored_epsilon, stored = epsilon(stored["size"][0]), promote(stored)
     (unit, weight_unit), (rounding, data_epsilon, mean_epsilon) = lax.stop_gradient(
@@ -126,12 +126,12 @@ def load(stored: Stored, word: Callable[[Pair], Array] = lambda pair: pair.value
     )
     finite = jnp.all(lax.is_finite(jnp.append(stored["weight"][0], stored["mean"][0])))
     size, weights, mean, covariance, variance = (
-        Pair(*cleared(finite, (stored[name][0], reduce(lax.add, stored[name][1:]))))
+        DoubleWord(*zero_unless(finite, (stored[name][0], reduce(lax.add, stored[name][1:]))))
         for name in WORDS
     )
     if stored_epsilon > epsilon(size.high):
         low = plus_tangent_of(_unwhitened, lax.stop_gradient(covariance.low), covariance)
-        covariance = Pair(covariance.high, low)
+        covariance = DoubleWord(covariance.high, low)
     d, scaled = covariance.high.shape[1], word(covariance)
     # Each storing rounds once more, and those errors add up like a random walk.
     once = max(stored_epsilon**2 / 16, epsilon(scaled) / 2) * lax.stop_gradient(diagonal(scaled))
@@ -140,13 +140,13 @@ def load(stored: Stored, word: Callable[[Pair], Array] = lambda pair: pair.value
         count=word(size),
         weights=word(weights) * weight_unit,
         squared_shares=stored["shares"][0],
-        x_centre=Pair(*(part[:, :d] for part in mean)),
+        x_centre=DoubleWord(*(part[:, :d] for part in mean)),
         xx=whole[:d],
-        rounding=jnp.hypot(cleared(finite, rounding), once) * unit[:d] * unit[:d],
+        rounding=jnp.hypot(zero_unless(finite, rounding), once) * unit[:d] * unit[:d],
         finite=finite,
         data_epsilon=data_epsilon,
         mean_epsilon=mean_epsilon,
-        y_centre=Pair(*(part[:1, d:] for part in mean)),
+        y_centre=DoubleWord(*(part[:1, d:] for part in mean)),
         xy=whole[d:].T,
         yy=word(variance) * unit[d:] * unit[d:],
         y_finite=jnp.full(len(unit) - d, finite),
@@ -174,7 +174,7 @@ def _in_two_words(first: Stored, second: Stored) -> Stored:
     sides, dtype = [load(first), load(second)], first["size"][0].dtype
     heavier = sides[0].total >= sides[1].total
     high, low = (
-        choose(heavier, load(first, word), load(second, word))
+        tree_where(heavier, load(first, word), load(second, word))
         for word in (itemgetter(0), itemgetter(1))
     )
     covariances = "xx", "xy", "yy"
@@ -182,7 +182,7 @@ def _in_two_words(first: Stored, second: Stored) -> Stored:
         side.replace(**{name: getattr(side, name) - getattr(high, name) for name in covariances})
         for side in sides
     )
-    found, lighter = first_rest.merge(second_rest), choose(heavier, *sides[::-1])
+    found, lighter = first_rest.merge(second_rest), tree_where(heavier, *sides[::-1])
     share = ratio(high.total, found.total)
     changes = {name: getattr(found, name) + share * getattr(low, name) for name in covariances}
     changes |= {name: getattr(lighter, name) + getattr(low, name) for name in ("count", "weights")}
@@ -194,13 +194,17 @@ def _in_two_words(first: Stored, second: Stored) -> Stored:
 def decayed(stored: Stored, factor: Array) -> Stored:
     """Covariances are per unit of weight, so only the weights change."""
     usable = (factor >= 0) & lax.is_finite(factor)
-    summary = load(stored).reweighted(cleared(usable, factor))
+    summary = load(stored).reweighted(zero_unless(usable, factor))
     found = store(summary.replace(finite=summary.finite & usable), stored["size"][0].dtype)
     if is_working_type(stored["size"][0]):  # storing again would drop the low words
         kept = {name: stored[name] for name in ("size", "covariance", "variance", "rounding")}
         kept["unit"] = stored["unit"][0], found["unit"][1]
         found |= kept
-    return found | {n: cleared(factor != 0, found[n]) for n in WORDS} | {"digest": stored["digest"]}
+    return (
+        found
+        | {n: zero_unless(factor != 0, found[n]) for n in WORDS}
+        | {"digest": stored["digest"]}
+    )
 
 
 def upgraded(stored: Stored) -> Stored:

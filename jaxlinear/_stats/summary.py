@@ -9,8 +9,17 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from .._linalg.small import dot, outer_sum, short_max, short_sum
-from .._math.arithmetic import choose, cleared, diagonal, epsilon, in_range, ratio, reciprocal, root
-from .._math.compensated import Pair, rounded_once
+from .._math.arithmetic import (
+    diagonal,
+    epsilon,
+    in_range,
+    ratio,
+    reciprocal,
+    safe_sqrt,
+    tree_where,
+    zero_unless,
+)
+from .._math.compensated import DoubleWord, rounded_once
 from .._math.implicit import plus_tangent_of
 from .._math.rows import Rows
 
@@ -40,13 +49,13 @@ class Summary:
     count: Array  # rows of non-zero weight
     weights: Array  # (K,)
     squared_shares: Array  # summed over the rows: one over their effective number
-    x_centre: Pair  # (K, d)
+    x_centre: DoubleWord  # (K, d)
     xx: Array  # (d, d)
     rounding: Array  # (d,): the error of one rounding in each variance's sum
     finite: Array  # false after any invalid row; the arrays above then hold zeros
     data_epsilon: Array  # the rounding of the values that were summed, relative to their spread
     mean_epsilon: Array  # (2,): and to the means of X and y, which is less if they had low words
-    y_centre: Pair  # (1, t)
+    y_centre: DoubleWord  # (1, t)
     xy: Array  # (d, t)
     yy: Array  # (t,)
     y_finite: Array  # (t,); a target that is not holds zeros
@@ -67,7 +76,7 @@ class Summary:
         return self.finite & (self.total > 0) & jnp.all(self.y_finite)
 
     @property
-    def centres(self) -> tuple[Pair, Pair]:
+    def centres(self) -> tuple[DoubleWord, DoubleWord]:
         return self.x_centre, self.y_centre
 
     @property
@@ -88,23 +97,23 @@ class Summary:
         return diagonal(self.xx)
 
     @property
-    def spread(self) -> Array:
+    def std(self) -> Array:
         """The standard deviations."""
-        return root(self.variances)
+        return safe_sqrt(self.variances)
 
     @property
-    def y_spread(self) -> Array:
-        return root(self.yy)
+    def y_std(self) -> Array:
+        return safe_sqrt(self.yy)
 
     @property
-    def level(self) -> Array:
+    def abs_mean(self) -> Array:
         """How large each column's values are."""
         return short_max(jnp.abs(self.means), 0)
 
     @property
     def mean_error(self) -> Array:
         """How far rounding could have moved values of that size."""
-        return self.mean_epsilon[0] * self.level
+        return self.mean_epsilon[0] * self.abs_mean
 
     @property
     def y_mean_error(self) -> Array:
@@ -113,12 +122,14 @@ class Summary:
     @property
     def varies(self) -> Array:
         """Whether each column's values differ by more than their rounding."""
-        return self.spread > self.mean_error
+        return self.std > self.mean_error
 
     @property
     def out_of_range(self) -> Array:
         """Whether squares have left the range of floats, and pass for a constant column's."""
-        return jnp.any(~in_range(self.variances) & ~in_range(self.level**2) & (self.level > 0))
+        return jnp.any(
+            ~in_range(self.variances) & ~in_range(self.abs_mean**2) & (self.abs_mean > 0)
+        )
 
     def products(self, left: Array, right: Array) -> Array:
         """As much of leftᵀ right as `xx` holds."""
@@ -148,7 +159,7 @@ class Summary:
         of_y = {name: getattr(self, name) for name in OF_TARGETS}
         return self.replace(**jax.tree.map(lambda leaf: leaf[..., index[None]], of_y))
 
-    def about(self, x_centre: Pair, y_centre: Pair) -> Self:
+    def about(self, x_centre: DoubleWord, y_centre: DoubleWord) -> Self:
         """About other points than the means, whose distance then joins the covariances."""
         X, y = (
             (own.high - new.high) + (own.low - new.low)
@@ -177,18 +188,20 @@ class Summary:
         xx, rounding = self.xx + amount * jnp.eye(len(self.xx)), epsilon(amount) * amount
         return self.replace(xx=xx, rounding=self.rounding + lax.stop_gradient(rounding))
 
-    def scaled(self, unit: Array) -> Self:
-        """The summary of the features times `unit`."""
+    def scaled(self, inverse_scale: Array) -> Self:
+        """The summary of the features times `inverse_scale`."""
         return self.replace(
-            x_centre=Pair(self.x_centre.high * unit, self.x_centre.low * unit),
-            xx=self.xx * unit * unit.reshape(-1, *[1] * (self.xx.ndim - 1)),
-            rounding=self.rounding * unit * unit,
-            xy=self.xy * unit[:, None],
+            x_centre=DoubleWord(
+                self.x_centre.high * inverse_scale, self.x_centre.low * inverse_scale
+            ),
+            xx=self.xx * inverse_scale * inverse_scale.reshape(-1, *[1] * (self.xx.ndim - 1)),
+            rounding=self.rounding * inverse_scale * inverse_scale,
+            xy=self.xy * inverse_scale[:, None],
         )
 
     def with_targets_over(self, unit: Array) -> "Summary":
         """The sums with each target divided by its `unit`."""
-        y_centre = Pair(self.y_centre.high / unit, self.y_centre.low / unit)
+        y_centre = DoubleWord(self.y_centre.high / unit, self.y_centre.low / unit)
         sums = Summary(**self.sums())
         return sums.replace(y_centre=y_centre, xy=self.xy / unit, yy=self.yy / unit / unit)
 
@@ -196,17 +209,17 @@ class Summary:
         """With the features' covariance multiplied by `share`."""
         return self.replace(xx=share * self.xx, rounding=share * self.rounding)
 
-    def class_offsets(self, priors: Array) -> tuple[Pair, Array]:
+    def class_offsets(self, priors: Array) -> tuple[DoubleWord, Array]:
         """The mean of the class means under `priors`, and each less that; 0 for an absent class."""
         present, (high, low) = self.weights[:, None] > 0, self.x_centre
         origin = rounded_once(lax.stop_gradient(dot(priors, high)))
-        offsets = cleared(present, (high - origin) + low)
-        drift = dot(priors, offsets)
-        return Pair(origin[None], drift[None]), cleared(present, offsets - drift)
+        offsets = zero_unless(present, (high - origin) + low)
+        shift = dot(priors, offsets)
+        return DoubleWord(origin[None], shift[None]), zero_unless(present, offsets - shift)
 
-    def standing_in(self, rows: Rows) -> tuple[Array, Array]:
+    def scaled_rows(self, rows: Rows) -> tuple[Array, Array]:
         """X and y, centred and scaled so that their cross products are the covariances."""
-        amplitudes = root(rows.shares(self.total))[:, None]
+        amplitudes = safe_sqrt(rows.shares(self.total))[:, None]
         X, y = (
             rows.centred_X(self.x_centre, self.finite),
             rows.centred_y(self.y_centre, self.y_finite),
@@ -215,7 +228,7 @@ class Summary:
 
     def centred(self, rows: Rows) -> tuple[Array, Array, Array]:
         """`Rows.with_absent` about these means, with each row's share of this weight."""
-        X, y, weights = rows.cleared(self.finite & jnp.all(self.y_finite)).with_absent(
+        X, y, weights = rows.zero_unless(self.finite & jnp.all(self.y_finite)).with_absent(
             *self.centres
         )
         return X, y, weights * reciprocal(self.total)
@@ -232,10 +245,10 @@ class Summary:
         tangents of that centre and of the covariances are those of plain sums about the origin.
         """
         x_centre, y_centre = (
-            cleared(self._empty[: len(c.high)], c.value - lax.stop_gradient(c.value))
+            zero_unless(self._empty[: len(c.high)], c.value - lax.stop_gradient(c.value))
             for c in self.centres
         )
-        return Sums(x_centre, y_centre, *cleared(self.count == 0, (self.xx, self.xy, self.yy)))
+        return Sums(x_centre, y_centre, *zero_unless(self.count == 0, (self.xx, self.xy, self.yy)))
 
     @property
     def _empty(self) -> Array:
@@ -245,7 +258,7 @@ class Summary:
     def _plus_tangents(self, term: Callable[[Any], "Sums"], inputs: Any) -> Self:
         own = Sums(self.x_centre.low, self.y_centre.low, self.xx, self.xy, self.yy)
         x, y, xx, xy, yy = plus_tangent_of(term, own, inputs)
-        x_centre, y_centre = Pair(self.x_centre.high, x), Pair(self.y_centre.high, y)
+        x_centre, y_centre = DoubleWord(self.x_centre.high, x), DoubleWord(self.y_centre.high, y)
         return self.replace(x_centre=x_centre, y_centre=y_centre, xx=xx, xy=xy, yy=yy)
 
     def blended(self, other: Self, share: Array, other_share: Array) -> Self:
@@ -269,7 +282,7 @@ class Summary:
     def _without_absent(self) -> Self:
         """With no derivative where a class is empty."""
         centres = [
-            choose(self._empty[: len(c.high)], lax.stop_gradient(c), c) for c in self.centres
+            tree_where(self._empty[: len(c.high)], lax.stop_gradient(c), c) for c in self.centres
         ]
         weights = jnp.where(self._empty[:, 0], lax.stop_gradient(self.weights), self.weights)
         return self.replace(weights=weights, x_centre=centres[0], y_centre=centres[1])
@@ -279,14 +292,17 @@ class Summary:
         total = jnp.sum(weights)
         own, others = (ratio(side.weights, weights)[:, None] for side in (self, other))
         # A class's two means lie apart, which adds one row's worth to the covariance.
-        amplitude = root(own * ratio(other.weights, total)[:, None])
+        amplitude = safe_sqrt(own * ratio(other.weights, total)[:, None])
 
-        def join(a: Pair, b: Pair) -> tuple[Pair, Array]:
+        def join(a: DoubleWord, b: DoubleWord) -> tuple[DoubleWord, Array]:
             """The lighter side moves the heavier one's mean. Two empty ones keep any origin."""
             apart = (b.high - a.high) + (b.low - a.low)
-            moved = Pair(a.high, a.low + others * apart), Pair(b.high, b.low - own * apart)
+            moved = (
+                DoubleWord(a.high, a.low + others * apart),
+                DoubleWord(b.high, b.low - own * apart),
+            )
             keeps = (own > others) | ((own == others) & (a.high != 0))
-            return choose(keeps, *moved), amplitude * apart
+            return tree_where(keeps, *moved), amplitude * apart
 
         (x_centre, X), (y_centre, y) = (
             join(self.x_centre, other.x_centre),
@@ -301,9 +317,11 @@ class Summary:
             finite=self.finite & other.finite,
             data_epsilon=jnp.maximum(self.data_epsilon, other.data_epsilon),
             mean_epsilon=jnp.maximum(
-                *(cleared(side.count > 0, side.mean_epsilon) for side in (self, other))
+                *(zero_unless(side.count > 0, side.mean_epsilon) for side in (self, other))
             ),
-            y_centre=Pair(y_centre.high[:1], y_centre.low[:1]),  # rows with classes have no targets
+            y_centre=DoubleWord(
+                y_centre.high[:1], y_centre.low[:1]
+            ),  # rows with classes have no targets
             y_finite=self.y_finite & other.y_finite,
         ).with_rows(X, y)
 
@@ -322,7 +340,7 @@ def _absent_terms(inputs: tuple[Summary, Summary, Summary]) -> Sums:
     per_class, per_total = (ratio(jnp.ones(()), w) for w in (merged.weights[:, None], merged.total))
 
     def of_side(side: Summary) -> Sums:
-        own, weights = side.of_absent_rows(), cleared(side._empty, side.weights[:, None])
+        own, weights = side.of_absent_rows(), zero_unless(side._empty, side.weights[:, None])
         x, y = (
             lax.stop_gradient((a.high - b.high) + (a.low - b.low))
             for a, b in zip(side.centres, merged.centres, strict=True)
@@ -338,7 +356,7 @@ def _absent_terms(inputs: tuple[Summary, Summary, Summary]) -> Sums:
         )
 
     # The weight that they add dilutes the covariances.
-    added = sum(jnp.sum(cleared(side._empty[:, 0], side.weights)) for side in sides) * per_total
+    added = sum(jnp.sum(zero_unless(side._empty[:, 0], side.weights)) for side in sides) * per_total
     x, y, xx, xy, yy = jax.tree.map(jnp.add, *map(of_side, sides))
     return Sums(x, y, xx - added * merged.xx, xy - added * merged.xy, yy - added * merged.yy)
 
@@ -351,13 +369,13 @@ def of_covariance(matrix: Array, rounding: Array, data_epsilon: Any) -> Summary:
         count=one,
         weights=one[None],
         squared_shares=one,
-        x_centre=Pair(zeros, zeros),
+        x_centre=DoubleWord(zeros, zeros),
         xx=matrix,
         rounding=rounding,
         finite=jnp.array(True),
         data_epsilon=one * data_epsilon,
         mean_epsilon=jnp.full(2, one * data_epsilon),
-        y_centre=Pair(nothing, nothing),
+        y_centre=DoubleWord(nothing, nothing),
         xy=matrix[:, :0],
         yy=nothing[0],
         y_finite=jnp.zeros(0, bool),

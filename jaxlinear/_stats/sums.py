@@ -10,14 +10,14 @@ from jax import Array, lax
 from .._backend import by_weights, chunked_vmap, fallback_if, over_shards, sum_rows
 from .._linalg.small import computed_once, outer_sum, short_sum
 from .._math.arithmetic import (
-    cleared,
     diagonal,
     epsilon,
     is_working_type,
     promote,
     reciprocal,
+    zero_unless,
 )
-from .._math.compensated import Pair, rounded_once
+from .._math.compensated import DoubleWord, rounded_once
 from .._math.rows import FEW_CLASSES, Rows
 from .products import Extent, Products, products, symmetric
 from .summary import Summary
@@ -90,26 +90,26 @@ def _about_the_means(sums: Products, origins: Origins, rows: Rows, scale: Array)
     finite = jnp.all(lax.is_finite(weights[:, None] + sums.x))
     usable = lax.is_finite(sums.y) & finite
     xx = symmetric(sums.xx) if whole else sums.xx[0]
-    shares, x, xx, origin = cleared(finite, (sums.weights, sums.x, xx, origins[0]))
-    y, xy, yy, y_origin = cleared(usable, (*sums[3:], origins[1]))
+    shares, x, xx, origin = zero_unless(finite, (sums.weights, sums.x, xx, origins[0]))
+    y, xy, yy, y_origin = zero_unless(usable, (*sums[3:], origins[1]))
     per_weight = reciprocal(short_sum(shares))
     offsets, y_offset = x * reciprocal(shares)[:, None], y * per_weight
     moved = offsets * lax.sqrt(shares)[:, None]
     count = len(rows.X) if rows.weights is None else jnp.sum(rows.present, dtype=jnp.int32)
     squared = reciprocal(jnp.asarray(count, float))
     if rows.weighted:
-        squared = cleared(finite, jnp.sum(rows.shares(jnp.sum(weights)) ** 2))
+        squared = zero_unless(finite, jnp.sum(rows.shares(jnp.sum(weights)) ** 2))
     return Summary(
         count=jnp.asarray(count, float),
-        weights=cleared(finite, weights),
+        weights=zero_unless(finite, weights),
         squared_shares=squared,
-        x_centre=Pair(jnp.broadcast_to(origin, offsets.shape), offsets),
+        x_centre=DoubleWord(jnp.broadcast_to(origin, offsets.shape), offsets),
         xx=(xx - (outer_sum(moved, moved) if whole else jnp.sum(moved**2, 0))) * per_weight,
         rounding=epsilon(xx) * (diagonal(xx) if whole else xx) * per_weight,
         finite=finite,
         data_epsilon=jnp.asarray(epsilon(rows.X), float),
         mean_epsilon=rows.mean_epsilon,
-        y_centre=Pair(y_origin, y_offset[None]),
+        y_centre=DoubleWord(y_origin, y_offset[None]),
         xy=(xy - offsets[0, :, None] * y) * per_weight,
         yy=(yy - y_offset * y) * per_weight,
         y_finite=usable,
@@ -129,7 +129,7 @@ def _resampled(rows: Rows) -> Summary:
     def of_block(block: Rows, weights: Array) -> Array:
         z = jnp.hstack([block.centred_X(origins[:1]), block.centred_y(origins[1:])])
         bad = ~jnp.all(lax.is_finite(z * z), 1, keepdims=True)
-        z = jnp.hstack([cleared(~bad, z), block.present[:, None]])
+        z = jnp.hstack([zero_unless(~bad, z), block.present[:, None]])
         own = lax.dynamic_slice_in_dim(weights, jnp.asarray(block.labels)[0], len(z), 1)
         return own.astype(float) @ jnp.hstack([z[:, upper[0]] * z[:, upper[1]], bad])
 

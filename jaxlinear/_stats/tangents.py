@@ -6,10 +6,10 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array, lax
 
-from .._math.arithmetic import cleared, promote, ratio
-from .._math.compensated import Pair
+from .._math.arithmetic import promote, ratio, zero_unless
+from .._math.compensated import DoubleWord
 from .._math.implicit import with_derivative
-from .._math.rows import Rows, is_tame
+from .._math.rows import Rows, is_moderate
 from .summary import Summary, Sums
 
 FEW_COLUMNS = 4
@@ -38,8 +38,8 @@ def differentiable(
             return ratio(change, lax.expand_dims(total, axes)) - old * lax.expand_dims(growth, axes)
 
         xx, xy, yy = map(per_weight, products, (at.xx, at.xy, at.yy))
-        x_centre = Pair(at.x_centre.high, ratio(x, at.weights[..., None]))
-        y_centre = Pair(at.y_centre.high, ratio(y, total[..., None, None]))
+        x_centre = DoubleWord(at.x_centre.high, ratio(x, at.weights[..., None]))
+        y_centre = DoubleWord(at.y_centre.high, ratio(y, total[..., None, None]))
         squared = squared - 2 * at.squared_shares * growth
         return dict(zip(MOVING, (weights, squared, x_centre, xx, y_centre, xy, yy), strict=True))
 
@@ -50,9 +50,9 @@ def differentiable(
 def _with_origin_if_empty(summary: Summary, rows: Rows) -> Summary:
     """Near the rows, so that the sums of `Summary.of_absent_rows` do not cancel."""
     first = rows.X[:1], rows.targets[:1]
-    usable = (summary.count == 0) & is_tame(first[0]) & is_tame(first[1])
+    usable = (summary.count == 0) & is_moderate(first[0]) & is_moderate(first[1])
     x_centre, y_centre = (
-        Pair(jnp.where(usable, promote(row), centre.high), centre.low)
+        DoubleWord(jnp.where(usable, promote(row), centre.high), centre.low)
         for row, centre in zip(first, summary.centres, strict=True)
     )
     return summary.replace(x_centre=x_centre, y_centre=y_centre)
@@ -64,7 +64,9 @@ def moved_sums(summary: Summary, rows: Rows, moved: Rows) -> tuple[Array, Array,
     """Class weights, squared shares and sums about the means, for their tangents in `moved`."""
 
     def clean(rows: Rows) -> Rows:
-        return rows.cleared(summary.finite)._replace(y=cleared(summary.y_finite, rows.targets))
+        return rows.zero_unless(summary.finite)._replace(
+            y=zero_unless(summary.y_finite, rows.targets)
+        )
 
     def cross(left: Array, right: Array) -> Array:
         return _few_columns_times(left, right) if summary.xx.ndim == 2 else jnp.sum(left * right, 0)

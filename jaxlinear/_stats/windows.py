@@ -15,11 +15,11 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from .._backend import map_rows
-from .._linalg.qr import Triangle
-from .._math.arithmetic import choose, cleared, epsilon, is_float, promote
-from .._math.compensated import Pair
-from .._math.rows import Rows, is_tame
-from .ageing import Arranged, aged, aged_rows
+from .._linalg.qr import QR
+from .._math.arithmetic import epsilon, is_float, promote, tree_where, zero_unless
+from .._math.compensated import DoubleWord
+from .._math.rows import Rows, is_moderate
+from .decay import SortedRows, aged, aged_rows
 from .summary import Summary
 from .triangular import TriangularSummary
 
@@ -37,7 +37,7 @@ class Window(NamedTuple):
 
 class _Block(NamedTuple):
     tail: Rows
-    seniority: Array | None  # of each of those rows
+    index_in_group: Array | None  # of each of those rows
     own: Any  # the model's argument for each
     head: Rows | None  # with its rows aged
     middle: Summary | None
@@ -45,7 +45,7 @@ class _Block(NamedTuple):
 
 def over_windows(
     model: Callable[..., T],
-    table: Arranged,
+    table: SortedRows,
     window: Window,
     summarise: Callable[[Rows], Summary],
     triangles: bool,
@@ -56,7 +56,7 @@ def over_windows(
 
     `summarise` is for whole blocks, and gives `triangles` or not.
     """
-    (rows, _, seniority, halflife), (m, d), span = table, table.rows.X.shape, window.rows
+    (rows, _, index_in_group, halflife), (m, d), span = table, table.rows.X.shape, window.rows
     expanding, size = span >= m, max(BLOCK, 2 * d)
     size = min(span, m) if min(span, m) <= 2 * size else size
     count = -(-m // size)
@@ -70,8 +70,8 @@ def over_windows(
         return jax.tree.map(of_one, tree)
 
     def of_ends(delay: int) -> tuple[Rows, Array | None]:
-        """Each block as its last row sees it, and that row's seniority."""
-        last = None if seniority is None else blocks(seniority, delay)[:, -1]
+        """Each block as its last row sees it, and that row's index in its group."""
+        last = None if index_in_group is None else blocks(index_in_group, delay)[:, -1]
         return jax.vmap(partial(aged_rows, halflife=halflife))(blocks(rows, delay), last), last
 
     middles = None
@@ -79,7 +79,9 @@ def over_windows(
         whole, part = (1 << (count - 1).bit_length(), 0) if expanding else divmod(span - size, size)
         middles = _middles(summarise, *of_ends(0), whole, part, halflife)
     heads = None if expanding else of_ends(span)[0]
-    parts = _Block(blocks(rows), blocks(seniority), blocks(table.like_rows(own)), heads, middles)
+    parts = _Block(
+        blocks(rows), blocks(index_in_group), blocks(table.like_rows(own)), heads, middles
+    )
 
     row_bytes = 8 * size * (d + 3) * (d + rows.targets.shape[1] + 1)
     of_block = partial(_within_block, model, window, triangles)
@@ -103,15 +105,15 @@ def _within_block(
         return seen.merge(_of_row(row, triangles)), seen
 
     def with_later(seen: Summary, step: tuple[Any, ...]) -> tuple[Summary, Any]:
-        row, seniority = step
-        seen = aged(seen, 1, seniority, halflife).merge(_of_row(row, triangles))
+        row, index_in_group = step
+        seen = aged(seen, 1, index_in_group, halflife).merge(_of_row(row, triangles))
         return seen, seen
 
-    def of_window(found: Summary, seniority: Any, own: Any, head: Any, since_head: Array) -> T:
+    def of_window(found: Summary, index_in_group: Any, own: Any, head: Any, since_head: Array) -> T:
         if head is not None:
-            found = aged(head, since_head, seniority, halflife).merge(found)
+            found = aged(head, since_head, index_in_group, halflife).merge(found)
         if window.min_rows:
-            found = choose(found.count >= window.min_rows, found, _invalid(empty))
+            found = tree_where(found.count >= window.min_rows, found, _invalid(empty))
         result = model(found, own, *shared)
         return jax.tree.map(lambda a: a.astype(dtype) if is_float(a) else a, result)
 
@@ -126,7 +128,7 @@ def _invalid(empty: Summary) -> Summary:
     identity = jnp.eye(len(empty.xx))
     found = empty.replace(xx=identity, finite=jnp.array(False))
     if isinstance(found, TriangularSummary):
-        return found.replace(triangle=found.triangle._replace(upper=identity))
+        return found.replace(triangle=found.triangle._replace(r=identity))
     return found
 
 
@@ -138,16 +140,20 @@ def _of_row(row: Rows, triangles: bool) -> Summary:
     y_finite = ~present | lax.is_finite(y)
     # An absent row is the origin of its own sums, for the derivative with respect to its weight.
     used = (
-        (present | (is_tame(row.X) & is_tame(row.y))) & finite if row.weighted else present & finite
+        (present | (is_moderate(row.X) & is_moderate(row.y))) & finite
+        if row.weighted
+        else present & finite
     )
 
-    def centre(kept: Array, high: Array, low: tuple[Array, ...]) -> Pair:
+    def centre(kept: Array, high: Array, low: tuple[Array, ...]) -> DoubleWord:
         high = jnp.where(present, high, lax.stop_gradient(high))
-        return Pair(*cleared(kept, (high[None], sum(promote(low), jnp.zeros_like(high))[None])))
+        return DoubleWord(
+            *zero_unless(kept, (high[None], sum(promote(low), jnp.zeros_like(high))[None]))
+        )
 
     found = Summary(
         count=present.astype(x.dtype),
-        weights=cleared(used, weight)[None],
+        weights=zero_unless(used, weight)[None],
         squared_shares=present.astype(x.dtype),
         x_centre=centre(used, x, row.X_low),
         xx=jnp.zeros((d, d)),
@@ -162,7 +168,7 @@ def _of_row(row: Rows, triangles: bool) -> Summary:
     )
     if not triangles:
         return found
-    return TriangularSummary(**found.sums(), triangle=Triangle(found.xx, found.xy, found.yy))
+    return TriangularSummary(**found.sums(), triangle=QR(found.xx, found.xy, found.yy))
 
 
 def _delayed(batch: Summary, steps: Any) -> Summary:
@@ -171,32 +177,32 @@ def _delayed(batch: Summary, steps: Any) -> Summary:
     taken = jax.tree.map(
         lambda leaf: leaf.at[source].get(mode="clip", wrap_negative_indices=False), batch
     )
-    return jax.vmap(choose)(source >= 0, taken, batch.emptied())
+    return jax.vmap(tree_where)(source >= 0, taken, batch.emptied())
 
 
 def _middles(
     summarise: Callable[[Rows], Summary],
     blocks: Rows,
-    seniority: Array | None,
+    index_in_group: Array | None,
     whole: int,
     part: int,
     halflife: Array | None,
 ) -> Summary:
     """For each block, the `whole` ones before it and `part` rows before those.
 
-    Runs of blocks double or gain a block, as the bits of `whole` say. `seniority` is that of each
-    block's last row.
+    Runs of blocks double or gain a block, as the bits of `whole` say. `index_in_group` is that of
+    each block's last row.
     """
     size, single = blocks.X.shape[1], jax.vmap(summarise)(blocks)
 
     def lengthened(runs: Summary, length: Any, earlier: Summary) -> Summary:
-        def joined(early: Summary, late: Summary, seniority: Array | None) -> Summary:
-            return aged(early, length * size, seniority, halflife).merge(late)
+        def joined(early: Summary, late: Summary, index_in_group: Array | None) -> Summary:
+            return aged(early, length * size, index_in_group, halflife).merge(late)
 
-        return jax.vmap(joined)(_delayed(earlier, length), runs, seniority)
+        return jax.vmap(joined)(_delayed(earlier, length), runs, index_in_group)
 
     def grow(runs: Summary, step: Array) -> tuple[Summary, None]:
-        return lengthened(runs, step[0], choose(step[1] == 1, single, runs)), None
+        return lengthened(runs, step[0], tree_where(step[1] == 1, single, runs)), None
 
     steps: list[tuple[int, int]] = []  # the runs' length, and what they gain
     while (length := steps[0][0] if steps else whole) > 1:

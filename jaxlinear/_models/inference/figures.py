@@ -10,48 +10,48 @@ from ..._factor.inverse import invert_sums
 from ..._factor.tolerances import SUM_ROUNDINGS, TRUSTED_ERROR, unrepresentable
 from ..._math.arithmetic import (
     as_diagonal,
-    cleared,
     diagonal,
     epsilon,
-    length,
     nan_unless,
+    norm,
     reciprocal,
-    root,
+    safe_sqrt,
+    zero_unless,
 )
 from ..._math.compensated import low_word, split
 from ..._status import Status, flag, unless_invalid
 from ..regression.fit import LinearFit
 from .distributions import f_tail
-from .model import Model, RowSums, has_constant, is_foreign, residual_noise, terms
+from .model import Model, RowSums, has_constant, is_foreign, residual_roundoff, terms
 from .result import Inference, fitted_variance
 
 LEAST_P_VALUE = 1e-30  # nobody reads the digits of a smaller one
 
 
-class _Spread(NamedTuple):
+class _Covariance(NamedTuple):
     covariance: Array  # (t, 1 + d, 1 + d)
     floor: Array  # (t,): a variance under this could be rounding
     wald: Array  # (t,): the statistic for all slopes being zero
     testable: Array
 
 
-def _spread(
-    model: Model, sums: RowSums, df: Array, filling: Array | None, constant: Array
-) -> _Spread:
-    """Classical, or robust with this `filling`."""
+def _covariance_of(
+    model: Model, sums: RowSums, df: Array, meat: Array | None, constant: Array
+) -> _Covariance:
+    """Classical, or robust with this `meat`."""
     noise = sums.unexplained * reciprocal(df)
-    used = as_diagonal(jnp.append(model.constant[0], model.inverse.live))
+    used = as_diagonal(jnp.append(model.constant[0], model.inverse.independent))
     explained = jnp.where(constant, model.explained[1], model.explained[0])
-    if filling is None:
+    if meat is None:
         wald = jnp.sum(explained**2, 0) * reciprocal(noise)
-        return _Spread(noise[:, None, None] * used, 0 * noise, wald, jnp.array(True))
+        return _Covariance(noise[:, None, None] * used, 0 * noise, wald, jnp.array(True))
     # Rows of high leverage pass the errors of their residuals on undiminished.
-    errors = residual_noise(model)[1] ** 2 + model.inverse.error**2 * sums.unexplained
+    errors = residual_roundoff(model)[1] ** 2 + model.inverse.error**2 * sums.unexplained
     floor = errors * sums.squared_leverage / TRUSTED_ERROR + SUM_ROUNDINGS * epsilon(noise) * noise
-    ones = cleared(constant, model.constant * reciprocal(length(model.constant)))
+    ones = zero_unless(constant, model.constant * reciprocal(norm(model.constant)))
     tested = used - ones * ones[:, None]
-    wald, testable = jax.vmap(_wald, (1, 0, 0, None))(explained, filling, floor, tested)
-    return _Spread(filling, floor, wald, testable)
+    wald, testable = jax.vmap(_wald, (1, 0, 0, None))(explained, meat, floor, tested)
+    return _Covariance(meat, floor, wald, testable)
 
 
 def _wald(explained: Array, covariance: Array, floor: Array, tested: Array) -> tuple[Array, Array]:
@@ -61,7 +61,7 @@ def _wald(explained: Array, covariance: Array, floor: Array, tested: Array) -> t
     rounding = epsilon(size) * (4 * diagonal(matrix) + size / 16) + floor / SUM_ROUNDINGS
     found = invert_sums(matrix, rounding)
     exists = ~found.deficient & (found.error <= TRUSTED_ERROR)
-    return jnp.sum((explained @ found.root) ** 2), exists
+    return jnp.sum((explained @ found.factor) ** 2), exists
 
 
 def _is_indefinite(covariance: Array, floor: Array) -> Array:
@@ -71,96 +71,108 @@ def _is_indefinite(covariance: Array, floor: Array) -> Array:
 
 
 def _corrected(
-    filling: Array | None, cov: str, count: Array, df: Array, clusters: Array | None
+    meat: Array | None, cov: str, count: Array, df: Array, clusters: Array | None
 ) -> Array | None:
     """With statsmodels' default corrections for small samples."""
-    if filling is not None and clusters is not None:
+    if meat is not None and clusters is not None:
         signs = jnp.array([1, 1, -1])[: len(clusters)]  # what two ways share is counted once
         factors = signs * clusters * reciprocal(clusters - 1) * (count - 1) * reciprocal(df)
-        return jnp.tensordot(factors, filling, 1)
-    return filling * count * reciprocal(df) if filling is not None and cov == "HC1" else filling
+        return jnp.tensordot(factors, meat, 1)
+    return meat * count * reciprocal(df) if meat is not None and cov == "HC1" else meat
 
 
 def figures(
     model: Model,
     fit: LinearFit,
     sums: RowSums,
-    filling: Array | None,
+    meat: Array | None,
     clusters: Array | None,
     cov: str,
     dtype: jnp.dtype,
 ) -> Inference:
-    """`filling` is (t, 1 + d, 1 + d), and `dtype` that of the result.
+    """`meat` is (t, 1 + d, 1 + d), and `dtype` that of the result.
 
-    With the numbers of `clusters`, there is a filling for each: one way, or two and then both.
+    With the numbers of `clusters`, there is a meat for each: one way, or two and then both.
     """
     summary, span, intercept = model.summary, model.span, fit._has_intercept
     (d, *target_shape), count, constant = fit.coef.shape, summary.count, has_constant(model, sums)
     df = count - intercept - model.inverse.rank
     df_model, df_tests = count - df - constant, df if clusters is None else jnp.min(clusters) - 1
-    spread = _spread(model, sums, df, _corrected(filling, cov, count, df, clusters), constant)
+    estimated = _covariance_of(
+        model, sums, df, _corrected(meat, cov, count, df, clusters), constant
+    )
 
     estimates, contrasts, units, determined = terms(model, intercept)
-    variance = fitted_variance(contrasts, spread.covariance)
+    variance = fitted_variance(contrasts, estimated.covariance)
     stderr, t_values = (
-        root(variance) * units[:, None] * model.unit,
-        estimates * reciprocal(root(variance)),
+        safe_sqrt(variance) * units[:, None] * model.unit,
+        estimates * reciprocal(safe_sqrt(variance)),
     )
-    sigma = root(sums.unexplained * reciprocal(df)) * root(summary.total) * model.unit
-    f_value = spread.wald * reciprocal(df_model)
+    sigma = safe_sqrt(sums.unexplained * reciprocal(df)) * safe_sqrt(summary.total) * model.unit
+    f_value = estimated.wald * reciprocal(df_model)
     tops = jnp.append(jnp.ones(len(stderr)), jnp.maximum(df_model, 1))[:, None]
     tails = f_tail(jnp.vstack([t_values**2, f_value]), tops, jnp.maximum(df_tests, 1))
-    target = jnp.where(constant, summary.y_spread, model.centred.y_spread)
+    target = jnp.where(constant, summary.y_std, model.centred.y_std)
     left = sums.unexplained * (model.unit * reciprocal(target)) ** 2
 
     # What is known, and why the rest is not.
     valid = summary.valid & jnp.all(lax.is_finite(fit.coef))
-    theta = cleared(valid, fit.theta).reshape(d + intercept, -1)
+    theta = zero_unless(valid, fit.theta).reshape(d + intercept, -1)
     foreign = is_foreign(model, sums, df)
     varies = target > constant * summary.y_mean_error
-    perfect, pinned = root(sums.unexplained) <= sum(residual_noise(model)), sums.pinned > 0
+    perfect, unit_leverage = (
+        safe_sqrt(sums.unexplained) <= sum(residual_roundoff(model)),
+        sums.unit_leverage > 0,
+    )
     few = jnp.array(False) if clusters is None else df_tests < jnp.maximum(df_model, 1)
     estimable = valid & (df > 0) & ~foreign
-    has_spread = estimable & ~pinned & (df_tests > 0)
+    has_covariance = estimable & ~unit_leverage & (df_tests > 0)
     # A coefficient that only rows of leverage 1 decide has no robust variance but rounding.
-    hollow = ~perfect & (variance <= spread.floor * jnp.sum(contrasts**2, 1, keepdims=True))
+    zero_variance = ~perfect & (
+        variance <= estimated.floor * jnp.sum(contrasts**2, 1, keepdims=True)
+    )
     each, overall = (
-        has_spread & determined[:, None],
-        has_spread & varies & ~perfect & (df_model > 0) & ~few,
+        has_covariance & determined[:, None],
+        has_covariance & varies & ~perfect & (df_model > 0) & ~few,
     )
     indefinite = jnp.array(False)
     if clusters is not None and len(clusters) > 1:
-        indefinite = has_spread & jnp.any(~perfect & jax.vmap(_is_indefinite)(*spread[:2]))
-    singular = ~indefinite & (jnp.any(overall & ~spread.testable) | jnp.any(each & hollow))
-    lonely = jnp.array(clusters is not None) & (df_tests <= 0)
-    each, overall = each & ~hollow, overall & spread.testable
+        indefinite = has_covariance & jnp.any(~perfect & jax.vmap(_is_indefinite)(*estimated[:2]))
+    singular = ~indefinite & (
+        jnp.any(overall & ~estimated.testable) | jnp.any(each & zero_variance)
+    )
+    single_cluster = jnp.array(clusters is not None) & (df_tests <= 0)
+    each, overall = each & ~zero_variance, overall & estimated.testable
     exact = jnp.any(estimable & perfect & varies)
     lost = jnp.any(each & ~perfect & unrepresentable(stderr, dtype))
     lost |= jnp.any(estimable & ~perfect & unrepresentable(sigma, dtype))
     # The roundings of y and of its fit move t, and the tail beyond t shrinks at this relative rate.
     rate = (df_tests + 1) * jnp.abs(t_values) * reciprocal(df_tests + t_values**2)
-    blur = epsilon(variance) * jnp.hypot(1, length(model.slopes)) * length(contrasts, 1)[:, None]
-    blurred = 2 * rate * blur > TRUSTED_ERROR * root(variance)
-    lost |= jnp.any(each & ~perfect & blurred & (tails[:-1] > LEAST_P_VALUE))
+    data_error = epsilon(variance) * jnp.hypot(1, norm(model.slopes)) * norm(contrasts, 1)[:, None]
+    uncertain = 2 * rate * data_error > TRUSTED_ERROR * safe_sqrt(variance)
+    lost |= jnp.any(each & ~perfect & uncertain & (tails[:-1] > LEAST_P_VALUE))
     causes = jnp.stack(
         [
             ~valid,
             ~span.whole,
             df <= 0,
-            pinned,
+            unit_leverage,
             foreign,
             ~jnp.all(varies),
             exact,
             singular,
-            few & ~lonely,
+            few & ~single_cluster,
             df_model == 0,
-            lonely,
+            single_cluster,
             indefinite,
         ]
     )
     bits = jnp.sum(causes.astype(jnp.int32) << jnp.arange(len(causes)), dtype=jnp.int32)
     status = (
-        flag(~span.whole | (df <= 0) | pinned | singular | lonely, Status.RANK_DEFICIENT)
+        flag(
+            ~span.whole | (df <= 0) | unit_leverage | singular | single_cluster,
+            Status.RANK_DEFICIENT,
+        )
         | flag(
             exact | lost | indefinite | ~(model.error <= TRUSTED_ERROR / 4), Status.ILL_CONDITIONED
         )
@@ -171,8 +183,8 @@ def figures(
         return nan_unless(condition, value).reshape(*value.shape[:-1], *target_shape)
 
     centre, *centre_low = split(model.centred.x_centre, dtype, 3)
-    whiten = model.inverse.root * span.unit[:, None]
-    slopes = model.slopes * span.unit[:, None] * model.unit
+    whiten = model.inverse.factor * span.inverse_scale[:, None]
+    slopes = model.slopes * span.inverse_scale[:, None] * model.unit
     return Inference(
         theta=known(valid, theta),
         stderr=known(each, stderr),
@@ -189,7 +201,7 @@ def figures(
         _causes=jnp.where(valid, bits, 1),
         _centre=centre[0],
         _whiten=whiten,
-        _covariance=nan_unless(has_spread, spread.covariance),
+        _covariance=nan_unless(has_covariance, estimated.covariance),
         _span=tuple(span),  # type: ignore[arg-type]
         _target_unit=model.unit,
         _df_tests=df_tests,

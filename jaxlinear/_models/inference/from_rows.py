@@ -11,7 +11,7 @@ from ..._backend import chunked_vmap
 from ..._factor import summarise, summarise_groups, summarise_windows
 from ..._math.arithmetic import nan_unless
 from ..._math.rows import Rows
-from ..._stats.ageing import Timeline, aged_rows, arranged
+from ..._stats.decay import Timeline, aged_rows, sorted_rows
 from ..._stats.groups import Chunks, as_one_chunk, into_chunks
 from ..._stats.summary import Summary
 from ..._stats.windows import Window
@@ -44,35 +44,35 @@ def of_table(
         chunks.rows, chunks.spread_out(models)
     )
 
-    fillings = counts = None
-    filling_of = partial(_filling, chunks, columns, residuals, lags)
+    meats = counts = None
+    meat_of = partial(_meat, chunks, columns, residuals, lags)
     if cov == "cluster":
         keys = [ids[chunks.places] for ids, _ in clusters]
         ways = [keys] if len(keys) == 1 else [keys[:1], keys[1:], keys]
         related = [
             sandwich.dependence(chunks.group, chunks.rows.present, way, False) for way in ways
         ]
-        fillings = jnp.stack([*map(filling_of, related)], 1)
+        meats = jnp.stack([*map(meat_of, related)], 1)
         firsts = jnp.stack([jnp.reshape(way.first, columns.shape[:2]) for way in related], 2)  # type: ignore[arg-type]
         counts = chunks.total(jnp.sum(firsts, 1, columns.dtype))
     elif cov == "HAC":
         gaps = rows.weighted if grouped else rows.weights is not None
-        fillings = filling_of(sandwich.dependence(chunks.group, chunks.rows.present, [], gaps))
+        meats = meat_of(sandwich.dependence(chunks.group, chunks.rows.present, [], gaps))
     elif cov != "classical":
-        fillings = filling_of(None)
+        meats = meat_of(None)
     found = jax.vmap(partial(figures, cov=cov, dtype=rows.X.dtype))(
-        models, fit, jax.tree.map(chunks.total, sums), fillings, counts
+        models, fit, jax.tree.map(chunks.total, sums), meats, counts
     )
     return found if grouped else jax.tree.map(lambda leaf: leaf[0], found)
 
 
-def _filling(
+def _meat(
     chunks: Chunks, columns: Array, residuals: Array, lags: int | None, related: Any
 ) -> Array:
     """(groups, targets, 1 + d, 1 + d)."""
 
     def of_target(residuals: Array) -> Array:
-        return chunks.total(sandwich.filling(columns * residuals[:, :, None], related, lags))
+        return chunks.total(sandwich.meat(columns * residuals[:, :, None], related, lags))
 
     return jnp.moveaxis(lax.map(of_target, jnp.moveaxis(residuals, 2, 0)), 0, 1)
 
@@ -87,15 +87,15 @@ def of_windows(
     lags: int | None,
 ) -> tuple[Inference, Array | None]:
     """Classical errors need only each window's summary. Robust ones need its rows."""
-    table, (fits, clusters) = arranged(rows, timeline), own
+    table, (fits, clusters) = sorted_rows(rows, timeline), own
 
     def classical(summary: Summary, fit: LinearFit) -> Inference:
         model, sums = of_summary(model_of(summary, fit), fit._has_intercept)
         return figures(model, fit, sums, None, None, cov, rows.X.dtype)
 
-    def robust(end: Array, seniority: Array, fit: LinearFit) -> Inference:
+    def robust(end: Array, index_in_group: Array, fit: LinearFit) -> Inference:
         places = jnp.maximum(end + jnp.arange(1 - window.rows, 1), 0)
-        seen = aged_rows(table.rows.at(places), seniority, table.halflife)
+        seen = aged_rows(table.rows.at(places), index_in_group, table.halflife)
         own = jax.tree.map(lambda leaf: leaf[places], table.like_rows(clusters))
         return of_table(seen, fit, own, cov=cov, lags=lags)
 
@@ -103,6 +103,6 @@ def of_windows(
         found = summarise_windows(classical, table, window, fits, route="residuals")
     else:
         ends = lax.iota(jnp.int32, len(rows.X))
-        seniority = ends if table.seniority is None else table.seniority
-        found = table.as_given(chunked_vmap(robust, ends, seniority, table.like_rows(fits)))
-    return found, table.as_given(table.seniority)
+        index_in_group = ends if table.index_in_group is None else table.index_in_group
+        found = table.as_given(chunked_vmap(robust, ends, index_in_group, table.like_rows(fits)))
+    return found, table.as_given(table.index_in_group)

@@ -7,7 +7,7 @@ import jax
 
 from ..._api import frames, inputs, keys, options
 from ..._api.arrays import Data
-from ..._api.fitting import fitting
+from ..._api.fitting import compiled_fit
 from ..._api.padding import lengthened, padded
 from ..._api.result import is_concrete, named_like, names_of, on_host
 from ..._api.windows import windows_of
@@ -100,5 +100,5 @@ def _ways(table: inputs.Table, clusters: Data) -> from_rows.Clusters:
     return [table.distinguishing(column, "clusters") for column in columns]
 
 
-_of_table = fitting("cov", "lags")(from_rows.of_table)
-_of_windows = fitting("window", "cov", "lags")(from_rows.of_windows)
+_of_table = compiled_fit("cov", "lags")(from_rows.of_table)
+_of_windows = compiled_fit("window", "cov", "lags")(from_rows.of_windows)

@@ -10,7 +10,7 @@ from jax import Array
 from ..._api import arrays, frames, inputs, options, tables
 from ..._api import weights as weighting
 from ..._api.arrays import Data
-from ..._api.fitting import fitting
+from ..._api.fitting import compiled_fit
 from ..._api.messages import explain
 from ..._api.predicting import centre_words, for_each_row
 from ..._api.result import (
@@ -25,7 +25,7 @@ from ..._api.result import (
     static,
     zeros_like,
 )
-from ..._math.arithmetic import epsilon, nan_unless, promote, root
+from ..._math.arithmetic import epsilon, nan_unless, promote, safe_sqrt
 from ..._math.rows import Rows
 from ..._status import Status
 from . import wald
@@ -228,7 +228,7 @@ def _around(centre: Array, stderr: Array, level: Array, df: Array) -> tuple[Arra
     return centre - margin, centre + margin
 
 
-_confidence = fitting()(_around)
+_confidence = compiled_fit()(_around)
 
 
 def fitted_variance(contrasts: Array, covariance: Array) -> Array:
@@ -241,7 +241,7 @@ def _predict(result: Inference, row: Rows, level: Array, *, noise: bool) -> tupl
     X = row._replace(weights=None).centred_X(centre_words(result._centre, result._low[0]))
     fitted = (X @ sum(result._slopes) + result._level[1]) + result._level[0]
     contrasts = jnp.pad(X @ (result._whiten + result._low[1]), [(0, 0), (1, 0)], constant_values=1)
-    stderr = root(fitted_variance(contrasts, result._covariance)) * result._target_unit
+    stderr = safe_sqrt(fitted_variance(contrasts, result._covariance)) * result._target_unit
     if noise:
         stderr = jnp.hypot(stderr, result.sigma.ravel() / jnp.sqrt(promote(row.row_weights())))
     stderr = nan_unless(RowSpace(*result._span).holds(X, epsilon(row.X))[:, None], stderr)

@@ -1,4 +1,4 @@
-"""The filling of a robust covariance: the variance of the sum of the rows' scores.
+"""The meat of a robust covariance: the variance of the sum of the rows' scores.
 
 Rows come as chunks, (chunks, rows, ...), in which each group's rows lie together and in order.
 """
@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from ..._math.arithmetic import cleared
+from ..._math.arithmetic import zero_unless
 
 
 class Dependence(NamedTuple):
@@ -33,7 +33,7 @@ def dependence(group: Array, present: Array, clusters: list[Array], compact: boo
     return Dependence(order, group, jnp.append(True, changes) & ~keys_in_order[1])
 
 
-def filling(scores: Array, rows: Dependence | None, lags: int | None) -> Array:
+def meat(scores: Array, rows: Dependence | None, lags: int | None) -> Array:
     """Each chunk's part, (chunks, p, p), from the rows' `scores`, which are zero if absent."""
     if rows is None:
         return scores.mT @ scores
@@ -42,7 +42,7 @@ def filling(scores: Array, rows: Dependence | None, lags: int | None) -> Array:
     if rows.first is not None:  # a cluster counts as one row, which is the sum of its own
         cluster = jnp.maximum(jnp.cumsum(rows.first) - 1, 0)
         sums = jax.ops.segment_sum(flat, cluster, len(flat), indices_are_sorted=True)
-        return filling(cleared(rows.first[:, None], sums[cluster]).reshape(shape), None, None)
+        return meat(zero_unless(rows.first[:, None], sums[cluster]).reshape(shape), None, None)
 
     assert lags is not None
     reach = min(lags, len(flat))
@@ -53,7 +53,7 @@ def filling(scores: Array, rows: Dependence | None, lags: int | None) -> Array:
             lax.dynamic_slice_in_dim(part, lag, len(flat)) for part in (later, owners)
         )
         bartlett = 1 - lag.astype(flat.dtype) / (lags + 1)
-        return total + bartlett * cleared((owner == rows.group)[:, None], partners)
+        return total + bartlett * zero_unless((owner == rows.group)[:, None], partners)
 
     half = flat.reshape(shape).mT @ lax.fori_loop(1, reach + 1, add_lag, flat / 2).reshape(shape)
     return half + half.mT

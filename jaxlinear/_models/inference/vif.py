@@ -9,7 +9,7 @@ from jax import Array
 
 from ..._api import advice, inputs
 from ..._api.arrays import Data
-from ..._api.fitting import fitting
+from ..._api.fitting import compiled_fit
 from ..._api.messages import explain, listing, warn
 from ..._api.padding import padded
 from ..._api.result import is_concrete
@@ -51,12 +51,12 @@ def vif(X: Data, *, weights: Data = None) -> Any:
     return named
 
 
-@fitting()
+@compiled_fit()
 def _vif(rows: Rows) -> tuple[Array, Array]:
     """The diagonal of the inverse of the correlation matrix."""
     factor, span = analyse(summarise(rows))
     summary, found = factor.summary, factor.inverse
-    factors = jnp.sum(found.root**2, 1) * summary.spread**2
+    factors = jnp.sum(found.factor**2, 1) * summary.std**2
     factors = jnp.where(span.holds_axes(summary.data_epsilon), factors, jnp.inf)
     trusted = found.error <= TRUSTED_ERROR
     status = flag(~trusted, Status.ILL_CONDITIONED)

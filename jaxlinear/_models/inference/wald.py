@@ -10,21 +10,21 @@ from jax import Array, lax
 
 from ..._api import arrays, frames, matching
 from ..._api.arrays import Data
-from ..._api.fitting import fitting
+from ..._api.fitting import compiled_fit
 from ..._api.messages import explain
 from ..._api.result import Result, keys_of, pytree
 from ..._factor.inverse import invert_sums
 from ..._factor.tolerances import SUM_ROUNDINGS, TRUSTED_ERROR
 from ..._math.arithmetic import (
     as_diagonal,
-    cleared,
     diagonal,
     epsilon,
     finite_or_zero,
-    length,
     nan_unless,
+    norm,
     promote,
     reciprocal,
+    zero_unless,
 )
 from ..._status import Status, flag, has, unless_invalid
 from .design import RowSpace
@@ -88,61 +88,65 @@ def checked(R: Data, value: Data, terms: tuple[str, ...], dtype: Any) -> tuple[A
 def _slopes_of(R: Array, result: Inference) -> tuple[Array, Array]:
     """R θ as a part of the fitted mean, (q, 1), and a combination of the slopes, (q, d)."""
     d = len(result._centre)
-    level = R[:, :1] if R.shape[1] > d else jnp.zeros_like(R[:, :1])
-    return level, R[:, -d:] - level * result._centre
+    of_intercept = R[:, :1] if R.shape[1] > d else jnp.zeros_like(R[:, :1])
+    return of_intercept, R[:, -d:] - of_intercept * result._centre
 
 
-@fitting()
+@compiled_fit()
 def covariance(result: Inference) -> Array:
     result, p = promote(result), len(result.theta)
-    level, slopes = _slopes_of(jnp.eye(p), result)
-    contrasts = jnp.hstack([level, slopes @ result._whiten])
+    of_intercept, slopes = _slopes_of(jnp.eye(p), result)
+    contrasts = jnp.hstack([of_intercept, slopes @ result._whiten])
     found = contrasts @ finite_or_zero(result._covariance) @ contrasts.T
     found = jnp.moveaxis(found, 0, -1) * result._target_unit**2
     known = ~jnp.isnan(result.stderr).reshape(p, -1)
     return nan_unless(known & known[:, None], found).reshape(p, *result.theta.shape)
 
 
-@fitting()
+@compiled_fit()
 def test(result: Inference, R: Array, value: Array) -> WaldTest:
     eps, (p, *target_shape), result = epsilon(result.theta), result.theta.shape, promote(result)
     valid = ~has(result.status, Status.INVALID_INPUT) & jnp.all(jnp.isfinite(jnp.append(R, value)))
-    R, value, theta = cleared(valid, (R, value, result.theta.reshape(p, -1)))
-    whiten, centre = cleared(valid, (result._whiten, result._centre))
-    level, slopes = cleared(valid, _slopes_of(R, result))
+    R, value, theta = zero_unless(valid, (R, value, result.theta.reshape(p, -1)))
+    whiten, centre = zero_unless(valid, (result._whiten, result._centre))
+    of_intercept, slopes = zero_unless(valid, _slopes_of(R, result))
     span = RowSpace(*result._span)
-    lengths = length(slopes * span.unit, 1)[:, None]
+    lengths = norm(slopes * span.inverse_scale, 1)[:, None]
     determined = jnp.all(span.holds(slopes * reciprocal(lengths), eps))
 
     # Restrictions that are orthonormal where XᵀWX is the identity.
-    contrasts = jnp.hstack([level, slopes @ whiten])
+    contrasts = jnp.hstack([of_intercept, slopes @ whiten])
     products = contrasts @ contrasts.T
     basis = invert_sums(products, (eps**2 + epsilon(products)) * diagonal(products))
-    turned, count = basis.root.T @ contrasts, basis.rank.astype(float)
-    misses = basis.root.T @ (R @ theta - value[..., None]) / result._target_unit
+    turned, count = basis.factor.T @ contrasts, basis.rank.astype(float)
+    misses = basis.factor.T @ (R @ theta - value[..., None]) / result._target_unit
 
     def of_target(covariance: Array, miss: Array) -> tuple[Array, Array, Array]:
         size = lax.stop_gradient(jnp.max(jnp.abs(covariance)))
-        matrix = turned @ covariance @ turned.T + as_diagonal(size * ~basis.live)
+        matrix = turned @ covariance @ turned.T + as_diagonal(size * ~basis.independent)
         found = invert_sums(matrix, jnp.full(len(matrix), eps * size / SUM_ROUNDINGS))
-        return jnp.sum((miss @ found.root) ** 2), ~found.deficient, jnp.sum(found.root**2) * size
+        return (
+            jnp.sum((miss @ found.factor) ** 2),
+            ~found.deficient,
+            jnp.sum(found.factor**2) * size,
+        )
 
-    spreads = finite_or_zero(result._covariance)
-    statistic, testable, gain = jax.vmap(of_target, (0, 1))(spreads, misses)
+    stds = finite_or_zero(result._covariance)
+    statistic, testable, gain = jax.vmap(of_target, (0, 1))(stds, misses)
     testable &= determined & (count > 0) & (result._cov != "cluster" or count <= result._df_tests)
     defined = ~jnp.all(jnp.isnan(result.t_values.reshape(p, -1)), 0)
 
     # The inference holds its arrays rounded, and a restriction may cancel their leading digits.
-    terms = jnp.abs(R[:, -len(centre) :]) + jnp.abs(level * centre)
-    blur = eps / 2 * length((jnp.abs(basis.root.T) @ terms @ jnp.abs(whiten)).ravel())
-    slip = (
+    terms = jnp.abs(R[:, -len(centre) :]) + jnp.abs(of_intercept * centre)
+    data_error = eps / 2 * norm((jnp.abs(basis.factor.T) @ terms @ jnp.abs(whiten)).ravel())
+    inside_error = (
         eps
         / 2
-        * length(jnp.abs(basis.root.T) @ (jnp.abs(R) @ jnp.abs(theta)))
+        * norm(jnp.abs(basis.factor.T) @ (jnp.abs(R) @ jnp.abs(theta)))
         / result._target_unit
     )
-    slip *= jnp.sqrt(gain * reciprocal(jnp.max(jnp.abs(spreads), (1, 2))))
-    error = blur + eps * gain / 4 + slip / jnp.sqrt(jnp.maximum(statistic, 1))
+    inside_error *= jnp.sqrt(gain * reciprocal(jnp.max(jnp.abs(stds), (1, 2))))
+    error = data_error + eps * gain / 4 + inside_error / jnp.sqrt(jnp.maximum(statistic, 1))
 
     f_value = statistic * reciprocal(count)
     p_value = f_tail(f_value, jnp.maximum(count, 1), jnp.maximum(result._df_tests, 1))

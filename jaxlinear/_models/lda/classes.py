@@ -6,8 +6,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from ..._linalg.small import short_sum
-from ..._math.arithmetic import reciprocal, root
-from ..._math.compensated import Pair
+from ..._math.arithmetic import reciprocal, safe_sqrt
+from ..._math.compensated import DoubleWord
 from ..._stats.summary import Summary
 from ..._status import Status, flag, has, unless_invalid
 from .shrinkage import Shrunk
@@ -15,7 +15,7 @@ from .shrinkage import Shrunk
 
 class Classes(NamedTuple):
     priors: Array  # (classes,); 0 for an absent class
-    centre: Pair  # (1, d)
+    centre: DoubleWord  # (1, d)
     offsets: Array  # (classes, d): the class means less the centre
     status: Array
 
@@ -26,7 +26,7 @@ class Classes(NamedTuple):
     @property
     def between_rows(self) -> Array:
         """One row fewer than there are classes, with the between-class covariance as products."""
-        amplitudes = root(self.priors)[:, None]
+        amplitudes = safe_sqrt(self.priors)[:, None]
         rows = amplitudes * self.offsets
         # Σ √πₖ·rowₖ = 0, so a reflection of √π onto the first axis empties the first row.
         return rows[1:] - amplitudes[1:] * (rows[:1] / (1 + amplitudes[:1]))

@@ -5,7 +5,7 @@ from typing import Any
 from jax import Array
 
 from ..._api.arrays import Data
-from ..._api.fitting import fitting
+from ..._api.fitting import compiled_fit
 from ..._api.padding import padded
 from ..._api.result import key_names
 from ..._factor import summarise
@@ -53,7 +53,7 @@ def lda(
     )
 
 
-@fitting("auto", "n_classes", "k")
+@compiled_fit("auto", "n_classes", "k")
 def discriminate(
     rows: Rows, priors: Array | None, shrinkage: Array | None, *, auto: bool, n_classes: int, k: int
 ) -> LDAFit:

@@ -9,7 +9,7 @@ from jax import Array, lax
 
 from ..._api import arrays
 from ..._api.arrays import Data
-from ..._api.fitting import fitting
+from ..._api.fitting import compiled_fit
 from ..._api.padding import padded
 from ..._api.result import Result, key_names, named, names_of, pytree
 from ..._backend import chunked_vmap, fallback_if, sum_rows
@@ -17,7 +17,7 @@ from ..._factor import summarise
 from ..._factor.pairs import flagged_at_ties
 from ..._factor.tolerances import TRUSTED_ERROR
 from ..._math.arithmetic import epsilon, promote, reciprocal
-from ..._math.compensated import Pair
+from ..._math.compensated import DoubleWord
 from ..._math.rows import Rows
 from ..._stats.summary import Summary
 from ..._status import Status, flag, unless_invalid
@@ -95,7 +95,7 @@ def lda_cv(
     return result
 
 
-@fitting("n_classes", "folds", "k")
+@compiled_fit("n_classes", "folds", "k")
 def _search(
     rows: Rows,
     ids: Array | None,
@@ -155,7 +155,7 @@ class _Search(NamedTuple):
             own += 0 if shrunk.target is None else error * reciprocal(shrunk.target[0])
             return classes.offsets @ F @ F.T, own > TRUSTED_ERROR
 
-        def errors(block: Rows, coefs: Array, centre: Pair, thresholds: Array) -> Array:
+        def errors(block: Rows, coefs: Array, centre: DoubleWord, thresholds: Array) -> Array:
             scores = jnp.einsum("skd,md->skm", coefs, block.centred_X(centre))
             predicted = jnp.argmax(scores - thresholds[:, :, None], 1)
             return (predicted != block.labels) @ promote(block.row_weights())

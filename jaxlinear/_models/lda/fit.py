@@ -9,13 +9,13 @@ from jax import Array
 
 from ..._api import arrays, digests, inputs, keys, labels, matching, options
 from ..._api.arrays import Data
-from ..._api.fitting import fitting
+from ..._api.fitting import compiled_fit
 from ..._api.keys import Keys
 from ..._api.padding import padded
 from ..._api.predicting import centre_words, for_each_row
 from ..._api.result import Result, digest_field, names_of, pytree, zeros_like
 from ..._factor.pairs import flagged_at_ties
-from ..._math.arithmetic import cleared, nan_unless, reciprocal
+from ..._math.arithmetic import nan_unless, reciprocal, zero_unless
 from ..._math.compensated import low_word, split
 from ..._math.implicit import plus_tangent_of
 from ..._math.rows import Rows
@@ -206,7 +206,7 @@ def from_summary(
     return lda_fit(discriminants(summary, shrunk, classes, k), classes, dtype)
 
 
-@fitting("k")
+@compiled_fit("k")
 def _from_moments(sums: Stored, priors: Array | None, shrinkage: Array | None, *, k: int) -> LDAFit:
     summary = load(sums)
     return from_summary(summary, by_amount(summary, shrinkage), priors, k, sums["size"][0].dtype)
@@ -252,7 +252,7 @@ def _posterior(fit: LDAFit, rows: Rows) -> tuple[Array, Array]:
 
     def of_zero_priors(inputs: tuple[Array, Array, Array]) -> tuple[Array, Array]:
         priors, ratios, probabilities = inputs
-        gained = cleared(priors == 0, priors) * jnp.exp(jnp.minimum(ratios, MOST_LOG_RATIO))
+        gained = zero_unless(priors == 0, priors) * jnp.exp(jnp.minimum(ratios, MOST_LOG_RATIO))
         total = jnp.sum(gained, 1, keepdims=True)
         return -total + 0 * gained, gained - total * probabilities
 
@@ -277,14 +277,14 @@ def _predict_label(fit: LDAFit, row: Rows) -> Array:
     return fit._labels[_likeliest(fit, row)]
 
 
-@fitting()
+@compiled_fit()
 def _score(rows: Rows, fit: LDAFit) -> Array:
     predicted = _likeliest(fit, rows._replace(weights=None, labels=None))
     known = (predicted >= 0) & (rows.labels >= 0) & ~has(fit.status, Status.INVALID_INPUT)  # type: ignore[operator]
-    weights = cleared(known, jnp.ones(len(known)) if rows.weights is None else rows.weights)
+    weights = zero_unless(known, jnp.ones(len(known)) if rows.weights is None else rows.weights)
     weights = weights.astype(float)
     weights *= reciprocal(jnp.max(weights))
-    share = jnp.sum(cleared(jnp.asarray(predicted == rows.labels), weights)) * reciprocal(
+    share = jnp.sum(zero_unless(jnp.asarray(predicted == rows.labels), weights)) * reciprocal(
         jnp.sum(weights)
     )
     return nan_unless(rows.weights_valid & jnp.all(known | ~rows.present), share)

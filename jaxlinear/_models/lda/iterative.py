@@ -11,7 +11,7 @@ from jax import Array, lax
 from ... import losses
 from ..._api import arrays
 from ..._api.arrays import Data
-from ..._api.fitting import fitting
+from ..._api.fitting import compiled_fit
 from ..._api.result import key_names
 from ..._descent.loop import minimise
 from ..._descent.settings import DEFAULT_STEPS, Controls, Settings, run
@@ -22,7 +22,7 @@ from ..._descent.verdict import Ending, solve_with_bound, with_derivative_of_opt
 from ..._factor.pairs import flagged_at_ties, oriented, principal_axes
 from ..._factor.tolerances import NEGLIGIBLE, separator_floor
 from ..._linalg.iterations import Operator
-from ..._math.arithmetic import length, reciprocal, root
+from ..._math.arithmetic import norm, reciprocal, safe_sqrt
 from ..._math.rows import Rows
 from ..._stats.summary import Summary
 from ..._status import Status, flag, unless_invalid
@@ -91,7 +91,7 @@ class _Scatters(NamedTuple):
     keep: Array
     diagonal: Array  # what shrinkage adds, or a floor for a column with no variance
     between_rows: Array
-    unit: Array
+    inverse_scale: Array
 
     def between(self, vectors: Array) -> Array:
         return gram_times(self.between_rows, vectors)
@@ -125,16 +125,16 @@ def _fit(
         settings.own_gradient,
     )
     ending, trace = minimise(objective, start, scatters.pooled.reweighted(rows), controls, settings)
-    fit = _judged(*problem, packed, ending, valid, k=k, **static)
+    fit = _with_status(*problem, packed, ending, valid, k=k, **static)
     fit = with_derivative_of_optimum(fit, partial(discriminate, k=k, **static), *problem)
     return (
         fit,
-        exported(trace, valid, lambda params: (params * scatters.unit[:, None]).T),
+        exported(trace, valid, lambda params: (params * scatters.inverse_scale[:, None]).T),
         ending.mismatch,
     )
 
 
-def _pose(
+def _make_problem(
     rows: Rows,
     priors: Array | None,
     shrinkage: Array | None,
@@ -149,22 +149,24 @@ def _pose(
     classes, eps = weigh_classes(summary, shrunk, priors), summary.data_epsilon
     keep = jnp.ones_like(eps) if shrunk.keep is None else shrunk.keep
     target = jnp.zeros_like(summary.rounding) if shrunk.target is None else shrunk.target
-    variances, apart = keep * summary.variances + target, length(classes.between_rows)
-    flat = root(variances) <= summary.mean_error
+    variances, apart = keep * summary.variances + target, norm(classes.between_rows)
+    flat = safe_sqrt(variances) <= summary.mean_error
     floor = jnp.where(flat & (apart > summary.mean_error), separator_floor(eps) * apart**2, 0)
-    unit = reciprocal(root(jnp.where(flat, floor, variances)))
+    inverse_scale = reciprocal(safe_sqrt(jnp.where(flat, floor, variances)))
     scatters = _Scatters(
-        covariance_of(rows, summary, jnp.where(flat, 0, unit)),
+        covariance_of(rows, summary, jnp.where(flat, 0, inverse_scale)),
         keep,
-        jnp.where(unit > 0, (target + floor) * unit**2, 1),
-        classes.between_rows * unit,
-        unit,
+        jnp.where(inverse_scale > 0, (target + floor) * inverse_scale**2, 1),
+        classes.between_rows * inverse_scale,
+        inverse_scale,
     )
-    short = jnp.any(target == 0) & (summary.count - jnp.sum(classes.priors > 0) < len(unit))
+    short = jnp.any(target == 0) & (
+        summary.count - jnp.sum(classes.priors > 0) < len(inverse_scale)
+    )
     return scatters, summary, shrunk, classes, jnp.any(flat) | short, packed
 
 
-@fitting("auto", "n_classes")
+@compiled_fit("auto", "n_classes")
 def _prepare(
     rows: Rows,
     priors: Array | None,
@@ -175,16 +177,18 @@ def _prepare(
     auto: bool,
     n_classes: int,
 ) -> tuple[_Scatters, Array, Array, Array, Packed]:
-    scatters, _, _, classes, _, packed = _pose(rows, priors, shrinkage, auto, n_classes)
+    scatters, _, _, classes, _, packed = _make_problem(rows, priors, shrinkage, auto, n_classes)
     within, means, valid = scatters.within(rows), scatters.between_rows.T, classes.valid
     # Like the class means, noise that has been through C lies in the span of the data.
     start = within(noise)
-    start *= reciprocal(length(start))
+    start *= reciprocal(norm(start))
     if start.shape == means.shape:
-        start = means * reciprocal(length(means)) + 0.1 * start
+        start = means * reciprocal(norm(means)) + 0.1 * start
     if init is not None:
         valid &= jnp.all(jnp.isfinite(init))
-        start = jnp.hstack([init.T * reciprocal(scatters.unit)[:, None], start[:, len(init) :]])
+        start = jnp.hstack(
+            [init.T * reciprocal(scatters.inverse_scale)[:, None], start[:, len(init) :]]
+        )
     start = orthonormal(lax.stop_gradient(start), within)
     return (
         scatters,
@@ -195,8 +199,8 @@ def _prepare(
     )
 
 
-@fitting("k", "auto", "n_classes")
-def _judged(
+@compiled_fit("k", "auto", "n_classes")
+def _with_status(
     rows: Rows,
     priors: Array | None,
     shrinkage: Array | None,
@@ -208,15 +212,15 @@ def _judged(
     auto: bool,
     n_classes: int,
 ) -> LDAFit:
-    scatters, summary, shrunk, classes, singular, _ = _pose(
+    scatters, summary, shrunk, classes, singular, _ = _make_problem(
         rows, priors, shrinkage, auto, n_classes, packed
     )
-    within, unit, eps = scatters.within(rows), scatters.unit, summary.data_epsilon
+    within, inverse_scale, eps = scatters.within(rows), scatters.inverse_scale, summary.data_epsilon
 
     def best_in(span: Array) -> Discriminants:
         basis = orthonormal(span, within)
         values, axes, status = principal_axes(scatters.between_rows @ basis, k, eps)
-        directions, basis = axes @ basis.T * unit, basis * unit[:, None]
+        directions, basis = axes @ basis.T * inverse_scale, basis * inverse_scale[:, None]
         return Discriminants(
             values,
             oriented(directions, eps),
@@ -231,31 +235,32 @@ def _judged(
     else:
         means, floor = lax.stop_gradient((scatters.between_rows.T, jnp.min(scatters.diagonal)))
         frozen = lax.stop_gradient(scatters).within(lax.stop_gradient(rows))
-        span, doubt = solve_with_bound(frozen, means, unit > 0, floor)
-        exact, doubt = lax.stop_gradient(best_in(span)), jnp.max(doubt * reciprocal(length(span)))
+        span, doubt = solve_with_bound(frozen, means, inverse_scale > 0, floor)
+        exact, doubt = lax.stop_gradient(best_in(span)), jnp.max(doubt * reciprocal(norm(span)))
     status = exact.status | classes.status | flag(singular, Status.RANK_DEFICIENT)
     unique = status & (Status.RANK_DEFICIENT | Status.TIED_EIGENVALUES).value == 0
 
-    spread = reciprocal(unit)
-    signs = jnp.where(jnp.sum(found.directions * exact.directions * spread**2, 1) < 0, -1.0, 1.0)[
+    std = reciprocal(inverse_scale)
+    signs = jnp.where(jnp.sum(found.directions * exact.directions * std**2, 1) < 0, -1.0, 1.0)[
         :, None
     ]
     # The run does not see a class whose prior is zero.
     coef = jnp.where(classes.priors[:, None] > 0, found.coef, exact.coef)
     found = found._replace(directions=signs * found.directions, coef=coef)
     least = NEGLIGIBLE**2 * exact.eigenvalues[0]
-    astray = length((found.directions - exact.directions) * spread, 1) * reciprocal(
-        length(exact.directions * spread, 1)
+    direction_error = norm((found.directions - exact.directions) * std, 1) * reciprocal(
+        norm(exact.directions * std, 1)
     )
     wrong = jnp.abs(found.eigenvalues - exact.eigenvalues) * reciprocal(
         jnp.maximum(exact.eigenvalues, least)
     )
-    slopes = length(((found.coef - exact.coef) * spread).ravel()) * reciprocal(
-        length((exact.coef * spread).ravel())
+    slopes = norm(((found.coef - exact.coef) * std).ravel()) * reciprocal(
+        norm((exact.coef * std).ravel())
     )
     gap = (
         jnp.maximum(
-            jnp.max(jnp.maximum(jnp.where(exact.eigenvalues > least, astray, 0), wrong)), slopes
+            jnp.max(jnp.maximum(jnp.where(exact.eigenvalues > least, direction_error, 0), wrong)),
+            slopes,
         )
         + doubt
     )

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from ..._factor import summarise
-from ..._math.arithmetic import cleared, epsilon, promote, reciprocal, root
+from ..._math.arithmetic import epsilon, promote, reciprocal, safe_sqrt, zero_unless
 from ..._math.rows import Rows
 from ..._stats.groups import squared_norms_by_class
 from ..._stats.summary import Summary
@@ -40,32 +40,35 @@ def ledoit_wolf(rows: Rows, n_classes: int) -> tuple[Rows, Shrunk]:
     The rows come back with their weights times 1 − γₖ, which leaves the class means where they are.
     """
     summary = summarise(rows, n_classes, "rows")
-    rows, d = rows.cleared(summary.valid), rows.X.shape[1]
+    rows, d = rows.zero_unless(summary.valid), rows.X.shape[1]
     centred = rows.centred_X(summary.x_centre)
     shares = promote(rows.row_weights())[:, None] * rows.of_class(
         reciprocal(summary.weights)[:, None]
     )
 
-    deviations = root(rows.class_sums(shares * centred**2, n_classes))
+    deviations = safe_sqrt(rows.class_sums(shares * centred**2, n_classes))
     # In a constant column, all that is left is the rounding of its mean.
     left_over = jnp.abs(rows.class_sums(shares * centred, n_classes))
     varying = deviations > jnp.maximum(
         summary.mean_epsilon[0] * jnp.abs(summary.means), 2 * left_over
     )
-    standard = centred * rows.of_class(cleared(varying, reciprocal(deviations)))
-    energy = squared_norms_by_class(rows.with_X(root(shares) * standard), n_classes)
-    level = jnp.mean(varying, 1, float)
+    standard = centred * rows.of_class(zero_unless(varying, reciprocal(deviations)))
+    energy = squared_norms_by_class(rows.with_X(safe_sqrt(shares) * standard), n_classes)
+    mean_variance = jnp.mean(varying, 1, float)
     per_row = jnp.hstack([shares * jnp.sum(standard**2, 1, keepdims=True) ** 2, shares > 0])
     fourth, counts = rows.class_sums(per_row, n_classes).T
-    noise, distance = (fourth - energy) * reciprocal(counts), energy - d * level**2
+    noise, distance = (fourth - energy) * reciprocal(counts), energy - d * mean_variance**2
     amounts = jnp.clip(noise * reciprocal(distance), 0, 1)
-    amounts = cleared(distance > 16 * epsilon(energy) * energy, amounts)
+    amounts = zero_unless(distance > 16 * epsilon(energy) * energy, amounts)
 
-    priors, variances = summary.weights * reciprocal(summary.total), cleared(varying, deviations**2)
+    priors, variances = (
+        summary.weights * reciprocal(summary.total),
+        zero_unless(varying, deviations**2),
+    )
     pooled, between = priors @ variances, priors @ summary.class_offsets(priors)[1] ** 2
-    stand_in = jnp.where(between > summary.mean_error**2, between, 1 + summary.level**2)
+    stand_in = jnp.where(between > summary.mean_error**2, between, 1 + summary.abs_mean**2)
     stand_in = jnp.where(pooled > 0, pooled, stand_in)
-    targets = (amounts * level)[:, None] * jnp.where(varying, variances, stand_in)
+    targets = (amounts * mean_variance)[:, None] * jnp.where(varying, variances, stand_in)
     kept = jnp.maximum(1 - amounts, epsilon(amounts))
     weights = jnp.ones(len(rows.X)) if rows.weights is None else rows.weights.astype(float)
     weights *= rows.of_class(kept[:, None])[:, 0]

@@ -4,7 +4,7 @@ from jax import Array
 
 from ..._api import inputs, options
 from ..._api.arrays import Data
-from ..._api.fitting import fitting
+from ..._api.fitting import compiled_fit
 from ..._api.padding import padded
 from ..._factor import Route, factorise, summarise
 from ..._math.rows import Rows
@@ -70,7 +70,7 @@ def components_of(rows: Rows, n_components: int | None) -> int:
     return component_count(n_components, min(m, d), f"{m} rows of {d} features")
 
 
-@fitting("k", "center", "standardize", "whiten", "method")
+@compiled_fit("k", "center", "standardize", "whiten", "method")
 def _fit(
     rows: Rows,
     key: Array | None,

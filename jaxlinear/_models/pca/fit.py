@@ -8,14 +8,14 @@ from jax import Array
 
 from ..._api import inputs, options
 from ..._api.arrays import Data
-from ..._api.fitting import fitting
+from ..._api.fitting import compiled_fit
 from ..._api.predicting import centre_words, for_each_row
 from ..._api.result import Result, digest_field, pytree, zeros_like
 from ..._factor import factorise, tolerances
 from ..._factor.factor import Axes
 from ..._factor.pairs import flagged_at_ties
 from ..._factor.tolerances import unrepresentable
-from ..._math.arithmetic import cleared, promote, reciprocal, root
+from ..._math.arithmetic import promote, reciprocal, safe_sqrt, zero_unless
 from ..._math.compensated import low_word, split
 from ..._math.implicit import with_derivative_of
 from ..._math.rows import Rows
@@ -117,7 +117,7 @@ def column_scale(summary: Summary, standardize: bool) -> Array:
     """What each column is divided by. It is 0 for a constant one, which is then left out."""
     if not standardize:
         return jnp.ones_like(summary.rounding)
-    return cleared(summary.varies, summary.spread)
+    return zero_unless(summary.varies, summary.std)
 
 
 def rescaled(summary: Summary, standardize: bool) -> Summary:
@@ -130,13 +130,15 @@ def pca_fit(
     """`dtype` is the type that the fit will be rounded to."""
     (values, vectors, couplings, status), scaled = axes, rescaled(summary, standardize)
     variance = values * (summary.count / jnp.maximum(summary.count - 1, 1))
-    total = with_derivative_of(jnp.sum(scaled.variances), jnp.sum(scaled.spread**2))
+    total = with_derivative_of(jnp.sum(scaled.variances), jnp.sum(scaled.std**2))
     lost = summary.out_of_range | ~jnp.isfinite(total) | jnp.any(unrepresentable(variance, dtype))
     status |= flag(lost, Status.ILL_CONDITIONED)
     score_scale, correlations = jnp.ones_like(values), None
     if whiten:
-        score_scale = cleared(values > vectors**2 @ tolerances.blur(scaled) ** 2, root(variance))
-        unit = cleared(score_scale > 0, reciprocal(root(values)))
+        score_scale = zero_unless(
+            values > vectors**2 @ tolerances.data_error(scaled) ** 2, safe_sqrt(variance)
+        )
+        unit = zero_unless(score_scale > 0, reciprocal(safe_sqrt(values)))
         correlations = couplings * unit * unit[:, None]
         status |= flag(jnp.any(score_scale == 0), Status.RANK_DEFICIENT)
     scale = column_scale(summary, standardize)
@@ -155,7 +157,7 @@ def pca_fit(
     )
 
 
-@fitting("k", "center", "standardize", "whiten")
+@compiled_fit("k", "center", "standardize", "whiten")
 def _from_moments(sums: Stored, *, k: int, center: bool, standardize: bool, whiten: bool) -> PCAFit:
     summary, dtype = load(sums).centred_if(center), sums["size"][0].dtype
     axes = factorise(rescaled(summary, standardize)).eigenpairs(k)

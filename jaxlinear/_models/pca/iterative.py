@@ -10,7 +10,7 @@ from jax import Array, lax
 
 from ..._api import arrays, inputs, options
 from ..._api.arrays import Data
-from ..._api.fitting import fitting
+from ..._api.fitting import compiled_fit
 from ..._descent.loop import minimise
 from ..._descent.settings import DEFAULT_STEPS, Controls, Settings, run
 from ..._descent.subspace import Covariance, covariance_of, orthonormal, ratio_objective
@@ -21,7 +21,7 @@ from ..._factor import factorise, summarise
 from ..._factor.factor import Axes
 from ..._factor.pairs import oriented
 from ..._factor.tolerances import TRUSTED_ERROR
-from ..._math.arithmetic import as_diagonal, cleared, diagonal, epsilon, length, reciprocal
+from ..._math.arithmetic import as_diagonal, diagonal, epsilon, norm, reciprocal, zero_unless
 from ..._math.rows import Rows
 from ..._stats.summary import Summary, of_covariance
 from ..._status import Status
@@ -99,12 +99,12 @@ def _fit(
     )
     ending, trace = minimise(objective, start, covariance.reweighted(rows), controls, settings)
     flags = {"center": center, "standardize": standardize, "whiten": whiten}
-    fit, optimum = _judged(rows, packed, ending, valid, **flags), partial(_optimum, **flags)
+    fit, optimum = _with_status(rows, packed, ending, valid, **flags), partial(_optimum, **flags)
     fit = with_derivative_of_optimum(fit, optimum, rows, lax.stop_gradient(fit.components))
     return fit, exported(trace, valid, jnp.transpose), ending.mismatch
 
 
-@fitting("center", "standardize", "whiten")
+@compiled_fit("center", "standardize", "whiten")
 def _optimum(
     rows: Rows, components: Array, *, center: bool, standardize: bool, whiten: bool
 ) -> PCAFit:
@@ -112,8 +112,8 @@ def _optimum(
     summary = summarise(rows, eigenpairs=len(components)).centred_if(center)
     exact = factorise(rescaled(summary, standardize)).eigenpairs(len(components))
     values, turn = lax.stop_gradient((exact.values, components @ exact.vectors.T))
-    turn = cleared(jnp.abs(values - values[:, None]) <= TRUSTED_ERROR**2 * values, turn)
-    turn *= reciprocal(length(turn, 1))[:, None]
+    turn = zero_unless(jnp.abs(values - values[:, None]) <= TRUSTED_ERROR**2 * values, turn)
+    turn *= reciprocal(norm(turn, 1))[:, None]
     moved = turn @ (as_diagonal(exact.values - values) + exact.couplings) @ turn.T
     couplings = moved - as_diagonal(diagonal(moved))
     turned = Axes(values + diagonal(moved), turn @ exact.vectors, couplings, exact.status)
@@ -122,12 +122,12 @@ def _optimum(
 
 def _scaled(rows: Rows, summary: Summary, standardize: bool) -> tuple[Array, Array, Covariance]:
     """The covariance has a trace of 1, so that a learning rate has no units."""
-    unit = reciprocal(column_scale(summary, standardize))
-    size = length(summary.spread * unit)
-    return unit, size, covariance_of(rows, summary, unit * reciprocal(size))
+    inverse_scale = reciprocal(column_scale(summary, standardize))
+    size = norm(summary.std * inverse_scale)
+    return inverse_scale, size, covariance_of(rows, summary, inverse_scale * reciprocal(size))
 
 
-@fitting("center", "standardize")
+@compiled_fit("center", "standardize")
 def _prepare(
     rows: Rows, start: Array, *, center: bool, standardize: bool
 ) -> tuple[Covariance, Array, Array, Array, Packed]:
@@ -139,8 +139,8 @@ def _prepare(
     return covariance, orthonormal(start), total, valid, packed
 
 
-@fitting("center", "standardize", "whiten")
-def _judged(
+@compiled_fit("center", "standardize", "whiten")
+def _with_status(
     rows: Rows,
     packed: Packed,
     ending: Ending,
@@ -151,14 +151,14 @@ def _judged(
     whiten: bool,
 ) -> PCAFit:
     summary = summarise_for_steps(rows, 1, packed)[0].centred_if(center)
-    unit, size, covariance = _scaled(rows, summary, standardize)
+    inverse_scale, size, covariance = _scaled(rows, summary, standardize)
     times, eps, k = covariance.operator(rows), summary.data_epsilon, ending.params.shape[1]
 
     # Rayleigh-Ritz, twice: among axes that are nearly right, small variances keep their digits.
     def best_axes(_step: int, state: tuple[Array, ...]) -> tuple[Array, ...]:
         basis = state[1].T
         small = basis.T @ times(basis)
-        rounding = epsilon(small) * (summary.spread * unit * reciprocal(size)) ** 2 @ basis**2
+        rounding = epsilon(small) * (summary.std * inverse_scale * reciprocal(size)) ** 2 @ basis**2
         if covariance.matrix is None:
             rounding = eps * (diagonal(small) + eps)
         values, turn, couplings, _ = factorise(
@@ -172,18 +172,18 @@ def _judged(
         best_axes,
         (jnp.zeros(k, size.dtype), orthonormal(ending.params).T, jnp.zeros((k, k), size.dtype)),
     )
-    exact = factorise(summary.scaled(unit)).spectrum(k, jax.random.key(0))
+    exact = factorise(summary.scaled(inverse_scale)).spectrum(k, jax.random.key(0))
     status = exact.status & ~(Status.TIED_EIGENVALUES.value * (k == min(rows.X.shape)))
 
     # Each exact axis must lie among the found ones of about its variance.
-    best = cleared(exact.values[:, None] > exact.uncertainty[:, None], exact.vectors)
+    best = zero_unless(exact.values[:, None] > exact.uncertainty[:, None], exact.vectors)
     alike = jnp.abs(exact.values[:, None] - exact.values) <= 2 * exact.uncertainty[:, None]
-    astray = length(best - cleared(alike, best @ vectors.T) @ vectors, 1)
+    direction_error = norm(best - zero_unless(alike, best @ vectors.T) @ vectors, 1)
     wrong = jnp.maximum(jnp.abs(values - exact.values) - exact.uncertainty, 0) * reciprocal(
         exact.values
     )
     status |= ending.status(
-        jnp.max(jnp.maximum(astray, wrong)), status & Status.TIED_EIGENVALUES.value == 0
+        jnp.max(jnp.maximum(direction_error, wrong)), status & Status.TIED_EIGENVALUES.value == 0
     )
 
     # Signed like the exact axes, where the sign rule is too close to call.

@@ -6,7 +6,7 @@ from jax import Array
 
 from ..._api import arrays, complex_data, inputs, options
 from ..._api.arrays import Data
-from ..._api.fitting import fitting
+from ..._api.fitting import compiled_fit
 from ..._api.padding import padded
 from ..._factor import Route, summarise
 from ..._math.rows import Rows
@@ -97,7 +97,7 @@ def _fit(
     return table.deliver(fit, amounts={"alpha": alpha, "penalty_weights": costs})
 
 
-@fitting("intercept", "method", linear_in_y=True, shares_X=True)
+@compiled_fit("intercept", "method", linear_in_y=True, shares_X=True)
 def least_squares(
     rows: Rows, alpha: Array | None, penalty_weights: Array | None, *, intercept: bool, method: str
 ) -> LinearFit:
@@ -106,7 +106,7 @@ def least_squares(
     return linear_fit(found, intercept, rows.target_shape, dtype)
 
 
-@fitting("intercept", "method", linear_in_y=True)
+@compiled_fit("intercept", "method", linear_in_y=True)
 def _precise(
     rows: Rows, alpha: Array | None, penalty_weights: Array | None, *, intercept: bool, method: str
 ) -> LinearFit:

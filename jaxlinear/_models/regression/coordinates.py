@@ -10,10 +10,10 @@ from jax import Array, lax
 from ..._descent.summaries import steps_on_moments
 from ..._factor.qr import square_factor
 from ..._factor.tolerances import NEGLIGIBLE
-from ..._math.arithmetic import cleared, length, promote, reciprocal, root
-from ..._math.compensated import Pair, exact, split
+from ..._math.arithmetic import norm, promote, reciprocal, safe_sqrt, zero_unless
+from ..._math.compensated import DoubleWord, exact, split
 from ..._math.rows import Rows
-from ..._stats.unformed import Centring, relative_weights
+from ..._stats.matrix_free import Centring, relative_weights
 from .solve import Estimate, Problem, solve
 
 
@@ -28,8 +28,8 @@ class Coordinates:
 
     x_words: tuple[Array, ...]  # of the means, each (1, d); zero without an intercept
     y_words: tuple[Array, ...]
-    spread: Array  # (d,): √ of the Hessian's diagonal; 0 for a constant column
-    y_spread: Array  # (t,); 1 for a constant target
+    std: Array  # (d,): √ of the Hessian's diagonal; 0 for a constant column
+    y_std: Array  # (t,); 1 for a constant target
     intercept: bool = dataclasses.field(metadata={"static": True})
     standardize: bool = dataclasses.field(metadata={"static": True})
 
@@ -41,9 +41,9 @@ class Coordinates:
     def y_mean(self) -> Array:
         return self.y_words[0][0]
 
-    def through(self, coef: Array, offset: Array) -> tuple[Pair, Pair]:
+    def through(self, coef: Array, offset: Array) -> tuple[DoubleWord, DoubleWord]:
         """The point above the mean of X that a fit passes through."""
-        x, y = (Pair(high, sum(low)) for high, *low in promote((self.x_words, self.y_words)))  # type: ignore[arg-type]
+        x, y = (DoubleWord(high, sum(low)) for high, *low in promote((self.x_words, self.y_words)))  # type: ignore[arg-type]
         return x, y if not self.has_ones else exact(offset + x.value @ coef)
 
     @property
@@ -54,20 +54,20 @@ class Coordinates:
     def units(self) -> tuple[Array, Array]:
         """What columns, (d,), and targets, (t,), are multiplied by."""
         if self.standardize:
-            return reciprocal(self.spread), reciprocal(self.y_spread)
-        return jnp.ones_like(self.spread), jnp.ones_like(self.y_spread)
+            return reciprocal(self.std), reciprocal(self.y_std)
+        return jnp.ones_like(self.std), jnp.ones_like(self.y_std)
 
     def origin(self) -> Array:
-        shape = len(self.spread) + self.has_ones, len(self.y_spread)
+        shape = len(self.std) + self.has_ones, len(self.y_std)
         return jnp.zeros(shape, self.mean.dtype)
 
     def standardized(self, coef: Array) -> Array:
-        return coef * self.spread[:, None] * reciprocal(self.y_spread)[None]
+        return coef * self.std[:, None] * reciprocal(self.y_std)[None]
 
     def gap(self, wrong: Array, shift: Array, coef: Array) -> Array:
         """The worst target's relative error, from those of its standardised slopes and its mean."""
-        error = jnp.hypot(wrong, shift / self.y_spread) if self.has_ones else wrong
-        return jnp.max(error / jnp.maximum(length(self.standardized(coef)), NEGLIGIBLE))
+        error = jnp.hypot(wrong, shift / self.y_std) if self.has_ones else wrong
+        return jnp.max(error / jnp.maximum(norm(self.standardized(coef)), NEGLIGIBLE))
 
     def from_theta(self, theta: Array) -> Array:
         return self.standardized(theta[int(self.intercept) :]) if self.standardize else theta
@@ -75,22 +75,20 @@ class Coordinates:
     def to_coef(self, params: Array) -> tuple[Array, Array]:
         if not self.standardize:
             return (params[1:], params[0]) if self.intercept else (params, self.y_mean)
-        coef = params * self.y_spread[None] * reciprocal(self.spread)[:, None]
+        coef = params * self.y_std[None] * reciprocal(self.std)[:, None]
         return coef, self.y_mean - jnp.sum(self.mean[:, None] * coef, 0)
 
 
 def coordinates(problem: Problem, intercept: bool, standardize: bool, dtype: Any) -> Coordinates:
     summary = problem.summary
-    spread = cleared(summary.varies, summary.spread)
+    std = zero_unless(summary.varies, summary.std)
     if problem.penalty is not None:
-        damping = root(problem.penalty)
-        spread = jnp.where(
-            damping > 0, jnp.hypot(spread, jnp.where(damping > 0, damping, 1)), spread
-        )
-    target = summary.y_spread
+        damping = safe_sqrt(problem.penalty)
+        std = jnp.where(damping > 0, jnp.hypot(std, jnp.where(damping > 0, damping, 1)), std)
+    target = summary.y_std
     target = jnp.where(target > summary.y_mean_error, target, 1)
     x_words, y_words = (split(centre, dtype, 3) for centre in summary.centres)
-    return Coordinates(x_words, y_words, spread, target, intercept, standardize)
+    return Coordinates(x_words, y_words, std, target, intercept, standardize)
 
 
 class Compressed(NamedTuple):
@@ -112,7 +110,7 @@ class Compressed(NamedTuple):
         coef, offset = self.to_coef(frame, lax.stop_gradient(params))
         wrong = coef - self.exact.coef
         shift = offset - self.exact.intercept + jnp.sum(frame.mean[:, None] * wrong, 0)
-        return frame.gap(length(frame.standardized(wrong)), shift, self.exact.coef)
+        return frame.gap(norm(frame.standardized(wrong)), shift, self.exact.coef)
 
 
 class Setup(NamedTuple):
@@ -137,10 +135,10 @@ def set_up(rows: Rows, problem: Problem, frame: Coordinates) -> Setup:
     moments = None
     if steps_on_moments(rows):
         factor = square_factor(summary, problem.penalty)
-        whiten = factor.inverse.root.T
+        whiten = factor.inverse.factor.T
         X = (whiten * reciprocal(unit)) @ (factor.matrix * unit * unit[:, None])
         y = whiten @ summary.xy * target_unit
-        least = jnp.maximum((summary.y_spread * target_unit) ** 2 - jnp.sum(y**2, 0), 0)
+        least = jnp.maximum((summary.y_std * target_unit) ** 2 - jnp.sum(y**2, 0), 0)
         if ones:  # one more row holds the means
             X = jnp.vstack([jnp.append(1, frame.mean), jnp.pad(X, [(0, 0), (1, 0)])])
             y = jnp.vstack([frame.y_mean, y])

@@ -10,12 +10,12 @@ from jax import Array, lax
 
 from ..._api import arrays, inputs, options
 from ..._api.arrays import Data
-from ..._api.fitting import fitting
+from ..._api.fitting import compiled_fit
 from ..._api.padding import padded
 from ..._api.result import Result, is_concrete, named, names_of, on_host, pytree
 from ..._factor import summarise
 from ..._factor.tolerances import TRUSTED_ERROR, unrepresentable
-from ..._math.arithmetic import cleared, length, promote, reciprocal, root
+from ..._math.arithmetic import norm, promote, reciprocal, safe_sqrt, zero_unless
 from ..._math.compensated import power_of_two
 from ..._math.implicit import with_derivative
 from ..._math.rows import Rows
@@ -26,7 +26,7 @@ from ..folds import Folds, FoldSums, folds_of
 from . import k_fold, leave_one_out
 from .fit import LinearFit, linear_fit
 from .search import Candidates, with_targets_over
-from .solve import amounts, estimate, pose
+from .solve import amounts, estimate, make_problem
 
 
 @pytree
@@ -111,7 +111,7 @@ def ridge_cv(
     return result
 
 
-@fitting("folds", "per_target", "intercept")
+@compiled_fit("folds", "per_target", "intercept")
 def _search(
     rows: Rows, candidates: Candidates, *, folds: Folds | None, per_target: bool, intercept: bool
 ) -> RidgeCV:
@@ -129,7 +129,7 @@ def _search(
     alphas, weights = candidates = jax.tree.map(lambda part: jnp.where(valid, part, 1), candidates)
 
     errors, doubt = _held_out(rows, valid, summary, candidates, folds, sums, intercept)
-    errors = errors if per_target else length(errors, 1) / errors.shape[1] ** 0.5
+    errors = errors if per_target else norm(errors, 1) / errors.shape[1] ** 0.5
     best, scores = alphas[jnp.argmin(errors, 0)], errors**2
     found = estimate(summary, best, intercept, rows.X.dtype, weights)
     lost = jnp.any(unrepresentable(scores, rows.X.dtype) | (errors > 0) & (scores == 0))
@@ -152,11 +152,11 @@ def _held_out(
     intercept: bool,
 ) -> tuple[Array, Array]:
     """Root mean squared errors, (alphas, targets), and their likely relative error."""
-    summary = pose(summary, None, intercept).summary
+    summary = make_problem(summary, None, intercept).summary
     frozen, summary, fixed = lax.stop_gradient((rows, summary, candidates))
-    unit = power_of_two(summary.y_spread)  # so that squares stay in range
+    unit = power_of_two(summary.y_std)  # so that squares stay in range
     if folds is None:
-        scaled = with_targets_over(frozen.cleared(valid), unit)
+        scaled = with_targets_over(frozen.zero_unless(valid), unit)
         found = leave_one_out.errors(summary.with_targets_over(unit), scaled, fixed, intercept)
     elif sums is None:
         found = k_fold.errors_of_wide_rows(folds, frozen, summary, unit, fixed, intercept)
@@ -167,13 +167,13 @@ def _held_out(
     def correction(_: Array, inputs: tuple, moved: tuple) -> Array:
         by_fits: Any = leave_one_out.by_fits if folds is None else partial(k_fold.by_fits, folds)
         return by_fits(
-            with_targets_over(moved[0].cleared(inputs[2]), inputs[3]), moved[1], intercept
+            with_targets_over(moved[0].zero_unless(inputs[2]), inputs[3]), moved[1], intercept
         )
 
     squares = with_derivative(
-        correction, cleared(valid, found.squares), (rows, candidates, valid, unit)
+        correction, zero_unless(valid, found.squares), (rows, candidates, valid, unit)
     )
-    return root(squares) * unit, found.doubt
+    return safe_sqrt(squares) * unit, found.doubt
 
 
 def held_out_residuals(
@@ -187,7 +187,9 @@ def held_out_residuals(
     return np.asarray(found)[:, : table.n_rows]
 
 
-@fitting("intercept")
+@compiled_fit("intercept")
 def _residuals(rows: Rows, alphas: Array, *, intercept: bool) -> Array:
     weighted, _ = leave_one_out.by_svd(rows, Candidates(alphas, None), intercept, by_row=True)
-    return weighted * reciprocal(root(rows.shares(jnp.sum(promote(rows.row_weights())))))[:, None]
+    return (
+        weighted * reciprocal(safe_sqrt(rows.shares(jnp.sum(promote(rows.row_weights())))))[:, None]
+    )

@@ -9,16 +9,16 @@ from jax import Array, lax
 
 from ..._api import arrays, inputs, options
 from ..._api.arrays import Data
-from ..._api.fitting import fitting
+from ..._api.fitting import compiled_fit
 from ..._api.padding import padded
 from ..._api.result import Batchable, is_concrete, pytree, show
 from ..._factor import summarise
 from ..._factor.spectrum import graded_svd
 from ..._factor.tolerances import DATA_ROUNDINGS
-from ..._math.arithmetic import length, nan_unless
+from ..._math.arithmetic import nan_unless, norm
 from ..._math.rows import Rows
 from .coordinates import coordinates
-from .solve import pose
+from .solve import make_problem
 
 
 @pytree
@@ -105,10 +105,10 @@ def curvature(
     )
 
 
-@fitting("intercept", "standardize")
+@compiled_fit("intercept", "standardize")
 def _curvature(rows: Rows, alpha: Array | None, *, intercept: bool, standardize: bool) -> Curvature:
     rows, alpha = lax.stop_gradient((rows, alpha))
-    problem = pose(summarise(rows, route="qr"), alpha, intercept)
+    problem = make_problem(summarise(rows, route="qr"), alpha, intercept)
     summary, frame = problem.summary, coordinates(problem, intercept, standardize, float)
     design = summary.unsquared()[0]
     if problem.penalty is not None:
@@ -116,9 +116,9 @@ def _curvature(rows: Rows, alpha: Array | None, *, intercept: bool, standardize:
     design *= frame.units[0]
     if frame.has_ones:
         design = jnp.vstack([jnp.append(1, frame.mean), jnp.pad(design, [(0, 0), (1, 0)])])
-    _, values, vectors, noise = graded_svd(design)
-    natural = length(vectors * length(design), 1)
-    real = values > noise + DATA_ROUNDINGS * summary.data_epsilon * natural
+    _, values, vectors, roundoff = graded_svd(design)
+    natural = norm(vectors * norm(design), 1)
+    real = values > roundoff + DATA_ROUNDINGS * summary.data_epsilon * natural
     extremes = values[0], jnp.min(jnp.where(real, values, values[0]))
     size = 2 * (1 if alpha is None or standardize else summary.total)
     return Curvature(*(nan_unless(problem.valid, size * value**2) for value in extremes))

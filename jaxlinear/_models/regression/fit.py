@@ -8,12 +8,12 @@ from jax import Array, lax
 
 from ..._api import arrays, frames, inputs, matching, options, tables
 from ..._api.arrays import Data
-from ..._api.fitting import fitting
+from ..._api.fitting import compiled_fit
 from ..._api.padding import padded
 from ..._api.predicting import for_each_row
 from ..._api.result import Result, digest_field, names_of, pytree, static, zeros_like
 from ..._linalg.small import dot
-from ..._math.arithmetic import cleared, nan_unless, promote, reciprocal, root
+from ..._math.arithmetic import nan_unless, promote, reciprocal, safe_sqrt, zero_unless
 from ..._math.compensated import low_word, split
 from ..._math.rows import Rows
 from ..._moments import Moments, fit_from, sums_of
@@ -157,7 +157,7 @@ def by_group(fits: Result) -> Result:
     return fits
 
 
-@fitting("intercept", "target_shape", shares_X=True)
+@compiled_fit("intercept", "target_shape", shares_X=True)
 def _from_moments(
     sums: Stored, alpha: Array, *, intercept: bool, target_shape: tuple[int, ...]
 ) -> LinearFit:
@@ -175,10 +175,10 @@ def _predict(fit: LinearFit, row: Rows) -> Array:
     return _deviations(fit, row.centred_X([fit._origin[None]])) + fit._level
 
 
-@fitting("metric", "per_target")
+@compiled_fit("metric", "per_target")
 def _score(rows: Rows, fit: LinearFit, *, metric: str, per_target: bool) -> Array:
     valid = rows.weights_valid & ~has(fit.status, Status.INVALID_INPUT)
-    rows, fit = rows.cleared(valid), cleared(valid, fit)
+    rows, fit = rows.zero_unless(valid), zero_unless(valid, fit)
     X, y, weights = rows.with_absent([fit._origin[None]], [fit._level.reshape(1, -1)])
     shares, predicted = weights * reciprocal(jnp.sum(weights)), _deviations(fit, X).reshape(y.shape)
 
@@ -191,15 +191,15 @@ def _score(rows: Rows, fit: LinearFit, *, metric: str, per_target: bool) -> Arra
         """The weighted root mean square, with no overflow."""
         peak = jnp.max(jnp.abs(rows.masked(lax.stop_gradient(table))), 0)
         table *= reciprocal(peak)
-        return peak * root(jnp.sum(shares[:, None] * table * table, 0))
+        return peak * safe_sqrt(jnp.sum(shares[:, None] * table * table, 0))
 
-    spread = size(centred(y))
+    std = size(centred(y))
     if metric == "correlation":  # it is 0 if either side is constant
         predicted = centred(predicted)
-        units = centred(y) * reciprocal(spread), predicted * reciprocal(size(predicted))
+        units = centred(y) * reciprocal(std), predicted * reciprocal(size(predicted))
         scores = jnp.sum(shares[:, None] * units[0] * units[1], 0)
     else:  # like scikit-learn, a constant target scores 1 if it is met and 0 if not
         residual = size(y - predicted)
-        missed = (spread == 0) & (residual > 0)
-        scores = jnp.where(missed, 0, 1 - (residual * reciprocal(spread)) ** 2)
+        missed = (std == 0) & (residual > 0)
+        scores = jnp.where(missed, 0, 1 - (residual * reciprocal(std)) ** 2)
     return nan_unless(valid, scores.reshape(fit._level.shape) if per_target else jnp.mean(scores))

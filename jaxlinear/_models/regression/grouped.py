@@ -7,7 +7,7 @@ from jax import Array
 
 from ..._api import arrays, inputs, options
 from ..._api.arrays import Data
-from ..._api.fitting import fitting
+from ..._api.fitting import compiled_fit
 from ..._api.padding import padded
 from ..._factor import summarise_groups
 from ..._math.rows import Rows
@@ -52,7 +52,7 @@ def ols_by_group(
     return table.deliver(fits, amounts={"alpha": alpha}, **names)
 
 
-@fitting("n_groups", "intercept", linear_in_y=True)
+@compiled_fit("n_groups", "intercept", linear_in_y=True)
 def _fit(rows: Rows, alpha: Array | None, *, n_groups: int, intercept: bool) -> LinearFit:
     def fit(summary: Summary) -> LinearFit:
         found = estimate(summary, alpha, intercept, rows.X.dtype)

@@ -9,7 +9,7 @@ from jax import Array, lax
 
 from ..._api import arrays, inputs, options
 from ..._api.arrays import Data
-from ..._api.fitting import fitting
+from ..._api.fitting import compiled_fit
 from ..._backend import sum_rows
 from ..._descent.loop import minimise
 from ..._descent.settings import DEFAULT_STEPS, Controls, Settings, run
@@ -17,15 +17,15 @@ from ..._descent.summaries import Packed, summarise_for_steps
 from ..._descent.trace import Trace, exported
 from ..._descent.verdict import Ending, solve_with_bound, with_derivative_of_optimum
 from ..._factor import factorise, summarise
-from ..._math.arithmetic import cleared, length, promote, reciprocal
+from ..._math.arithmetic import norm, promote, reciprocal, zero_unless
 from ..._math.rows import Rows
-from ..._stats.unformed import centring, covariance_times, relative_weights
+from ..._stats.matrix_free import centring, covariance_times, relative_weights
 from ..._status import Status, flag, unless_invalid
 from . import closed_form
 from .coordinates import Coordinates, Setup, coordinates, set_up
 from .fit import LinearFit, linear_fit
 from .objective import least_squares
-from .solve import Estimate, Problem, estimate, pose, solve
+from .solve import Estimate, Problem, estimate, make_problem, solve
 
 
 def ols_gd(
@@ -140,7 +140,7 @@ def _fit(
     frame, valid, seen = setup.frame, setup.columns.valid, rows._replace(weights=setup.weights)
     start = frame.origin()
     if controls.init is not None:
-        start = frame.from_theta(cleared(valid, controls.init).reshape(len(controls.init), -1))
+        start = frame.from_theta(zero_unless(valid, controls.init).reshape(len(controls.init), -1))
     objective = least_squares(seen, setup, summed, settings.own_gradient, controls.tol is not None)
     ending, trace = minimise(objective, start, seen, controls, settings)
 
@@ -161,18 +161,18 @@ def _fit(
     return fit, exported(trace, valid, theta), ending.mismatch
 
 
-@fitting("intercept", "standardize")
+@compiled_fit("intercept", "standardize")
 def _prepare(
     rows: Rows, alpha: Array | None, init: Array | None, *, intercept: bool, standardize: bool
 ) -> tuple[Setup, Packed]:
     summary, packed = summarise_for_steps(rows)
-    problem = pose(summary, alpha, intercept)
+    problem = make_problem(summary, alpha, intercept)
     usable = problem.valid & jnp.all(jnp.isfinite(problem.summary.variances))
     problem = problem._replace(valid=usable & (init is None or jnp.all(jnp.isfinite(init))))
     return set_up(rows, problem, coordinates(problem, intercept, standardize, rows.X.dtype)), packed
 
 
-@fitting("target_shape")
+@compiled_fit("target_shape")
 def _judged_on_moments(setup: Setup, ending: Ending, *, target_shape: tuple[int, ...]) -> LinearFit:
     assert setup.moments is not None
     frame, moments = promote((setup.frame, setup.moments))
@@ -185,7 +185,7 @@ def _judged_on_moments(setup: Setup, ending: Ending, *, target_shape: tuple[int,
     return linear_fit(found, frame.intercept, target_shape, setup.total.dtype)
 
 
-@fitting()
+@compiled_fit()
 def _judged_on_rows(
     rows: Rows,
     alpha: Array | None,
@@ -195,17 +195,17 @@ def _judged_on_rows(
     valid: Array,
 ) -> LinearFit:
     intercept, d = frame.intercept, rows.X.shape[1]
-    problem = pose(summarise_for_steps(rows, 1, packed)[0], alpha, intercept)
+    problem = make_problem(summarise_for_steps(rows, 1, packed)[0], alpha, intercept)
     coef, offset = frame.to_coef(ending.params)
     shift = offset - frame.y_mean + frame.mean @ coef
     unpenalised = alpha is None or alpha == 0
-    deficient = unpenalised & ((problem.summary.count - intercept < d) | jnp.any(frame.spread == 0))
+    deficient = unpenalised & ((problem.summary.count - intercept < d) | jnp.any(frame.std == 0))
     if alpha is None and rows.wide:  # the fit of least norm with the same predictions
         exact = solve(factorise(problem.summary), valid, rows.X.dtype)
         x_centre, y_centre = frame.through(coef, offset)
         own = rows._replace(y=rows.centred_X(x_centre, valid) @ coef + y_centre.value, y_low=())
         coef, offset, *_ = estimate(summarise(own), None, intercept, rows.X.dtype)
-        wrong, comparable = length(frame.standardized(coef - exact.coef)), jnp.array(True)
+        wrong, comparable = norm(frame.standardized(coef - exact.coef)), jnp.array(True)
     else:
         wrong = _error_bound(*lax.stop_gradient((rows, problem, frame, coef)))
         comparable = ~(unpenalised & (problem.summary.count - intercept < d))
@@ -218,16 +218,16 @@ def _judged_on_rows(
 
 def _error_bound(rows: Rows, problem: Problem, frame: Coordinates, coef: Array) -> Array:
     """On each target's standardised slopes: the length of the Newton step that is left to take."""
-    summary, unit = problem.summary, reciprocal(frame.spread)
+    summary, unit = problem.summary, reciprocal(frame.std)
     penalties = (0 if problem.penalty is None else problem.penalty) * unit * unit
     rows = rows._replace(weights=relative_weights(rows, summary))
 
-    def downhill(slab: Rows, coef: Array) -> Array:
-        X = slab.centred_X(summary.x_centre, problem.valid)
-        y = slab.centred_y(summary.y_centre, problem.valid)
-        return (((y - X @ coef) * slab.row_weights()[:, None]).T @ X).T
+    def downhill(block: Rows, coef: Array) -> Array:
+        X = block.centred_X(summary.x_centre, problem.valid)
+        y = block.centred_y(summary.y_centre, problem.valid)
+        return (((y - X @ coef) * block.row_weights()[:, None]).T @ X).T
 
-    gradient = sum_rows(downhill, rows, coef) / len(rows.X) * unit[:, None] / frame.y_spread
+    gradient = sum_rows(downhill, rows, coef) / len(rows.X) * unit[:, None] / frame.y_std
     gradient -= penalties[:, None] * frame.standardized(coef)
     centred = centring(summary.x_centre, unit, problem.valid, rows)
     step, doubt = solve_with_bound(
@@ -236,4 +236,4 @@ def _error_bound(rows: Rows, problem: Problem, frame: Coordinates, coef: Array) 
         unit > 0,
         jnp.min(jnp.where(unit > 0, penalties, 1)),
     )
-    return length(step) + doubt
+    return norm(step) + doubt

@@ -8,58 +8,58 @@ from jax import Array, lax
 from ..._backend import chunked_vmap, fallback_if
 from ..._factor import solution, summarise
 from ..._factor.ridge_path import svd_path
-from ..._math.arithmetic import cleared, diagonal, epsilon, length, ratio, reciprocal, root
+from ..._math.arithmetic import diagonal, epsilon, norm, ratio, reciprocal, safe_sqrt, zero_unless
 from ..._math.rows import Rows
 from ..._stats.summary import Summary
 from ..folds import Folds, FoldSums, fold_sums, in_their_span
 from .search import Candidates, Errors, with_targets_over
-from .solve import pose
+from .solve import make_problem
 
 
 def errors(sums: FoldSums, unit: Array, candidates: Candidates, intercept: bool) -> Errors:
     """The mean over the folds that have rows, with each target in its `unit`."""
-    found = _mean(*sums.map(partial(_by_pencil, unit, candidates, intercept)))
+    found = _mean(*sums.map(partial(_by_path, unit, candidates, intercept)))
     return _unless_inexact(found, sums.rows, sums.ids, sums.folds, unit, candidates, intercept)
 
 
 def errors_of_wide_rows(
     folds: Folds, rows: Rows, summary: Summary, unit: Array, candidates: Candidates, intercept: bool
 ) -> Errors:
-    """From one Gram matrix of the rows, whose labels are their folds. `summary` is posed."""
+    """From one Gram matrix of rows labelled by their folds. `summary` is as in a `Problem`."""
     (alphas, weights), ids, rows = candidates, jnp.asarray(rows.labels), rows._replace(labels=None)
     reduced, error = in_their_span(
-        rows, summary, 1 if weights is None else reciprocal(root(weights))
+        rows, summary, 1 if weights is None else reciprocal(safe_sqrt(weights))
     )
-    of_fold = partial(_by_pencil, unit, Candidates(alphas, None), intercept)
-    squares, slip = _mean(*fold_sums(reduced, ids, folds).map(of_fold))
+    of_fold = partial(_by_path, unit, Candidates(alphas, None), intercept)
+    squares, inside_error = _mean(*fold_sums(reduced, ids, folds).map(of_fold))
     error *= summary.total * reciprocal(alphas)[:, None]
     usable = (alphas[:, None] > 0) & (weights is None or jnp.all(weights > 0))
-    found = Errors(squares, jnp.where(usable, slip + error**2, jnp.inf))
+    found = Errors(squares, jnp.where(usable, inside_error + error**2, jnp.inf))
     return _unless_inexact(found, rows, ids, folds, unit, candidates, intercept)
 
 
 def _mean(found: Errors, used: Array) -> Errors:
-    total = (jnp.sum(cleared(used[:, None, None], part), 0) for part in found)
+    total = (jnp.sum(zero_unless(used[:, None, None], part), 0) for part in found)
     return Errors(*(part / jnp.maximum(jnp.sum(used), 1) for part in total))
 
 
-def _by_pencil(
+def _by_path(
     unit: Array, candidates: Candidates, intercept: bool, _: Array, train: Summary, test: Summary
 ) -> tuple[Errors, Array]:
-    train = pose(train.with_targets_over(unit), None, intercept).summary
+    train = make_problem(train.with_targets_over(unit), None, intercept).summary
     test = test.with_targets_over(unit).about(*train.centres)
-    pencil, penalties = candidates.pencil(train)
-    xx, xy = pencil.basis.T @ (test.xx @ pencil.basis), pencil.basis.T @ test.xy
-    rounding = test.rounding @ pencil.basis**2
+    path, penalties = candidates.path(train)
+    xx, xy = path.basis.T @ (test.xx @ path.basis), path.basis.T @ test.xy
+    rounding = test.rounding @ path.basis**2
 
     def score(penalty: Array) -> Errors:
-        gains = pencil.gains(penalty)
-        coef = gains * pencil.inside
+        gains = path.gains(penalty)
+        coef = gains * path.inside
         squares = jnp.maximum(test.yy + jnp.sum(coef * ((coef.T @ xx).T - 2 * xy), 0), 0)
         # The squares are a difference, which a close fit cancels.
         lost = 8 * (rounding @ coef**2 + epsilon(xx) * test.yy)
-        slip = diagonal(xx) @ gains**2 * pencil.squared_slip(penalty)
-        return Errors(squares, slip + lost * ratio(lost, 4 * jnp.maximum(squares, lost)))
+        inside_error = diagonal(xx) @ gains**2 * path.squared_inside_error(penalty)
+        return Errors(squares, inside_error + lost * ratio(lost, 4 * jnp.maximum(squares, lost)))
 
     return chunked_vmap(score, penalties), test.total > 0
 
@@ -89,18 +89,18 @@ def by_svd(
     train: Summary, test: Summary, candidates: Candidates, intercept: bool, by_row: bool = False
 ) -> Errors:
     """On `test`, of the fits to `train`. With `by_row`, each row's weighted residual."""
-    train = pose(train, None, intercept).summary
+    train = make_problem(train, None, intercept).summary
     path, (X, y, rest) = (
-        svd_path(candidates.evened(train), intercept),
+        svd_path(candidates.equally_penalised(train), intercept),
         test.about(*train.centres).unsquared(),
     )
     X = (X * candidates.unit(train)) @ path.right.T
 
     def score(alpha: Array) -> Errors:
-        coef, slip = path.fit(alpha)
+        coef, inside_error = path.fit(alpha)
         residuals = y - X @ coef
         found = residuals if by_row else jnp.sum(residuals**2, 0) + rest**2
-        return Errors(found, jnp.sum((length(X)[:, None] * slip) ** 2, 0))
+        return Errors(found, jnp.sum((norm(X)[:, None] * inside_error) ** 2, 0))
 
     return chunked_vmap(score, candidates.alphas)
 
@@ -113,11 +113,11 @@ def by_fits(folds: Folds, rows: Rows, candidates: Candidates, intercept: bool) -
         own = jnp.asarray(rows.labels) == fold
         train = summarise(plain.only(~own))
         test = plain.only(own) if rows.weighted else folds.gathered(plain, own)
-        X, y, weights = test.with_absent(*pose(train, None, intercept).summary.centres)
+        X, y, weights = test.with_absent(*make_problem(train, None, intercept).summary.centres)
         total = jnp.sum(weights)
 
         def score(alpha: Array) -> Array:
-            coef = solution(*candidates.posed(train, alpha, intercept)).coef
+            coef = solution(*candidates.problem(train, alpha, intercept)).coef
             return weights @ (y - X @ coef) ** 2 * reciprocal(total)
 
         return chunked_vmap(score, candidates.alphas) if rows.wide else lax.map(

@@ -10,39 +10,39 @@ from jax import Array, lax
 
 from ..._backend import chunked_vmap, fallback_if, sum_rows
 from ..._factor import factorise, summarise
-from ..._factor.ridge_path import Pencil, svd_path
-from ..._factor.span import Span
+from ..._factor.ridge_path import RidgePath, svd_path
+from ..._factor.span import DualFactor
 from ..._factor.tolerances import NEGLIGIBLE, TRUSTED_ERROR, resolution
-from ..._math.arithmetic import cleared, epsilon, reciprocal, root
+from ..._math.arithmetic import epsilon, reciprocal, safe_sqrt, zero_unless
 from ..._math.rows import Rows
+from ..._stats.matrix_free import MatrixFreeSummary
 from ..._stats.summary import Summary
-from ..._stats.unformed import UnformedSummary
 from . import k_fold
 from .search import Candidates, Errors
-from .solve import pose
+from .solve import make_problem
 
 
 def errors(summary: Summary, rows: Rows, candidates: Candidates, intercept: bool) -> Errors:
-    """`summary` is that of the rows, and posed."""
+    """`summary` is that of the rows, as in a `Problem`."""
     if rows.wide:
         return by_svd(rows, candidates, intercept)
-    found = _by_pencil(rows, summary, candidates, intercept)
+    found = _by_path(rows, summary, candidates, intercept)
     needed = ~found.are_exact(summary.data_epsilon) & (summary.total > 0)
     return fallback_if(needed, found, partial(by_svd, intercept=intercept), rows, candidates)
 
 
-def _by_pencil(rows: Rows, summary: Summary, candidates: Candidates, intercept: bool) -> Errors:
-    def of_slab(
-        slab: Rows, summary: Summary, pencil: Pencil, penalties: Array
+def _by_path(rows: Rows, summary: Summary, candidates: Candidates, intercept: bool) -> Errors:
+    def of_block(
+        block: Rows, summary: Summary, path: RidgePath, penalties: Array
     ) -> tuple[Array, ...]:
-        X, y = summary.standing_in(slab)
-        X, free = X @ pencil.basis, 1 - intercept * slab.shares(summary.total)
+        X, y = summary.scaled_rows(block)
+        X, free = X @ path.basis, 1 - intercept * block.shares(summary.total)
 
         def score(penalty: Array) -> tuple[Array, Array, Array]:
-            gains = pencil.gains(penalty)
+            gains = path.gains(penalty)
             leverages = X**2 @ gains
             inflation = 1 / jnp.maximum(free[:, None] - leverages, epsilon(X))
-            residuals = (y - X @ (gains * pencil.inside)) * inflation
+            residuals = (y - X @ (gains * path.inside)) * inflation
             return (
                 jnp.sum(residuals**2, 0),
                 jnp.sum(leverages * inflation**2),
@@ -51,16 +51,16 @@ def _by_pencil(rows: Rows, summary: Summary, candidates: Candidates, intercept: 
 
         return chunked_vmap(score, penalties)
 
-    pencil, penalties = candidates.pencil(summary)
+    path, penalties = candidates.path(summary)
     extra = 8 * (rows.X.shape[1] + len(penalties))
     squares, reach, inflated = sum_rows(
-        of_slab, rows, summary, pencil, penalties, least=4 * rows.X.shape[1], extra_bytes=extra
+        of_block, rows, summary, path, penalties, least=4 * rows.X.shape[1], extra_bytes=extra
     )
     # A leverage's error is magnified as its residual is, by at most the fourth root of `inflated`.
-    of_leverages = (pencil.error + chunked_vmap(pencil.drift, penalties)) ** 2 * root(inflated)[
-        :, None
-    ]
-    of_residuals = reach[:, None] * chunked_vmap(pencil.squared_slip, penalties)
+    of_leverages = (path.error + chunked_vmap(path.gain_error, penalties)) ** 2 * safe_sqrt(
+        inflated
+    )[:, None]
+    of_residuals = reach[:, None] * chunked_vmap(path.squared_inside_error, penalties)
     return Errors(squares, of_residuals + of_leverages * squares)
 
 
@@ -69,25 +69,31 @@ def by_svd(rows: Rows, candidates: Candidates, intercept: bool, by_row: bool = F
     leaves of each singular direction. With `by_row`, each row's weighted residual.
     """
     summary, alphas = (
-        pose(summarise(rows, route="rows"), None, intercept).summary,
+        make_problem(summarise(rows, route="rows"), None, intercept).summary,
         candidates.alphas,
     )
-    path, shares = svd_path(candidates.evened(summary), intercept), rows.shares(summary.total)
+    path, shares = (
+        svd_path(candidates.equally_penalised(summary), intercept),
+        rows.shares(summary.total),
+    )
     left, inside, real = path.left, path.left.T @ path.y, path.singular > 0
     # If the columns span everything, nothing is outside them, not even rounding.
     partial_span = jnp.sum(real) < summary.count - intercept
-    outside = cleared(partial_span, path.y - left @ inside)
-    free = cleared(partial_span, 1 - intercept * shares - jnp.sum(left**2, 1))
+    outside = zero_unless(partial_span, path.y - left @ inside)
+    free = zero_unless(partial_span, 1 - intercept * shares - jnp.sum(left**2, 1))
     # No penalty is the limit of a tiny one, which gives the minimum-norm fits.
     floor = resolution(left) * jnp.min(jnp.where(real, path.singular, path.singular[0]))
 
     def left_over(alpha: Array) -> Array:
         damping = jnp.maximum(path.damping(alpha), floor)
-        return cleared(real, damping * reciprocal(jnp.hypot(path.kept(alpha), damping))) ** 2
+        return zero_unless(real, damping * reciprocal(jnp.hypot(path.kept(alpha), damping))) ** 2
 
     # A row of leverage near 1 has lost its digits in 1 − Hᵢᵢ, so it is really left out.
-    least, slip = left_over(jnp.min(alphas)), path.noise * reciprocal(path.singular)
-    beyond, within = partial_span * (resolution(left) + jnp.abs(left) @ slip), slip @ least
+    least, inside_error = left_over(jnp.min(alphas)), path.roundoff * reciprocal(path.singular)
+    beyond, within = (
+        partial_span * (resolution(left) + jnp.abs(left) @ inside_error),
+        inside_error @ least,
+    )
     # A close fit magnifies that loss. Few rows can have a leverage over a half, so few pay for it.
     magnified = beyond / jnp.maximum(jnp.min(path.outside), NEGLIGIBLE**2)
     doubt = beyond + within + jnp.minimum(magnified, TRUSTED_ERROR / 20)
@@ -96,21 +102,21 @@ def by_svd(rows: Rows, candidates: Candidates, intercept: bool, by_row: bool = F
 
     def score(alpha: Array) -> tuple[Array, Array]:
         shrunk = left_over(alpha)
-        slack = cleared(rows.present & ~refit, reciprocal(free + left**2 @ shrunk))
+        slack = zero_unless(rows.present & ~refit, reciprocal(free + left**2 @ shrunk))
         residuals = (outside + left @ (shrunk[:, None] * inside)) * slack[:, None]
         squares = jnp.sum(residuals**2, 0)
         # A direction that is lost in rounding may have been one that the penalty leaves alone.
-        lost = jnp.max(cleared(~real, path.noise / 4)) * reciprocal(path.damping(alpha))
+        lost = jnp.max(zero_unless(~real, path.roundoff / 4)) * reciprocal(path.damping(alpha))
         return residuals if by_row else squares, squares * jnp.minimum(lost, 1) ** 4
 
     def add_refit(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        total, slip, waiting = state
+        total, inside_error, waiting = state
         row = jnp.argmax(waiting)
         others = jnp.arange(len(waiting)) != row
         sides = (summarise(side, route="rows") for side in (rows.only(others), rows.at(row[None])))
         more, own = k_fold.by_svd(next(sides), next(sides), candidates, intercept, by_row)
-        more = more * (root(shares[row]) * ~others[:, None] if by_row else shares[row])
-        return total + more, slip + shares[row] * own, waiting & others
+        more = more * (safe_sqrt(shares[row]) * ~others[:, None] if by_row else shares[row])
+        return total + more, inside_error + shares[row] * own, waiting & others
 
     start = *chunked_vmap(score, alphas), refit
     return Errors(*lax.while_loop(lambda state: jnp.any(state[2]), add_refit, start)[:2])
@@ -119,14 +125,17 @@ def by_svd(rows: Rows, candidates: Candidates, intercept: bool, by_row: bool = F
 def by_fits(rows: Rows, candidates: Candidates, intercept: bool) -> Array:
     """The mean squared errors by one fit for each penalty, which has a derivative."""
     summary = summarise(rows)
-    X, y, shares = pose(summary, None, intercept).summary.centred(rows)
+    X, y, shares = make_problem(summary, None, intercept).summary.centred(rows)
 
     def score(alpha: Array) -> Array:
-        posed, penalty, weights = candidates.posed(summary, alpha, intercept)
-        if isinstance(posed, UnformedSummary):
-            return shares @ Span(posed, penalty, "svd", weights).left_out_residuals(intercept) ** 2
-        factor = factorise(posed, penalty if weights is None else penalty * weights)
-        slack = 1 - shares * (intercept + jnp.sum((X @ factor.inverse.root) ** 2, 1))
+        problem, penalty, weights = candidates.problem(summary, alpha, intercept)
+        if isinstance(problem, MatrixFreeSummary):
+            return (
+                shares
+                @ DualFactor(problem, penalty, "svd", weights).left_out_residuals(intercept) ** 2
+            )
+        factor = factorise(problem, penalty if weights is None else penalty * weights)
+        slack = 1 - shares * (intercept + jnp.sum((X @ factor.inverse.factor) ** 2, 1))
         return shares @ ((y - X @ factor.solve().coef) * reciprocal(slack)[:, None]) ** 2
 
     return (

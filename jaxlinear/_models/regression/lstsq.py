@@ -10,14 +10,14 @@ from jax import Array, lax
 
 from ..._api import arrays, complex_data, frames, inputs, options
 from ..._api.arrays import Data
-from ..._api.fitting import fitting
+from ..._api.fitting import compiled_fit
 from ..._api.padding import padded
 from ..._api.result import Result, pytree
 from ..._backend import sum_rows
 from ..._factor import factorise, summarise
 from ..._factor.ridge_path import svd_path
 from ..._factor.tolerances import NEGLIGIBLE, TRUSTED_ERROR
-from ..._math.arithmetic import cleared, length, reciprocal, root
+from ..._math.arithmetic import norm, reciprocal, safe_sqrt, zero_unless
 from ..._math.implicit import with_derivative
 from ..._math.rows import Rows
 from ..._stats.summary import Summary
@@ -116,16 +116,16 @@ def _known(rank: Array) -> Array:
     return arrays.on_host(rank)  # type: ignore[return-value]
 
 
-@fitting("n")
+@compiled_fit("n")
 def _of_nothing(y: Array, *, n: int) -> LeastSquares:
     """For a matrix with no rows or no columns."""
     valid, x = jnp.all(lax.is_finite(y)), jnp.zeros((n, *y.shape[1:]))
-    squares = jnp.atleast_1d(jnp.sum(cleared(valid, y).astype(float) ** 2, 0))
+    squares = jnp.atleast_1d(jnp.sum(zero_unless(valid, y).astype(float) ** 2, 0))
     status = unless_invalid(valid, flag(n > 0, Status.RANK_DEFICIENT))
     return LeastSquares(x, squares, jnp.int32(0), jnp.zeros(0), status)
 
 
-@fitting("k", shares_X=True)
+@compiled_fit("k", shares_X=True)
 def _solve(rows: Rows, rcond: Array | None, *, k: int) -> LeastSquares:
     summary = summarise(rows, route="auto" if rcond is None else "triangle")
     if rcond is None:
@@ -138,7 +138,7 @@ def _solve(rows: Rows, rcond: Array | None, *, k: int) -> LeastSquares:
         X, y = (part([jnp.zeros((1, 1))], valid) for part in (block.centred_X, block.centred_y))
         return jnp.sum((y - X @ x) ** 2, 0)
 
-    s = root(factorise(summary.about_zero()).eigenpairs(k).values) * root(summary.count)
+    s = safe_sqrt(factorise(summary.about_zero()).eigenpairs(k).values) * safe_sqrt(summary.count)
     residuals = sum_rows(squares, rows, x, valid)
     return LeastSquares(x.reshape(len(x), *rows.target_shape), residuals, rank, s, status)
 
@@ -147,21 +147,23 @@ def _truncated(summary: Summary, rcond: Array, k: int, dtype: Any) -> tuple[Arra
     """x, the rank and the status."""
     frozen, rcond = lax.stop_gradient((summary, rcond))
     path = svd_path(frozen, False)
-    cut = cleared((rcond > 0) & (rcond < 1), rcond) * path.singular[0]
+    cut = zero_unless((rcond > 0) & (rcond < 1), rcond) * path.singular[0]
     kept = path.singular > cut
-    inside, error = path._replace(singular=cleared(kept, path.singular), blur=0 * cut).fit(0 * cut)
+    inside, error = path._replace(
+        singular=zero_unless(kept, path.singular), data_error=0 * cut
+    ).fit(0 * cut)
     x, rank = path.right.T @ inside, jnp.sum(kept, dtype=jnp.int32)
-    least = NEGLIGIBLE * frozen.y_spread * reciprocal(path.singular[0])
-    trusted = jnp.all(length(error) <= TRUSTED_ERROR * jnp.maximum(length(inside), least))
+    least = NEGLIGIBLE * frozen.y_std * reciprocal(path.singular[0])
+    trusted = jnp.all(norm(error) <= TRUSTED_ERROR * jnp.maximum(norm(inside), least))
     status = flag(~(trusted & representable(x, x[:1], frozen, dtype)), Status.ILL_CONDITIONED)
     # A value that is lost in rounding, though `rcond` would have kept it.
-    lost = ((path.singular == 0) & (path.noise >= cut))[:k]
+    lost = ((path.singular == 0) & (path.roundoff >= cut))[:k]
     status |= flag(jnp.any(lost), Status.RANK_DEFICIENT)
 
     def correction(_: Array, inputs: tuple[Summary, Array], moved: tuple[Summary, Array]) -> Array:
         """x = V S⁻¹ Vᵀ cov(a, b) on the kept axes, where S is diagonal but within a tie moves."""
         values, vectors, couplings, _ = factorise(moved[0]).eigenpairs(k)
-        gains = cleared(jnp.arange(k) < inputs[1], reciprocal(values))[:, None]
+        gains = zero_unless(jnp.arange(k) < inputs[1], reciprocal(values))[:, None]
         first = gains * (vectors @ moved[0].xy)
         second = gains * (couplings @ first)
         return vectors.T @ (first - second + gains * (couplings @ second))

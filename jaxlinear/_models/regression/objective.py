@@ -10,9 +10,9 @@ from jax import Array
 from ... import losses
 from ..._backend import sum_rows
 from ..._descent.gradients import like_params
-from ..._descent.objective import Objective, norm
+from ..._descent.objective import Objective, tree_norm
 from ..._factor.tolerances import NEGLIGIBLE, TRUSTED_ERROR
-from ..._math.arithmetic import reciprocal, root
+from ..._math.arithmetic import reciprocal, safe_sqrt
 from ..._math.rows import Rows
 from .coordinates import Setup
 
@@ -21,7 +21,7 @@ def design(rows: Rows, setup: Setup) -> tuple[Array, Array]:
     """Rows with `setup.weights`, as the optimizer sees them."""
     X, y = setup.columns.of_X(rows), setup.targets.of_y(rows)
     X = jnp.pad(X, [(0, 0), (1, 0)], constant_values=1) if setup.frame.has_ones else X
-    amplitudes = root(rows.row_weights())[:, None]
+    amplitudes = safe_sqrt(rows.row_weights())[:, None]
     return amplitudes * X, amplitudes * y
 
 
@@ -45,7 +45,7 @@ def least_squares(
     def mean_of(term: Callable[..., Array], params: Array, batch: Rows | None) -> Array:
         chosen, light = rows if batch is None else batch, setup._replace(weights=None, moments=None)
         total = sum_rows(
-            lambda slab, params, setup: term(params, *design(slab, setup)), chosen, params, light
+            lambda block, params, setup: term(params, *design(block, setup)), chosen, params, light
         )
         return total / len(chosen.X)
 
@@ -77,20 +77,22 @@ def least_squares(
 
     def standardized_norm(gradient: Array) -> Array:
         if frame.standardize:
-            return norm(gradient)
-        level = gradient[:1] * ones
-        slopes = (gradient[ones:] - frame.mean[:, None] * level) * reciprocal(frame.spread)[:, None]
-        return norm(jnp.vstack([level, slopes]) / frame.y_spread[None] * reciprocal(seen))
+            return tree_norm(gradient)
+        of_intercept = gradient[:1] * ones
+        slopes = (gradient[ones:] - frame.mean[:, None] * of_intercept) * reciprocal(frame.std)[
+            :, None
+        ]
+        return tree_norm(jnp.vstack([of_intercept, slopes]) / frame.y_std[None] * reciprocal(seen))
 
     # Without the intercept's part, which grows with the target's offset and says nothing of slopes.
     origin = frame.origin().at[0].set(frame.y_mean) if ones else frame.origin()
     scale = 1 / jnp.maximum(standardized_norm(gradient(origin, None)), NEGLIGIBLE)
     sizes, stiffest = jnp.ones_like(origin), jnp.ones_like(seen)
     if not frame.standardize:
-        sizes = frame.y_spread[None] * reciprocal(frame.spread)[:, None]
-        sizes = jnp.vstack([jnp.hypot(frame.y_mean, frame.y_spread)[None][:ones], sizes])
-        stiffest = seen * jnp.maximum(jnp.max(frame.spread**2 + frame.mean**2), ones)
-    worst = (frame.y_spread * target_unit) ** 2 + (ones * frame.y_mean) ** 2
+        sizes = frame.y_std[None] * reciprocal(frame.std)[:, None]
+        sizes = jnp.vstack([jnp.hypot(frame.y_mean, frame.y_std)[None][:ones], sizes])
+        stiffest = seen * jnp.maximum(jnp.max(frame.std**2 + frame.mean**2), ones)
+    worst = (frame.y_std * target_unit) ** 2 + (ones * frame.y_mean) ** 2
     return Objective(
         value,
         gradient if own_gradient is None else users_gradient,

@@ -10,13 +10,13 @@ from ..._backend import chunked_vmap, sum_rows
 from ..._factor import factorise, summarise, summarise_whole
 from ..._factor.tolerances import TRUSTED_ERROR
 from ..._math import compensated as double
-from ..._math.arithmetic import choose, epsilon, length, promote
-from ..._math.compensated import Pair, exact
+from ..._math.arithmetic import epsilon, norm, promote, tree_where
+from ..._math.compensated import DoubleWord, exact
 from ..._math.implicit import with_derivative_of
 from ..._math.rows import Rows
 from ..._stats.summary import Summary
 from ..._status import Status, flag, has, unless_invalid
-from .solve import Estimate, amounts, pose, representable, solve
+from .solve import Estimate, amounts, make_problem, representable, solve
 
 MAX_STEPS = 60
 
@@ -29,15 +29,15 @@ class _Units(NamedTuple):
     weight: Array
 
 
-def _index(pair: Pair, *index: slice | None) -> Pair:
-    return Pair(pair.high[index], pair.low[index])
+def _index(pair: DoubleWord, *index: slice | None) -> DoubleWord:
+    return DoubleWord(pair.high[index], pair.low[index])
 
 
-def _times(a: Pair, b: Pair, axis: int) -> Pair:
+def _times(a: DoubleWord, b: DoubleWord, axis: int) -> DoubleWord:
     return double.total(double.multiply(a, b), axis)
 
 
-def _residual_sums(rows: Rows, theta: Pair, units: _Units) -> Pair:
+def _residual_sums(rows: Rows, theta: DoubleWord, units: _Units) -> DoubleWord:
     """[X | 1]ᵀ W (y − [X | 1] θ) in double words, on columns moved exactly to `units`."""
     every, d = slice(None), rows.X.shape[1]
     # The barrier stops the compiler from folding the error terms away when data is constant.
@@ -50,10 +50,10 @@ def _residual_sums(rows: Rows, theta: Pair, units: _Units) -> Pair:
         moved = double.add(moved, exact(promote(jnp.hstack([X_low, y_low]))))
     high, low = (part / units.columns[None] for part in moved)
     ones = jnp.ones_like(high[:, :1])
-    design = Pair(jnp.hstack([high[:, :d], ones]), jnp.hstack([low[:, :d], 0 * ones]))
+    design = DoubleWord(jnp.hstack([high[:, :d], ones]), jnp.hstack([low[:, :d], 0 * ones]))
     design = _index(design, every, every, None)
     residuals = double.subtract(
-        Pair(high[:, d:], low[:, d:]), _times(design, _index(theta, None), 1)
+        DoubleWord(high[:, d:], low[:, d:]), _times(design, _index(theta, None), 1)
     )
     weighted = double.multiply(
         residuals, exact(promote(rows.row_weights())[:, None] / units.weight)
@@ -71,14 +71,14 @@ def exactly(
     if alpha is not None and penalty_weights is not None:
         (alpha, usable), (weights, usable_too) = amounts(alpha), amounts(penalty_weights)
         alpha = jnp.where(usable & usable_too, alpha * weights, -1)
-    summary, penalty, valid = pose(summary, alpha, intercept)
+    summary, penalty, valid = make_problem(summary, alpha, intercept)
     factor = factorise(summary, penalty, "qr")
     found = solve(factor, valid, rows.X.dtype)
     first = found.coef, found.intercept
-    problem = lax.stop_gradient((rows, summary, alpha, found.coef, factor.inverse.root))
+    problem = lax.stop_gradient((rows, summary, alpha, found.coef, factor.inverse.factor))
     *better, status = _newton(*problem, intercept)
     coef, offset = with_derivative_of(
-        first, choose(has(status, Status.ILL_CONDITIONED), first, tuple(better))
+        first, tree_where(has(status, Status.ILL_CONDITIONED), first, tuple(better))
     )
     status |= found.status & Status.RANK_DEFICIENT.value
     status |= flag(~representable(coef, offset, summary, rows.X.dtype), Status.ILL_CONDITIONED)
@@ -94,43 +94,48 @@ def _by_target(rows: Rows, alphas: Array, weights: Array | None, intercept: bool
     )
     status = jnp.bitwise_or.reduce(status)
     status = unless_invalid(~has(status, Status.INVALID_INPUT), status)
-    centres = Pair(*(word[0] for word in x_centre)), Pair(*(word[:, 0].T for word in y_centre))
+    centres = (
+        DoubleWord(*(word[0] for word in x_centre)),
+        DoubleWord(*(word[:, 0].T for word in y_centre)),
+    )
     figures = coef[:, :, 0].T, offset[:, 0], jnp.min(rank), jnp.max(condition), status
     return Estimate(*figures, *centres)
 
 
 def _newton(
-    rows: Rows, summary: Summary, alpha: Array | None, coef: Array, root: Array, intercept: bool
+    rows: Rows, summary: Summary, alpha: Array | None, coef: Array, factor: Array, intercept: bool
 ) -> tuple[Array, Array, Array]:
     """Newton steps from a QR solution until it is exact: its coefficients, intercept and status."""
     d, eps, total = len(coef), epsilon(rows.X), summary.total
     rows, penalty = (
-        rows.cleared(summary.valid),
+        rows.zero_unless(summary.valid),
         0 if alpha is None else amounts(alpha)[0][..., None],
     )
     means = (jnp.append(*words) for words in zip(*summary.centres, strict=True))
-    origin, drift = double.two_sum(*means)
-    spread = jnp.append(summary.spread, summary.y_spread)
-    units = _Units(origin, double.power_of_two(spread), double.power_of_two(total))
+    origin, shift = double.two_sum(*means)
+    std = jnp.append(summary.std, summary.y_std)
+    units = _Units(origin, double.power_of_two(std), double.power_of_two(total))
     x_units, y_units = units.columns[:d, None], units.columns[None, d:]
-    root, drift = root * x_units, drift[:d, None] / x_units
+    factor, shift = factor * x_units, shift[:d, None] / x_units
     damping = exact(jnp.vstack([penalty / units.weight / x_units / x_units, 0 * x_units[:1]]))
 
-    def refine(state: tuple[Pair, Array, Array, Array]) -> tuple[Pair, Array, Array, Array]:
+    def refine(
+        state: tuple[DoubleWord, Array, Array, Array],
+    ) -> tuple[DoubleWord, Array, Array, Array]:
         theta, _, progress, steps = state
         sums = sum_rows(_residual_sums, rows, theta, units, merge=double.add)
         downhill = double.subtract(sums, double.multiply(damping, theta)).high
         downhill = downhill * (units.weight / total)
-        level = downhill[d:] * int(intercept)
-        whitened = root.T @ (downhill[:d] - drift * level)
-        slopes = root @ whitened
-        step = jnp.vstack([slopes, level - jnp.sum(drift * slopes, 0, keepdims=True)])
-        change = jnp.max(length(step) / jnp.maximum(length(theta.high), eps))
+        of_intercept = downhill[d:] * int(intercept)
+        whitened = factor.T @ (downhill[:d] - shift * of_intercept)
+        slopes = factor @ whitened
+        step = jnp.vstack([slopes, of_intercept - jnp.sum(shift * slopes, 0, keepdims=True)])
+        change = jnp.max(norm(step) / jnp.maximum(norm(theta.high), eps))
         # The whitened step is the one that shrinks steadily while refinement converges.
-        progress = jnp.stack([jnp.max(length(jnp.vstack([whitened, level]))), progress[0]])
+        progress = jnp.stack([jnp.max(norm(jnp.vstack([whitened, of_intercept]))), progress[0]])
         return double.add(theta, exact(step)), change, progress, steps + 1
 
-    def gaining(state: tuple[Pair, Array, Array, Array]) -> Array:
+    def gaining(state: tuple[DoubleWord, Array, Array, Array]) -> Array:
         _, change, (latest, previous), steps = state
         return (steps < 2) | ((change > eps**2) & (latest < 0.9 * previous) & (steps < MAX_STEPS))
 

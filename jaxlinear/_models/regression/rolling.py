@@ -7,12 +7,12 @@ from jax import Array
 
 from ..._api import arrays, inputs, options
 from ..._api.arrays import Data
-from ..._api.fitting import fitting
+from ..._api.fitting import compiled_fit
 from ..._api.result import is_concrete, on_host
 from ..._api.windows import windows_of
 from ..._factor import summarise_windows
 from ..._math.rows import Rows
-from ..._stats.ageing import Timeline, arranged
+from ..._stats.decay import Timeline, sorted_rows
 from ..._stats.summary import Summary
 from ..._stats.windows import Window
 from .fit import LinearFit, linear_fit
@@ -62,7 +62,7 @@ def rolling_ols(
     return table.deliver(fits, amounts={"alpha": alpha}, run_in=run_in)
 
 
-@fitting("window", "intercept", linear_in_y=True)
+@compiled_fit("window", "intercept", linear_in_y=True)
 def _fit(
     rows: Rows, timeline: Timeline, _: None, alpha: Array | None, *, window: Window, intercept: bool
 ) -> tuple[LinearFit, Array | None]:
@@ -70,5 +70,5 @@ def _fit(
         found = estimate(summary, alpha, intercept, rows.X.dtype)
         return linear_fit(found, intercept, rows.target_shape, rows.X.dtype)
 
-    table = arranged(rows, timeline)
-    return summarise_windows(fit, table, window, None, alpha), table.as_given(table.seniority)
+    table = sorted_rows(rows, timeline)
+    return summarise_windows(fit, table, window, None, alpha), table.as_given(table.index_in_group)

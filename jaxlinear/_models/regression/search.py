@@ -5,12 +5,12 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from ..._factor.ridge_path import Pencil, pencil_of
+from ..._factor.ridge_path import RidgePath, ridge_path
 from ..._factor.tolerances import NEGLIGIBLE, wanted_accuracy
-from ..._math.arithmetic import promote, reciprocal, root
+from ..._math.arithmetic import promote, reciprocal, safe_sqrt
 from ..._math.rows import Rows
 from ..._stats.summary import Summary
-from .solve import pose
+from .solve import make_problem
 
 
 def with_targets_over(rows: Rows, unit: Array) -> Rows:
@@ -26,25 +26,25 @@ class Errors(NamedTuple):
     """Each is (alphas, targets), for targets of about unit spread."""
 
     squares: Array  # the mean squared held-out error
-    slip: Array  # the likely mean squared error of the predictions themselves
+    inside_error: Array  # the likely mean squared error of the predictions themselves
 
     @property
     def doubt(self) -> Array:
         """The likely relative error of the worst of `squares`."""
-        return 2 * jnp.sqrt(jnp.max(self.slip / jnp.maximum(self.squares, NEGLIGIBLE**4)))
+        return 2 * jnp.sqrt(jnp.max(self.inside_error / jnp.maximum(self.squares, NEGLIGIBLE**4)))
 
     def are_exact(self, data_epsilon: Array | float) -> Array:
-        return self.doubt <= wanted_accuracy(data_epsilon, self.slip)
+        return self.doubt <= wanted_accuracy(data_epsilon, self.inside_error)
 
 
 class Candidates(NamedTuple):
     alphas: Array
     weights: Array | None  # of the features' penalties
 
-    def pencil(self, summary: Summary) -> tuple[Pencil, Array]:
-        """With the penalties, for a `summary` that is posed."""
+    def path(self, summary: Summary) -> tuple[RidgePath, Array]:
+        """With the penalties, for a `summary` as in a `Problem`."""
         penalties = self.alphas * reciprocal(summary.total)
-        return pencil_of(summary, jnp.min(penalties), self.weights), penalties
+        return ridge_path(summary, jnp.min(penalties), self.weights), penalties
 
     def unit(self, summary: Summary) -> Array:
         """What the columns are multiplied by for all to have the same penalty.
@@ -53,18 +53,18 @@ class Candidates(NamedTuple):
         """
         if self.weights is None:
             return jnp.ones_like(summary.rounding)
-        damping = root(jnp.max(self.alphas) * reciprocal(summary.total))
-        huge = damping * reciprocal(summary.data_epsilon * summary.spread)
+        damping = safe_sqrt(jnp.max(self.alphas) * reciprocal(summary.total))
+        huge = damping * reciprocal(summary.data_epsilon * summary.std)
         free = jnp.where(damping > 0, huge, 1)
-        return jnp.where(self.weights > 0, reciprocal(root(self.weights)), free)
+        return jnp.where(self.weights > 0, reciprocal(safe_sqrt(self.weights)), free)
 
-    def evened(self, summary: Summary) -> Summary:
+    def equally_penalised(self, summary: Summary) -> Summary:
         return summary if self.weights is None else summary.scaled(self.unit(summary))
 
-    def posed(
+    def problem(
         self, summary: Summary, alpha: Array, intercept: bool
     ) -> tuple[Summary, Array, Array | None]:
         """The arguments of `solution` for one penalty."""
-        summary, penalty, _ = pose(summary, alpha, intercept)
+        summary, penalty, _ = make_problem(summary, alpha, intercept)
         assert penalty is not None
         return summary, penalty, self.weights

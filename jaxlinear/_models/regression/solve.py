@@ -9,8 +9,8 @@ from ..._factor import Factor, Route, solution
 from ..._factor.factor import Solution
 from ..._factor.tolerances import NEGLIGIBLE, TRUSTED_ERROR
 from ..._linalg.small import dot
-from ..._math.arithmetic import cleared, reciprocal
-from ..._math.compensated import Pair
+from ..._math.arithmetic import reciprocal, zero_unless
+from ..._math.compensated import DoubleWord
 from ..._stats.summary import Summary
 from ..._status import Status, flag, unless_invalid
 
@@ -29,11 +29,11 @@ class Estimate(NamedTuple):
     rank: Array
     condition: Array
     status: Array
-    x_centre: Pair  # (1, d) and (1, t): a point that the fit passes through
-    y_centre: Pair
+    x_centre: DoubleWord  # (1, d) and (1, t): a point that the fit passes through
+    y_centre: DoubleWord
 
 
-def pose(summary: Summary, alpha: Array | None, intercept: bool) -> Problem:
+def make_problem(summary: Summary, alpha: Array | None, intercept: bool) -> Problem:
     summary, valid = summary.centred_if(intercept), summary.valid
     if alpha is None:
         return Problem(summary, None, valid)
@@ -44,11 +44,11 @@ def pose(summary: Summary, alpha: Array | None, intercept: bool) -> Problem:
 def amounts(values: Array) -> tuple[Array, Array]:
     """Penalties or their weights, or zeros unless all are usable; and whether they are."""
     usable = jnp.all((values >= 0) & jnp.isfinite(values))
-    return cleared(usable, values), usable
+    return zero_unless(usable, values), usable
 
 
 def solve(factor: Factor, valid: Array, dtype: jnp.dtype) -> Estimate:
-    return _judged(factor.solve(), factor.summary, valid, dtype)
+    return _with_status(factor.solve(), factor.summary, valid, dtype)
 
 
 def estimate(
@@ -60,14 +60,14 @@ def estimate(
     route: Route = "auto",
 ) -> Estimate:
     """β = (C + αW)⁺ cov(X, y), where α is one number or one for each target."""
-    summary, penalty, valid = pose(summary, alpha, intercept)
+    summary, penalty, valid = make_problem(summary, alpha, intercept)
     if penalty_weights is not None:
         penalty_weights, usable = amounts(penalty_weights)
         valid &= usable
-    return _judged(solution(summary, penalty, penalty_weights, route), summary, valid, dtype)
+    return _with_status(solution(summary, penalty, penalty_weights, route), summary, valid, dtype)
 
 
-def _judged(found: Solution, summary: Summary, valid: Array, dtype: jnp.dtype) -> Estimate:
+def _with_status(found: Solution, summary: Summary, valid: Array, dtype: jnp.dtype) -> Estimate:
     """With b = ȳ − x̄ᵀβ. Both are judged as they will be rounded, to `dtype`."""
     coef, error, rank, condition = found
     intercept = summary.y_mean - dot(summary.mean, coef)
@@ -77,11 +77,11 @@ def _judged(found: Solution, summary: Summary, valid: Array, dtype: jnp.dtype) -
     status = flag(deficient, Status.RANK_DEFICIENT) | flag(~trusted, Status.ILL_CONDITIONED)
     condition = jnp.where(deficient, 1 / float(jnp.finfo(dtype).eps), condition)
     status = unless_invalid(valid, status)
-    return Estimate(coef, intercept, cleared(valid, rank), condition, status, *summary.centres)
+    return Estimate(coef, intercept, zero_unless(valid, rank), condition, status, *summary.centres)
 
 
 def representable(coef: Array, intercept: Array, summary: Summary, dtype: jnp.dtype) -> Array:
     """Whether none is too large for `dtype`, and no coefficient that matters is too small."""
     tiny, huge, size = float(jnp.finfo(dtype).tiny), float(jnp.finfo(dtype).max), jnp.abs(coef)
-    matters = size * summary.spread[:, None] > NEGLIGIBLE * TRUSTED_ERROR * summary.y_spread
+    matters = size * summary.std[:, None] > NEGLIGIBLE * TRUSTED_ERROR * summary.y_std
     return jnp.all(~(matters & (size < tiny)) & (size <= huge) & (jnp.abs(intercept) <= huge))

@@ -9,20 +9,20 @@ from jax import Array
 
 from .._backend import sum_rows
 from .._linalg.small import dot
-from .._math.arithmetic import cleared, root
-from .._math.compensated import Pair, split
+from .._math.arithmetic import safe_sqrt, zero_unless
+from .._math.compensated import DoubleWord, split
 from .._math.rows import Rows
 from .summary import Summary
 
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
-class UnformedSummary(Summary):
+class MatrixFreeSummary(Summary):
     """`xx` holds only the variances, (d,), and the rows stand in for the rest."""
 
     rows: Rows
-    row_centre: Pair  # `x_centre` in the rows' own units
-    unit: Array | None  # what the features have been multiplied by
+    row_centre: DoubleWord  # `x_centre` in the rows' own units
+    inverse_scale: Array | None  # what the features have been multiplied by
     share: Array | None  # and their covariance
     has_mean: bool = dataclasses.field(metadata={"static": True})
 
@@ -34,30 +34,38 @@ class UnformedSummary(Summary):
     def most_rank(self) -> Array:
         return self.count - self.has_mean
 
-    def about(self, x_centre: Pair, y_centre: Pair) -> Self:
-        assert self.unit is None
+    def about(self, x_centre: DoubleWord, y_centre: DoubleWord) -> Self:
+        assert self.inverse_scale is None
         return super().about(x_centre, y_centre).replace(row_centre=x_centre, has_mean=False)
 
     def unsquared(self) -> tuple[Array, Array, Array]:
-        return *self.stand_ins(), jnp.zeros_like(self.yy)
+        return *self.design_matrix(), jnp.zeros_like(self.yy)
 
-    def scaled(self, unit: Array) -> Self:
-        return super().scaled(unit).replace(unit=unit if self.unit is None else self.unit * unit)
+    def scaled(self, inverse_scale: Array) -> Self:
+        return (
+            super()
+            .scaled(inverse_scale)
+            .replace(
+                inverse_scale=inverse_scale
+                if self.inverse_scale is None
+                else self.inverse_scale * inverse_scale
+            )
+        )
 
     def times(self, share: Array) -> Self:
         assert self.share is None
         return super().times(share).replace(share=share)
 
-    def stand_ins(self) -> tuple[Array, Array]:
+    def design_matrix(self) -> tuple[Array, Array]:
         """Rows and targets whose cross products are the covariances."""
-        X, y = self.replace(x_centre=self.row_centre).standing_in(self.rows)
-        X = X if self.share is None else X * root(self.share)
-        return X if self.unit is None else X * self.unit, y
+        X, y = self.replace(x_centre=self.row_centre).scaled_rows(self.rows)
+        X = X if self.share is None else X * safe_sqrt(self.share)
+        return X if self.inverse_scale is None else X * self.inverse_scale, y
 
     def centred_rows(self) -> tuple[Array, Array, Array]:
         """Rows, targets and weights that give the covariances, also as a weight of zero grows."""
         X, y, shares = self.replace(x_centre=self.row_centre).centred(self.rows)
-        X = X if self.unit is None else X * self.unit
+        X = X if self.inverse_scale is None else X * self.inverse_scale
         return X, y, shares if self.share is None else shares * self.share
 
 
@@ -65,33 +73,35 @@ class Centring(NamedTuple):
     """What turns rows into centred, rescaled columns, in the rows' own type."""
 
     centre: tuple[Array, ...]  # words of (K, d)
-    unit: Array  # (d,)
+    inverse_scale: Array  # (d,)
     valid: Array
 
     def of_X(self, rows: Rows) -> Array:
-        return rows.centred_X(self.centre, self.valid) * self.unit[None]
+        return rows.centred_X(self.centre, self.valid) * self.inverse_scale[None]
 
     def of_y(self, rows: Rows) -> Array:
-        return rows.centred_y(self.centre, self.valid) * self.unit[None]
+        return rows.centred_y(self.centre, self.valid) * self.inverse_scale[None]
 
 
-def centring(centre: Pair, unit: Array, valid: Array, rows: Rows) -> Centring:
-    return Centring(split(centre, rows.X.dtype, 3), unit.astype(rows.X.dtype), valid)
+def centring(centre: DoubleWord, inverse_scale: Array, valid: Array, rows: Rows) -> Centring:
+    return Centring(split(centre, rows.X.dtype, 3), inverse_scale.astype(rows.X.dtype), valid)
 
 
 def relative_weights(rows: Rows, summary: Summary) -> Array | None:
     """Weights whose mean is 1, which no sum can overflow on."""
     if rows.weights is None:
         return None
-    return (cleared(summary.valid, rows.shares(summary.total)) * len(rows.X)).astype(rows.X.dtype)
+    return (zero_unless(summary.valid, rows.shares(summary.total)) * len(rows.X)).astype(
+        rows.X.dtype
+    )
 
 
 def covariance_times(rows: Rows, centred: Centring, vectors: Array) -> Array:
     """For `rows` with `relative_weights`, and `vectors` of (d, k)."""
 
-    def of_slab(slab: Rows, centred: Centring, vectors: Array) -> Array:
-        X = centred.of_X(slab)
-        scores = dot(X, vectors.astype(X.dtype)) * slab.row_weights()[:, None]
+    def of_block(block: Rows, centred: Centring, vectors: Array) -> Array:
+        X = centred.of_X(block)
+        scores = dot(X, vectors.astype(X.dtype)) * block.row_weights()[:, None]
         return jnp.asarray(dot(scores.T, X).T, vectors.dtype)
 
-    return sum_rows(of_slab, rows._replace(y=None), centred, vectors, least=16) / len(rows.X)
+    return sum_rows(of_block, rows._replace(y=None), centred, vectors, least=16) / len(rows.X)
