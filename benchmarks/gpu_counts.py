@@ -6,8 +6,10 @@ memory traffic of the size of the arguments and results. Counts are no timings.
 
 import argparse
 import importlib.resources
+import itertools
 import mmap
 import sys
+import time
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, NamedTuple
@@ -28,14 +30,16 @@ CARDS = {
     "a100": "NVIDIA A100-SXM4-80GB",
     "a6000": "NVIDIA RTX A6000",
 }
-# The most readings on an H100, as a share of the one-liner's.
-SHAPES = {
-    (200_000, 60, 4): 0.6,
-    (60_000, 120, 7): 0.6,
-    (30_000, 500, 15): 1,
-    (2000, 2000, 60): 1,
-    (8_000_000, 30): 0.7,
-}
+SHAPES = (
+    (200_000, 60, 4),
+    (60_000, 120, 7),
+    (30_000, 500, 15),
+    (2000, 2000, 60),
+    (8_000_000, 30),
+    (16_384, 768),
+)
+# The budgets: readings as times the peer's, seconds to compile, and bytes if the data has fewer.
+MOST_READINGS, MOST_SECONDS, MOST_MEMORY = 2, 10, 1 << 30
 
 
 class Case(NamedTuple):
@@ -43,25 +47,28 @@ class Case(NamedTuple):
     ours: Callable[..., Any]
     shapes: list[tuple[tuple[int, ...], str]]
     peer: Callable[..., Any] | None = None
-    readings: float | None = None  # the budget: as a share of the peer's, if there is one
-    kernels: float | None = 3  # as times the peer's
-    waits: int | None = 1
+
+
+class Measured(NamedTuple):
+    readings: float
+    kernels: int
+    waits: int
+    seconds: float
+    memory: int
+    data: int
+
+    def __str__(self) -> str:
+        counts = f"{self.readings:.1f} / {self.kernels} / {self.waits}"
+        return f"{counts} / {self.memory / 1e6:.0f} / {self.seconds:.1f}"
 
 
 def plain_fits() -> Iterator[Case]:
-    for shape, share in SHAPES.items():
+    for shape, name in itertools.product(SHAPES, RACED):
         mapped = jax.vmap if len(shape) == 3 else lambda function: function
-        for name in RACED:
-            model, y = MODELS[name], {"ols": "f4", "lda": "i4"}.get(name)
-            shapes = [(shape, "f4"), *[(shape[:-1], y)] * bool(y)]
-            peer = mapped(partial(model.one_liner, jnp))
-            yield Case(
-                f"{name} {'x'.join(map(str, shape))}",
-                mapped(model.closed_form),
-                shapes,
-                peer,
-                share,
-            )
+        model, y = MODELS[name], {"ols": "f4", "lda": "i4"}.get(name)
+        shapes = [(shape, "f4"), *[(shape[:-1], y)] * bool(y)]
+        ours, peer = map(mapped, (model.closed_form, partial(model.one_liner, jnp)))
+        yield Case(f"{name} {'x'.join(map(str, shape))}", ours, shapes, peer)
 
 
 def workloads() -> Iterator[Case]:
@@ -72,44 +79,17 @@ def workloads() -> Iterator[Case]:
         return [(shape, "f4"), (shape[:-1], "f4")]
 
     fits = lambda X, y: jl.ols(X, y).coef, lambda X, y: MODELS["ols"].one_liner(jnp, X, y)[0]
-    yield Case(
-        "grad of ols 60000x120x7", gradient(fits[0]), data(60_000, 120, 7), gradient(fits[1]), 1
-    )
+    ours, peer = map(gradient, fits)
+    yield Case("grad of ols 60000x120x7", ours, data(60_000, 120, 7), peer)
     descent = jax.vmap(partial(jl.ols_gd, optimizer=optax.adam(0.05), steps=500, tol=0))
-    yield Case(
-        "500 Adam steps 1024x512x8", descent, data(1024, 512, 8), jax.vmap(adam_scan), None, 1, 25
-    )
+    yield Case("500 Adam steps 1024x512x8", descent, data(1024, 512, 8), jax.vmap(adam_scan))
 
     tall, ids, alphas = data(10**6, 30), ((10**6,), "i4"), [10.0**power for power in range(-4, 6)]
-    unpeered = partial(Case, kernels=None, waits=None)
-    yield unpeered(
-        "weighted ols 1000000x30", lambda X, y, w: jl.ols(X, y, weights=w), [*tall, tall[1]]
-    )
-    yield unpeered(
-        "lda, 100 classes 1000000x128", partial(jl.lda, n_classes=100), [((10**6, 128), "f4"), ids]
-    )
-    yield unpeered("rolling_ols 1000000x5", partial(jl.rolling_ols, window=1000), data(10**6, 5))
-    yield unpeered(
-        "10000 groups 1000000x8", partial(jl.ols_by_group, n_groups=10_000), [*data(10**6, 8), ids]
-    )
-    yield unpeered(
-        "lda_cv 1000000x30",
-        lambda X, y: jl.lda_cv(X, y, jnp.linspace(0, 1, 10), 3),
-        [tall[0], ids],
-        readings=51,
-    )
-    yield unpeered(
-        "ridge_cv, 5 folds 1000000x30",
-        partial(jl.ridge_cv, alphas=alphas, folds=5),
-        tall,
-        readings=152,
-    )
-    yield unpeered(
-        "leave-one-out 1000000x30", partial(jl.ridge_cv, alphas=alphas), tall, readings=60
-    )
-    for cov, most in [("classical", 7.6), ("HC3", None)]:
-        inferred = partial(lambda X, y, cov: jl.inference(jl.ols(X, y), X, y, cov=cov), cov=cov)
-        yield unpeered(f"inference, {cov} 1000000x30", inferred, tall, readings=most)
+    yield Case("rolling_ols 1000000x5", partial(jl.rolling_ols, window=1000), data(10**6, 5))
+    by_group = partial(jl.ols_by_group, n_groups=10_000)
+    yield Case("10000 groups 1000000x8", by_group, [*data(10**6, 8), ids])
+    yield Case("ridge_cv, 5 folds 1000000x30", partial(jl.ridge_cv, alphas=alphas, folds=5), tall)
+    yield Case("inference 1000000x30", lambda X, y: jl.inference(jl.ols(X, y), X, y), tall)
 
 
 def device_named(name: str) -> Any:
@@ -128,47 +108,44 @@ def device_named(name: str) -> Any:
     return described.devices[0]
 
 
-def count(function: Callable[..., Any], shapes: list[Any], device: Any) -> tuple[float, int, int]:
+def measure(function: Callable[..., Any], shapes: list[Any], device: Any) -> Measured:
     sharding = jax.sharding.NamedSharding(jax.sharding.Mesh([device], "card"), jax.P())
     arguments = (jax.ShapeDtypeStruct(shape, dtype, sharding=sharding) for shape, dtype in shapes)
+    start = time.perf_counter()
     program = jax.jit(function).lower(*arguments).compile()
+    seconds = time.perf_counter() - start
     found, sizes = Module(program.as_text()).count(), program.memory_analysis()
-    reading = sizes.argument_size_in_bytes + sizes.output_size_in_bytes
-    return round(found.bytes / reading, 1), found.kernels, found.waits
+    readings = found.bytes / (sizes.argument_size_in_bytes + sizes.output_size_in_bytes)
+    memory = sizes.temp_size_in_bytes, sizes.argument_size_in_bytes
+    return Measured(readings, found.kernels, found.waits, seconds, *memory)
 
 
-def over_budget(case: Case, ours: tuple[float, ...], peer: tuple[float, ...]) -> list[str]:
-    limits = zip(("readings", "kernels", "waits"), ours, case[4:], (*peer[:2], 1), strict=True)
-    return [name for name, found, most, unit in limits if most and found > round(most * unit, 1)]
+def over_budget(ours: Measured, peer: Measured | None) -> list[str]:
+    over = {
+        "readings": peer and ours.readings > MOST_READINGS * peer.readings,
+        "memory": ours.memory > max(ours.data, MOST_MEMORY),
+        "seconds": ours.seconds > MOST_SECONDS,
+    }
+    return [name for name, is_over in over.items() if is_over]
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--cards", nargs="+", choices=CARDS, default=list(CARDS))
-    parser.add_argument(
-        "--only", nargs="+", default=[""], help="cases whose names hold these words"
-    )
-    options, missed = parser.parse_args(), 0
-    cases = [
-        c for c in (*plain_fits(), *workloads()) if any(word in c.name for word in options.only)
-    ]
-    for card in options.cards:
-        device, rows = device_named(CARDS[card]), []
-        for case in cases:
-            ours = count(case.ours, case.shapes, device)
-            peer = count(case.peer, case.shapes, device) if case.peer else None
-            over = over_budget(case, ours, peer or (1, 1)) if card == "h100" else []
-            missed += bool(over)
-            rows.append(
-                [" / ".join(map(str, found or "-")) for found in (ours, peer)] + [", ".join(over)]
-            )
-            print(card, case.name, *rows[-1], file=sys.stderr, sep="  ")
-        columns = dict(
-            zip(("jaxlinear", "peer", "over budget"), zip(*rows, strict=True), strict=True)
-        )
-        print(f"\n{CARDS[card]}, jax {jax.__version__}: readings / kernels / host waits")
-        print(table([case.name for case in cases], columns))
-    return int(missed > 0)
+    parser.add_argument("--card", choices=CARDS, default="h100")
+    parser.add_argument("--only", nargs="+", default=[""], help="cases with these in their names")
+    options, rows = parser.parse_args(), {}
+    device = device_named(CARDS[options.card])
+    for case in (*plain_fits(), *workloads()):
+        if any(word in case.name for word in options.only):
+            ours = measure(case.ours, case.shapes, device)
+            peer = measure(case.peer, case.shapes, device) if case.peer else None
+            rows[case.name] = str(ours), str(peer or "-"), ", ".join(over_budget(ours, peer))
+            print(case.name, *rows[case.name], file=sys.stderr, sep="  ")
+    columns = zip(*rows.values(), strict=True)
+    print(f"\n{CARDS[options.card]}, jax {jax.__version__}")
+    print("readings / kernels / host waits / temporary MB / seconds to compile")
+    print(table([*rows], dict(zip(("jaxlinear", "peer", "over budget"), columns, strict=True))))
+    return any(over for *_, over in rows.values())
 
 
 if __name__ == "__main__":

@@ -10,8 +10,8 @@ NO_KERNEL = {"after-all", "bitcast", "constant", "get-tuple-element", "parameter
 PASSES_THROUGH = {"bitcast", "convert", "reshape"}
 READS_A_PART = {"dynamic-slice", "gather", "slice"}
 UPDATE_AT = {"dynamic-update-slice": 1, "scatter": 2}  # the operand that is written in place
-# The named scopes of branches that correlated, well-posed data does not take.
-NOT_TAKEN = re.compile(r'op_name="[^"]*/(retry|float32_sums)[/"]')
+# The named scope of branches that correlated, well-posed data does not take.
+NOT_TAKEN = re.compile(r'op_name="[^"]*/fallback[/"]')
 
 
 @dataclasses.dataclass
@@ -110,7 +110,7 @@ class Module:
         taken = [
             n for n in names if not any(NOT_TAKEN.search(i.text) for i in self.computations[n])
         ]
-        if not taken:  # XLA has copied a retry's name into the branch that skips it
+        if not taken:  # XLA has copied a fallback's name into the branch that skips it
             return self.count(names[0])
         return max(map(self.count, taken), key=lambda counts: counts.bytes)
 

@@ -5,6 +5,7 @@ import warnings
 from functools import partial
 from pathlib import Path
 
+import drop_ins
 import jax
 import jax.numpy as jnp
 import many_features
@@ -47,6 +48,7 @@ def main() -> None:
         f.__name__: f
         for f in (
             *many_features.WORKLOADS,
+            *drop_ins.WORKLOADS,
             *shared_work.WORKLOADS,
             *one_table.WORKLOADS,
             descent,

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import matplotlib
 import matplotlib.pyplot as plt
+import numpy as np
 import pytest
 
 import jaxlinear as jl
@@ -22,6 +23,7 @@ ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 EXAMPLES = {
     "banded_ridge": "banded: test R² 0.4",
+    "canonical_correlation": "correlations: 0.796 0.201 0.073",  # as statsmodels finds
     "carats_and_grams": "RANK_DEFICIENT",
     "cross_validation": "leave-one-out: alpha 0.00",
     "diamonds": "price = -2255.77 + 7755.77 * carat",
@@ -82,8 +84,20 @@ def test_examples(name, monkeypatch, capsys):
 
 
 def test_the_example_that_sets_up_its_own_devices():
-    assert {path.stem for path in ROOT.glob("examples/[a-z]*.py")} == {*EXAMPLES, "shards"}
+    assert {path.stem for path in ROOT.glob("examples/[a-z]*.py")} == {*EXAMPLES, "probe", "shards"}
     done = subprocess.run(
         [sys.executable, ROOT / "examples/shards.py"], capture_output=True, text=True, timeout=200
     )
     assert done.stdout.count("status=OK") == 2, done.stderr
+
+
+def test_the_probe_on_a_stand_in_whose_last_layer_knows_the_answer(rng, capsys):
+    probe = runpy.run_path(str(ROOT / "examples/probe.py"))
+    tokens = re.findall(r" ?[A-Za-z]{1,6}| ?\d+|\S", probe["text"]())[:1280]
+    states = rng.normal(100, 1, (2, len(tokens), 8)).astype("f4")
+    states[1, np.arange(len(tokens) - 1), list(map(probe["kind_of"], tokens[1:]))] += 20
+    probe["main"](tokens, states)
+    printed = capsys.readouterr().out
+    assert len(re.findall(r"by layer: \[0\.[0-4]\d* +1\. *\]", printed)) == 2, printed
+    assert float(re.findall(r"jaxlinear: .* off by (.*)", printed)[0]) < 1e-6
+    assert Path("probe.png").exists()

@@ -21,7 +21,7 @@ jobs:
             3.13
       - uses: actions/cache@v4
         with:
-          path: ~/.cache/jaxlinear-ci
+          path: ~/.cache/jaxlinear-tests
           key: compiled-${{ hashFiles('jaxlinear/**', 'tests/**') }}
           restore-keys: compiled-
       - run: .ci/run

@@ -82,10 +82,8 @@ def text(record: Record, saved: Record | None) -> str:
         [c for c in record[part] if "skipped" not in c] for part in ("cells", "crossover")
     )
     if rows := [_row(cell, saved) for cell in cells]:
-        lines += [
-            "",
-            table([*map(label, cells)], {name: [row[name] for row in rows] for name in rows[0]}),
-        ]
+        columns = {name: [row.get(name, "-") for row in rows] for name in max(rows, key=len)}
+        lines += ["", table([*map(label, cells)], columns)]
         lines.append(
             "Shapes are batch x rows x features. A ratio above 1 means that jaxlinear is faster."
         )
