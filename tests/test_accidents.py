@@ -105,7 +105,10 @@ def test_shifts_units_order_and_padding(name, shift, powers, seed, padding):
 @pytest.mark.medium
 @pytest.mark.parametrize("offset", [0, 1, 0.1])
 def test_automatic_shrinkage_of_a_column_that_is_constant_in_a_class(offset):
-    right = LinearDiscriminantAnalysis("lsqr", "auto").fit(X, LABELS).predict_proba(X)
+    """scikit-learn gives it a variance of 1, which is ours in units of the pooled deviation."""
+    pooled = np.mean([X[label == LABELS, 0].var() for label in LABELS]) ** 0.5
+    scaled = X / [pooled, 1, 1]
+    right = LinearDiscriminantAnalysis("lsqr", "auto").fit(scaled, LABELS).predict_proba(scaled)
     moved = (X + np.array([offset, 0, 0])).astype("f4")
     found = jax.jit(lambda X: jl.lda(X, LABELS, shrinkage="auto").predict_proba(X))(moved)
     np.testing.assert_allclose(found, right, atol=1e-5)

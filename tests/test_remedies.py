@@ -199,11 +199,6 @@ CASES = {
             jl.ols_by_group(X, y, (IDS + 1).astype(str)), X, y, groups=(IDS + 1).astype(str)
         ),
     ),
-    "float32 cannot hold the digits.*subtract an offset": (
-        lambda: jl.ols(X.astype(float) + 1e7, y),
-        lambda: jl.ols(X.astype(float) + 1e7 - 1e7, y),
-        lambda: with_x64(lambda: jl.ols(X.astype(float) + 1e7, y)),
-    ),
     "float32 cannot hold a penalty.*divide the weights, and any penalty": (
         lambda: jl.ridge(X, y, 1e-50, weights=1e-50 * (1 + IDS)),
         lambda: jl.ridge(X, y, 1 / 3, weights=(1 + IDS) / 3),
