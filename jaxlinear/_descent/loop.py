@@ -19,9 +19,7 @@ from .settings import Controls, Settings
 from .trace import Trace
 from .verdict import Ending
 
-BLOCK_STEPS = (
-    25  # a branch makes an accelerator wait for the host, so there is one in so many steps
-)
+BLOCK_STEPS = 25  # between branches, each of which makes an accelerator wait for its host
 FEWEST_ANCHORS = 20
 
 

@@ -9,6 +9,7 @@ With the dual variable a, which is the residual over p, (ZᵀZ + pW) β = Zᵀf 
 This has digits and derivatives also where p, an entry of W or a singular value of Z is zero.
 """
 
+from functools import partial
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -26,6 +27,7 @@ from .._math.arithmetic import (
     safe_sqrt,
     zero_unless,
 )
+from .._math.implicit import solve_in_two_parts
 from .._stats.matrix_free import MatrixFreeSummary
 from .._stats.products import gram
 from . import tolerances
@@ -73,13 +75,12 @@ class DualProblem(NamedTuple):
             a = a - absent * of_absent if zero_shares and of_absent is not None else a
             return zero_unless(inverse.used, (a.T @ X).T)
 
-        def system(unknown: tuple[Array, Array]) -> tuple[Array, Array]:
-            a, beta = unknown
+        def system(a: Array, beta: Array) -> tuple[Array, Array]:
             fitted = X @ zero_unless(inverse.used, beta)
             return penalty * a + amplitudes * fitted, transposed(a, fitted) - weights * beta
 
-        def solver(_: object, sides: tuple[Array, Array]) -> tuple[Array, Array]:
-            (f, g), free = sides, inverse.free
+        def solver(f: Array, g: Array) -> tuple[Array, Array]:
+            free = inverse.free
             if free is not None:
                 basis = amplitudes * (X @ free)
                 start = basis @ (free.T @ g)
@@ -94,9 +95,7 @@ class DualProblem(NamedTuple):
                 return a, beta
             return start + a - basis @ (basis.T @ a), beta + free @ (basis.T @ (f - times(beta)))
 
-        def solve(f: Array, g: Array) -> tuple[Array, Array]:
-            return lax.custom_linear_solve(system, (f, g), solver, symmetric=True)
-
+        solve = partial(solve_in_two_parts, system, solver)
         nothing = jnp.zeros((X.shape[1], y.shape[1]))
         g = nothing if g is None else g
         a, beta = solve(amplitudes * y, g + transposed(0 * y, y) if zero_shares else g)

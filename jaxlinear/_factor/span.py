@@ -164,7 +164,7 @@ class DualFactor(Factor[MatrixFreeSummary]):
             safe_sqrt(zero_unless(variances > summary.mean_error**2, variances))
         )
         spanning = jnp.vstack([inside, offsets]) * inverse_scale
-        basis, singular, _ = (
+        basis, singular = (
             a[..., : len(inside)]
             for a in basis_of(spanning, summary.count - 1, DATA_ROUNDINGS * eps)
         )
@@ -194,24 +194,31 @@ class DualFactor(Factor[MatrixFreeSummary]):
 
 
 def basis_of(
-    rows: Array, most: Array, data_error: Array | float = 0.0
-) -> tuple[Array, Array, Array]:
-    """An orthonormal basis, (d, m), that follows the span of wide rows, with its singular values
-    and their roundoff.
+    rows: Array, most: Array, cut: Array | float = 0.0, eps: Array | float = 0.0
+) -> tuple[Array, Array]:
+    """An orthonormal basis, (d, m), that follows the span of wide rows, and its singular values.
 
-    It has at most `most` directions, none under `data_error` times the largest; the rest is zero.
+    It has at most `most` directions, and none under `cut` times the largest. The rest are zero.
+    One that rounding the rows by `eps` could explain is kept, but held still.
     """
     left, singular, right, roundoff = graded_svd(lax.stop_gradient(rows))
     possible = jnp.arange(len(singular)) < most
-    singular = zero_unless(possible & (singular > roundoff + data_error * singular[0]), singular)
-    return _following(rows, left, singular, right), singular, zero_unless(possible, roundoff)
+    singular = zero_unless(possible & (singular > roundoff + cut * singular[0]), singular)
+    moves = singular * resolution(rows) > roundoff * eps
+    return _following(rows, left, singular, right, moves), singular
 
 
-def _following(rows: Array, left: Array, singular: Array, right: Array) -> Array:
+def _following(
+    rows: Array, left: Array, singular: Array, right: Array, moves: Array | bool = True
+) -> Array:
     """The right singular vectors as columns, with a derivative that keeps them in the span."""
-    moved, used = rows.T @ (left * reciprocal(singular)), as_diagonal(jnp.sign(singular))
+    basis, used = zero_unless(singular > 0, right.T), as_diagonal(jnp.sign(singular))
+    moved = jnp.where(moves, rows.T @ (left * reciprocal(singular)), basis)
+    # It does not turn within the span, where a small singular value would make it turn very fast.
+    turn = basis.T @ moved
+    moved -= moved @ (turn - lax.stop_gradient(turn))
     straighten, _ = with_bases(moved.T @ moved, used, 0 * used)
-    return with_derivative_of(moved @ straighten, zero_unless(singular > 0, right.T))
+    return with_derivative_of(moved @ straighten, basis)
 
 
 def _exact_spectrum(summary: MatrixFreeSummary, k: int, by_svd: bool = False) -> Spectrum:

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -137,10 +138,6 @@ def _gram_schmidt(matrix: Array, roundoff: Array, is_triangle: bool) -> tuple[Ar
     d, size = len(matrix), min(len(matrix), PANEL)
     index = lax.iota(jnp.int32, size)
     paired = slice(d, None) if is_triangle else slice(d)  # what an image is multiplied with
-    # Each row is a direction beside its image under the matrix.
-    table = jnp.pad(
-        jnp.hstack([jnp.eye(d, dtype=matrix.dtype), matrix.T]), [(0, -d % size), (0, 0)]
-    )
 
     def step(k: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
         panel, independent = state
@@ -154,7 +151,9 @@ def _gram_schmidt(matrix: Array, roundoff: Array, is_triangle: bool) -> tuple[Ar
         )
 
     def of_panel(done: Array, start: Array) -> tuple[Array, list[Array]]:
-        panel = lax.dynamic_slice_in_dim(table, start, size)
+        # Each row is a direction beside its image under the matrix.
+        images = matrix.T.at[start + index].get(mode="fill", fill_value=0)
+        panel = jnp.hstack([jax.nn.one_hot(start + index, d, dtype=matrix.dtype), images])
         for _ in range(2 if size < d else 0):  # twice is enough for orthogonality
             panel -= (panel[:, paired] @ done[:, d:].T) @ done
         panel, independent = lax.fori_loop(0, size, step, (panel, index < 0))
@@ -164,7 +163,7 @@ def _gram_schmidt(matrix: Array, roundoff: Array, is_triangle: bool) -> tuple[Ar
         return done, [panel[:, :d], independent]
 
     starts = jnp.arange(0, d, size)
-    done, found = lax.scan(of_panel, jnp.zeros_like(table), starts)
+    done, found = lax.scan(of_panel, jnp.zeros((d + -d % size, 2 * d), matrix.dtype), starts)
     rows, independent = found
     return rows.reshape(-1, d)[:d], independent.ravel()[:d], done[:d, d:]
 

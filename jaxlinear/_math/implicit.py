@@ -4,9 +4,12 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 import jax
+import jax.numpy as jnp
+from jax import Array
 from jax.custom_derivatives import SymbolicZero
 
 T = TypeVar("T")
+Parts = tuple[Array, Array]
 
 
 def with_derivative(correction: Callable[[T, Any, Any], T], value: T, inputs: Any) -> T:
@@ -52,3 +55,23 @@ def plus_tangent_of(term: Callable[[Any], T], value: T, inputs: Any) -> T:
         return jax.tree.map(jax.lax.add, moved[0], term(moved[1]))
 
     return with_derivative(correction, jax.lax.stop_gradient(value), (value, inputs))
+
+
+def solve_in_two_parts(
+    system: Callable[[Array, Array], Parts], solver: Callable[[Array, Array], Parts], *sides: Array
+) -> Parts:
+    """`lax.custom_linear_solve` of a symmetric system in two blocks of rows.
+
+    They go in as one array, since JAX fails on a pytree of which only a part has a derivative.
+    """
+
+    def parts(whole: Array) -> Parts:
+        return whole[: len(sides[0])], whole[len(sides[0]) :]
+
+    found = jax.lax.custom_linear_solve(
+        lambda whole: jnp.concatenate(system(*parts(whole))),
+        jnp.concatenate(sides),
+        lambda _, whole: jnp.concatenate(solver(*parts(whole))),
+        symmetric=True,
+    )
+    return parts(found)

@@ -130,7 +130,7 @@ def _correction(pairs: tuple[Array, Array], inputs: Any, moved: Any) -> tuple[Ar
     def times(rows: Array, b: Array | None) -> Array:
         return rows if b is None else rows @ b
 
-    # One array of (k, 1 + n), as JAX cannot transpose a solve of which a part goes unused.
+    # One array of (k, 1 + n), as JAX fails on a pytree of which only a part has a derivative.
     def system(changes: Array) -> Array:
         of_values, of_vectors = changes[:, :1], changes[:, 1:]
         weighted = times(vectors, b)

@@ -121,7 +121,7 @@ def _from_rows(rows: Rows, alpha: Array, *, center: bool) -> Whitening:
     faint = epsilon(X) ** 0.25 * norm(summary.std) * reciprocal(norm(X, 1))
     amplitudes = lax.stop_gradient(jnp.where(shares > 0, safe_sqrt(shares), faint))
     most = len(X) if rows.weighted else summary.most_rank
-    basis = basis_of(amplitudes[:, None] * X, jnp.asarray(most))[0]
+    basis = basis_of(amplitudes[:, None] * X, jnp.asarray(most), eps=summary.data_epsilon)[0]
     reduced = summarise_whole(Rows(X @ basis, weights=shares)).about_zero()
     reduced = reduced.replace(data_epsilon=summary.data_epsilon)
     return _whitening(summary, reduced, basis, alpha, rows.X.dtype)

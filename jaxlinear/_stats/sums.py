@@ -2,12 +2,11 @@
 
 from functools import partial
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from .._backend import by_weights, chunked_vmap, fallback_if, over_shards, sum_rows
+from .._backend import by_weights, chunked_vmap, fallback_if, map_rows, over_shards, sum_rows
 from .._linalg.small import computed_once, outer_sum, short_sum
 from .._math.arithmetic import (
     diagonal,
@@ -123,7 +122,7 @@ def _resampled(rows: Rows) -> Summary:
     place = np.zeros((upper[0][-1] + 1,) * 2, np.int32)
     place[upper] = place.T[upper] = np.arange(len(upper[0]))
     # The first member's mean is the origin, since junk in the others' absent rows cannot move it.
-    first = _summary(rows._replace(weights=weights[0]), extent="means")
+    first = _summary(rows._replace(weights=weights[0]), extent="variances")
     origins = first.x_centre.value, first.y_centre.value
 
     def of_block(block: Rows, weights: Array) -> Array:
@@ -146,6 +145,6 @@ def _resampled(rows: Rows) -> Summary:
     numbered = rows._replace(weights=None, labels=lax.iota(jnp.int32, m))
     row_bytes = len(weights) + 2 * len(upper[0])
     terms = sum_rows(of_block, numbered, weights, least=256, extra_bytes=row_bytes)
-    needed, found = jax.vmap(of_member)(terms, weights)
+    needed, found = map_rows(lambda member: of_member(*member), (terms, weights))
     alone = partial(chunked_vmap, lambda weights: _summary(rows._replace(weights=weights)))
     return fallback_if(jnp.any(needed), found, alone, weights)
