@@ -220,7 +220,7 @@ def test_a_tpu_takes_more_rows_than_float32_can_count(rng):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("backend", ROUTES)
+@pytest.mark.parametrize("route", ROUTES)
 def test_the_numbers_of_both_routes(route, rng):
     X, labels = classes(rng, 12, 50, 4, n_classes=5)
     X[::2, :, 1] = X[::2, :, 0] + 3e-3 * X[::2, :, 1]

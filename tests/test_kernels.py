@@ -48,7 +48,7 @@ def test_sums(shape, kind):
         if kind == "classes":
             labels = np.arange(m, dtype="i4") % 3
             found = summarise(Rows(X, labels=np.stack([labels, labels])))
-            assert error(found.xx[1], scatters(X[1] - X[1, 0], labels)[1] / m) < 1e-12
+            assert error(found.xx[1], scatters(X[1].astype(float) - X[1, 0], labels)[1] / m) < 1e-12
             return
         weights = {
             "weights": rng.uniform(0, 2, (2, m)).astype("f4"),

@@ -30,7 +30,7 @@ def test_one_row_as_a_series_or_dict():
         for held in row, row.to_dict(), pd.Series(X[0]):
             with warnings.catch_warnings(action="error"):
                 assert error(method(held), method(X)[0]) < 1e-6
-    with pytest.raises(ValueError, match="lacks the entries 'sun'"):
+    with pytest.raises(ValueError, match="lacks the columns 'sun'"):
         jl.ols(FRAME, y).predict({"rain": 1, "wind": 2, "snow": 3})
 
 
@@ -62,7 +62,7 @@ def test_targets_by_name():
     assert error(jl.inference(fit, FRAME, swapped).check().stderr[:, 1], stderr) < 1e-5
     merged = jl.moments(FRAME[:30], TARGETS[:30]).merge(jl.moments(FRAME[30:], swapped[30:]))
     assert error(jl.LinearFit.from_moments(merged).theta, THETAS) < 1e-6
-    with pytest.warns(UserWarning, match="y lacks the columns 'rye'"):
+    with pytest.raises(ValueError, match="y lacks the columns 'rye'"):
         fit.score(FRAME, TARGETS.rename(columns={"rye": "oats"}))
 
 

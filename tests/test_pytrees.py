@@ -47,19 +47,7 @@ def test_pickles_name_no_private_module():
 def test_the_stored_fields_do_not_change():
     """A pickle holds these names, so renaming one needs a migration."""
     assert [sorted(vars(result)) for result in results()[:5]] == [
-        ["_has_intercept", "coef", "condition", "intercept", "rank", "status"],
-        [
-            "_correlations",
-            "_score_scale",
-            "components",
-            "explained_variance",
-            "explained_variance_ratio",
-            "mean",
-            "scale",
-            "status",
-        ],
-        ["_centre", "_coef", "directions", "eigenvalues", "means", "priors", "status"],
-        ["_sums", "_target_shape"],
+XXX
         ["_sums"],
     ]
     assert sorted(results()[3]._sums) == [

@@ -10,7 +10,7 @@ from jax import Array, lax
 from .._backend import by_penalty, chunked_vmap, fallback_if
 from .._linalg.elimination import MOST_BATCH_LAST, extremes
 from .._linalg.spectral import eigh
-from .._math.arithmetic import epsilon, in_range, reciprocal, safe_sqrt, tree_where
+from .._math.arithmetic import epsilon, in_range, reciprocal, safe_sqrt
 from .._math.implicit import with_derivative, with_derivative_of
 from .._stats.matrix_free import MatrixFreeSummary
 from .._stats.summary import Summary
@@ -71,17 +71,20 @@ def _for_all_penalties(
         summary, weights = jax.tree.unflatten(structure, leaves)
         return _by_eigenvalues(summary, weights, penalty)
 
-    one_by_one = partial(chunked_vmap, alone, leaves, penalties, mapped=(mapped, True))
     summary = jax.tree.unflatten(structure, leaves)[0]
     plain = route in ("auto", "sums") and not isinstance(summary, TriangularSummary)
     if not plain or len(summary.xx) <= MOST_BATCH_LAST:
-        return one_by_one()
+        return chunked_vmap(alone, leaves, penalties, mapped=(mapped, True))
     needed, found = jax.vmap(shared, ([0 if flag else None for flag in mapped], 0))(
         leaves, penalties
     )
-    return fallback_if(
-        jnp.any(needed), found, lambda: jax.vmap(tree_where)(needed, one_by_one(), found)
-    )
+
+    def of_member(index: Array) -> Solution:
+        own = [leaf[index] if flag else leaf for leaf, flag in zip(leaves, mapped, strict=True)]
+        kept = jax.tree.map(lambda leaf: leaf[index], found)
+        return fallback_if(needed[index], kept, alone, own, penalties[index])
+
+    return fallback_if(jnp.any(needed), found, lax.map, of_member, jnp.arange(len(penalties)))
 
 
 def _by_eigenvalues(

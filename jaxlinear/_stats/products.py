@@ -45,20 +45,22 @@ def across(left: Array, right: Array) -> Array:
     return lax.dot_general(left, right, (((0,), (0,)), ((), ())))
 
 
-def panels(X: Array, others: Array) -> tuple[Panels, Array]:
-    """XᵀX and Xᵀ others. With many columns that is little over half of the arithmetic."""
-    d, extra = X.shape[1], others.shape[1]
-    width = d if d < FEWEST_SPLIT else -(-d // (MOST_PANELS * PANEL_STEP)) * PANEL_STEP
-    left = [X[:, start : start + width] for start in range(0, d, width)]
-    if extra <= FEW_COLUMNS:  # they join the last panel, since a thin product is slow
-        right = left = [*left[:-1], jnp.hstack([left[-1], others])]
-    else:
-        right = [*left, others]
-    bands = [jnp.hstack([across(a, b) for b in right[i:]]) for i, a in enumerate(left)]
-    bands[-1] = bands[-1][: bands[-1].shape[1] - extra]
-    edges = [band.shape[1] - extra for band in bands]
-    upper = tuple(band[:, :edge] for band, edge in zip(bands, edges, strict=True))
-    return upper, jnp.vstack([band[:, edge:] for band, edge in zip(bands, edges, strict=True)])
+def _panel_starts(size: int) -> range:
+    wide = -(-size // (MOST_PANELS * PANEL_STEP)) * PANEL_STEP
+    return range(0, size, size if size < FEWEST_SPLIT else wide)
+
+
+def panels(X: Array, few: Array, many: Array) -> tuple[Panels, Array, Array]:
+    """XᵀX, Xᵀ few and [X, few]ᵀ many. With many columns, XᵀX takes little over half the work."""
+    starts, extra = _panel_starts(X.shape[1]), few.shape[1]
+    parts = [X[:, start : start + starts.step] for start in starts]
+    parts[-1] = jnp.hstack([parts[-1], few])  # a thin product of its own would be slow
+    bands = [jnp.hstack([across(a, b) for b in parts[i:]]) for i, a in enumerate(parts)]
+    bands[-1] = bands[-1][: len(bands[-1]) - extra]
+    upper, cross = zip(
+        *(jnp.split(band, [band.shape[1] - extra], 1) for band in bands), strict=True
+    )
+    return upper, jnp.vstack(cross), jnp.vstack([across(part, many) for part in parts])
 
 
 def symmetric(upper: Panels) -> Array:
@@ -74,7 +76,9 @@ def symmetric(upper: Panels) -> Array:
 
 def gram(rows: Array) -> Array:
     """rows rowsᵀ."""
-    return symmetric(panels(rows.T, rows.T[:, :0])[0])
+    starts = _panel_starts(len(rows))
+    parts = [rows[start : start + starts.step] for start in starts]
+    return symmetric(tuple(jnp.hstack([a @ b.T for b in parts[i:]]) for i, a in enumerate(parts)))
 
 
 def _indicators(rows: Rows, n_classes: int) -> Array:
@@ -87,23 +91,29 @@ def _indicators(rows: Rows, n_classes: int) -> Array:
 
 def _by_matrices(rows: Rows, n_classes: int, extent: Extent) -> Products:
     """With the targets and the classes' indicators as more columns, one product has it all."""
-    X, y, t = rows.X, rows.targets, rows.targets.shape[1]
-    shares = rows.row_weights()[:, None]
-    others = jnp.hstack([y, _indicators(rows, n_classes)]) if n_classes < MANY_CLASSES else y
-    if extent == "covariance":
-        amplitudes = lax.sqrt(shares) if rows.weighted else 1
-        xx, cross = panels(amplitudes * X, amplitudes * others)
+    X, y, (d, t) = rows.X, rows.targets, (rows.X.shape[1], rows.targets.shape[1])
+    shares, none = rows.row_weights()[:, None], X[:, :0]
+    members = _indicators(rows, n_classes) if n_classes < MANY_CLASSES else none
+    x = y_sums = None
+    if extent != "covariance":
+        xx, xy = (jnp.sum(shares * X * X, 0),), across(X, shares * y)
+        x = (shares * members).T @ X if members.shape[1] > 1 else None
     else:
-        xx, cross = (jnp.sum(shares * X * X, 0),), across(X, shares * y)
-    if extent == "covariance" and n_classes < MANY_CLASSES:
-        x = cross[:, t:].T
-    elif 1 < n_classes < MANY_CLASSES:
-        x = (shares * others).T @ X
-    else:
-        x = rows.class_sums(shares * X, n_classes)
-    weights = rows.class_sums(shares, n_classes)[:, 0]
+        X_, y_, members = (lax.sqrt(shares) * a if rows.weighted else a for a in (X, y, members))
+        if t > FEW_COLUMNS:
+            xx, cross, of_y = panels(X_, members, y_)
+            xy, y_sums = of_y[:d], jnp.sum(of_y[d:], 0)
+        else:
+            xx, cross, _ = panels(X_, jnp.hstack([y_, members]), none)
+            xy, cross = cross[:, :t], cross[:, t:]
+        x = cross.T if members.shape[1] else None
     return Products(
-        weights, x, xx, jnp.sum(shares * y, 0), cross[:, :t], jnp.sum(shares * y * y, 0)
+        rows.class_sums(shares, n_classes)[:, 0],
+        rows.class_sums(shares * X, n_classes) if x is None else x,
+        xx,
+        jnp.sum(shares * y, 0) if y_sums is None else y_sums,
+        xy,
+        jnp.sum(shares * y * y, 0),
     )
 
 
