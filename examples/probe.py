@@ -75,7 +75,8 @@ def main(tokens: list[str], states: np.ndarray) -> None:
     right = np.array([one_liner(np.asarray(layer, float), np.asarray(Y, float), np) for layer in X])
     runs = {"jaxlinear": (fits.check().coef, seconds), "one-liner": (unsafe, unsafe_seconds)}
     for name, (coef, taken) in runs.items():
-        errors = np.linalg.norm(coef - right, axis=(1, 2)) / np.linalg.norm(right, axis=(1, 2))
+        wrong = np.asarray(coef) - right
+        errors = np.linalg.norm(wrong, axis=(1, 2)) / np.linalg.norm(right, axis=(1, 2))
         print(f"{name}: {taken:.2f} s, and the worst layer's slopes are off by {errors.max():.0e}")
 
     discriminants = jax.vmap(lambda X: jl.lda(X, labels, len(KINDS), shrinkage=0.01))(X).check()

@@ -46,19 +46,17 @@ def test_pickles_name_no_private_module():
 @pytest.mark.medium
 def test_the_stored_fields_do_not_change():
     """A pickle holds these names, so renaming one needs a migration."""
-    assert [sorted(vars(result)) for result in results()[:5]] == [
-XXX
-        ["_sums"],
+    assert [" ".join(sorted(vars(result))) for result in results()[:5]] == [
+        "_coef_low _digest _has_intercept _level _level_low _origin coef condition intercept rank "
+        "status",
+        "_components_low _correlations _digest _mean_low _score_scale components "
+        "explained_variance explained_variance_ratio mean scale status",
+        "_centre _coef _digest _labels _low _offsets directions eigenvalues means priors status",
+        "_sums _target_shape",
+        "_sums",
     ]
-    assert sorted(results()[3]._sums) == [
-        "covariance",
-        "mean",
-        "rounding",
-        "size",
-        "unit",
-        "variance",
-        "weight",
-    ]
+    stored = "covariance digest mean rounding shares size unit variance weight"
+    assert sorted(results()[3]._sums) == stored.split()
 
 
 @pytest.mark.medium
