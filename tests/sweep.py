@@ -40,7 +40,7 @@ def make_case(rng, m, d, dtype, weighted=True):
         return 10 ** (reach * rng.uniform(low, high, size))
 
     X = rng.standard_t(1, (m, d)) if has["tails"] else rng.normal(size=(m, d))
-    X += rng.normal(size=(3, d))[np.arange(m) % 3] * (0.1 if d > 20 else 1)  # for float32 sums
+    X += rng.normal(size=(3, d))[np.arange(m) % 3] * (0.1 if d > 20 else 1)
     if has["condition"]:
         turns = np.linalg.qr(rng.normal(size=(2, d, d)))[0]
         X = X @ turns[0] * np.geomspace(1, decades(-7.5, -1), d) @ turns[1]
@@ -165,6 +165,22 @@ def judge_lstsq(found, case, _):
     floor = len(case.y) * (1e-5 * exact.y_spread) ** 2
     error = max(error, miss(found.s, s), miss(found.residuals, [residuals], floor))
     return error, posed and in_range(case, s, residuals)
+
+
+def from_a_covariance(case):
+    """It is rounded to the data's type, as one that a user holds is."""
+    m, summed = (
+        len(case.X),
+        jl.moments(jnp.c_[case.X, case.y], weights=case.weights / case.weights.sum()),
+    )
+    covariance = summed.scatter / summed.weight * m / (m - 1)
+    held = jl.Moments.from_covariance(covariance, m, mean=summed.mean, n_targets=1)
+    return jl.LinearFit.from_moments(held)
+
+
+def judge_covariance(found, case, exact):
+    error, posed = judge_regression(found, case, exact, most_condition=10)
+    return error, posed and in_range(case, np.var(np.c_[case.X, case.y], 0, float))
 
 
 def judge_whitening(found, case, exact):
@@ -460,6 +476,7 @@ def functions(shape):
         found |= {
             "ols": (weighted(jl.ols, y), judge_regression),
             "lstsq": (lambda c: jl.lstsq(c.X, c.y), judge_lstsq),
+            "covariance": (from_a_covariance, judge_covariance),
             "ols, qr": (weighted(jl.ols, y, method="qr"), judge_regression),
             "ols_gd": (
                 lambda c: weighted(jl.ols_gd, y)(c)[0],
