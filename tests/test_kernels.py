@@ -71,8 +71,8 @@ def test_the_inverse_leaves_out_what_is_roundoff(d, rng):
     X[1, :, 2] = X[1, :, 0]
     matrices = X.mT @ X / 150
     found = batched(lambda C: of_covariance(C, np.full(d, 1e-13), np.ones(d)))(matrices)
-    assert np.argwhere(~found.live).tolist() == [[1, 2]]
-    for rows, live, matrix in zip(found.rows, found.live, matrices, strict=True):
+    assert np.argwhere(~found.independent).tolist() == [[1, 2]]
+    for rows, live, matrix in zip(found.rows, found.independent, matrices, strict=True):
         assert error(rows[live].T @ rows[live], np.linalg.pinv(matrix, 1e-12)) < 1e-10
     right = np.sqrt(np.linalg.eigvalsh(matrices[0])[[-1, 0]])
     np.testing.assert_allclose(found.extremes[0], right, rtol=0.4)
