@@ -16,6 +16,7 @@ from jax import Array, lax
 
 from .._backend import map_rows
 from .._linalg.qr import QR
+from .._linalg.small import computed_once
 from .._math.arithmetic import epsilon, is_float, promote, tree_where, zero_unless
 from .._math.compensated import DoubleWord
 from .._math.rows import Rows, is_moderate
@@ -105,22 +106,22 @@ def _within_block(
         return seen.merge(_of_row(row, triangles)), seen
 
     def with_later(seen: Summary, step: tuple[Any, ...]) -> tuple[Summary, Any]:
-        row, index_in_group = step
+        row, index_in_group, *others = step
         seen = aged(seen, 1, index_in_group, halflife).merge(_of_row(row, triangles))
-        return seen, seen
+        return seen, of_window(seen, index_in_group, *others)
 
     def of_window(found: Summary, index_in_group: Any, own: Any, head: Any, since_head: Array) -> T:
         if head is not None:
             found = aged(head, since_head, index_in_group, halflife).merge(found)
         if window.min_rows:
             found = tree_where(found.count >= window.min_rows, found, _invalid(empty))
+        found = jax.tree.map(lambda a: computed_once(a) if is_float(a) else a, found)
         result = model(found, own, *shared)
         return jax.tree.map(lambda a: a.astype(dtype) if is_float(a) else a, result)
 
     heads = block.head and lax.scan(with_earlier, empty, block.head, reverse=True)[1]
     steps = *block[:3], heads, lax.iota(jnp.int32, size) + (window.rows - size + 1)
-    found = lax.scan(with_later, block.middle or empty, steps[:2])[1]
-    return jax.vmap(of_window)(found, *steps[1:])
+    return lax.scan(with_later, block.middle or empty, steps)[1]
 
 
 def _invalid(empty: Summary) -> Summary:
