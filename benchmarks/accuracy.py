@@ -158,10 +158,10 @@ def peer_counts(fit: Any, shape: str, dtype: str, count: int) -> Counter[str]:
     )
 
 
-def run_sweep(count: int, dtypes: list[str], route: str) -> bool:
+def run_sweep(count: int, shapes: list[str], dtypes: list[str], route: str) -> bool:
     """Whether every fit of ours kept the promise."""
     totals: dict[str, Counter[str]] = {}
-    for shape, dtype in itertools.product(sweep.SHAPES, dtypes):
+    for shape, dtype in itertools.product(shapes, dtypes):
         size = count // 50 if shape in ("broad", "many") else count  # their exact answers are slow
         for name in tqdm(sweep.functions(shape), f"{shape} {dtype}", leave=False):
             counts, faults = sweep.run(name, shape, dtype, size, SEED, route=route)
@@ -198,13 +198,15 @@ def known_problems() -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cases", type=int, default=900, help="data sets of each shape and type")
+    parser.add_argument("--shapes", nargs="+", choices=sweep.SHAPES, default=list(sweep.SHAPES))
     parser.add_argument("--dtypes", nargs="+", choices=["f4", "f8"], default=["f4", "f8"])
     parser.add_argument("--route", choices=ROUTES, default=ROUTES[0], help="the working type")
     options = parser.parse_args()
     warnings.simplefilter("ignore")
     print(machine(), "\n")
     known_problems()
-    sys.exit(options.cases and not run_sweep(options.cases, options.dtypes, options.route))
+    swept = options.cases, options.shapes, options.dtypes, options.route
+    sys.exit(options.cases and not run_sweep(*swept))
 
 
 if __name__ == "__main__":
