@@ -208,6 +208,15 @@ def test_a_tpu_loses_no_digits_in_a_long_stream(rng):
     assert error(scatter, np.cov(X.reshape(-1, 2).T, dtype=float) * 39_999) < 2e-7
 
 
+@pytest.mark.medium
+def test_a_tpu_keeps_the_spread_beside_a_heavy_row_far_from_zero(rng):
+    X, weights = (rng.normal(size=(40, 4)) + 6e5).astype("f4"), np.r_[5e6, [1] * 39].astype("f4")
+    with working_in("float32"):
+        fit = jax.device_get(jax.jit(lambda X, w: jl.pca(X, weights=w))(X, weights))
+    right = np.linalg.eigvalsh(np.cov(X.T, aweights=weights, ddof=0))[::-1]
+    assert error(fit.explained_variance_ratio, right / right.sum()) < 1e-5
+
+
 @pytest.mark.slow
 def test_a_tpu_takes_more_rows_than_float32_can_count(rng):
     labels = np.arange(2**25 + 3, dtype="i4") % 2

@@ -51,10 +51,13 @@ def _summary(rows: Rows, n_classes: int = 1, extent: Extent = "covariance") -> S
     if rows.weights is None and not (rows.X_low or rows.y_low or is_working_type(rows.X)):
         origins = _typical_row(rows)
     else:
-        zeros = jnp.zeros((1, rows.X.shape[1])), jnp.zeros((1, rows.targets.shape[1]))
-        found = _products_about(zeros, rows, scale, n_classes, "means")
-        per_class = reciprocal(found.weights)[:, None]
-        origins = rounded_once(found.x * per_class), rounded_once(found.y * per_class[:1])
+        origins = jnp.zeros((1, rows.X.shape[1])), jnp.zeros((1, rows.targets.shape[1]))
+        # Beside a heavy row, the roundings of a first mean can be far more than the spread.
+        for _ in range(2 if rows.weighted and is_working_type(rows.X) else 1):
+            found = _products_about(origins, rows, scale, n_classes, "means")
+            per_class = reciprocal(found.weights)[:, None]
+            x, y = origins[0] + found.x * per_class, origins[1] + found.y * per_class[:1]
+            origins = rounded_once(x), rounded_once(y)
     found = _products_about(origins, rows, scale, n_classes, extent)
     return _about_the_means(found, origins, rows, scale)
 
