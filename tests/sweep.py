@@ -152,8 +152,6 @@ def judge_descend(found, case, _):
     X, y, exact = case.X.astype(float), case.y.astype(float), uncentred(case)
     squares = np.sum(X**2), np.sum(y**2), np.sum(X**2) * np.sum(y**2)
     posed = np.linalg.cond(X) < 30 and in_range(case, *squares, np.square(squares))
-    if exact.d > len(X):  # there are many minima, and each fits exactly
-        return miss(X @ found.params, y, exact.y_spread), posed
     return theta_miss(np.r_[0, found.params], exact), posed
 
 
@@ -435,10 +433,6 @@ def functions(shape):
         ),
         "panel": (in_a_panel, judge_ridge),
         "decay": (with_decay, partial(judge_ridge, **squared)),
-        "descend": (
-            lambda c: jl.descend(jl.losses.mse, 0 * c.X[0], c.X, c.y)[0],
-            judge_descend,
-        ),
         "whitening": (
             weighted(jl.whitening, lambda c: c.alpha * (d > m - 2)),
             judge_whitening,
@@ -474,6 +468,10 @@ def functions(shape):
     }
     if m > d + 1:
         found |= {
+            "descend": (
+                lambda c: jl.descend(jl.losses.mse, 0 * c.X[0], c.X, c.y)[0],
+                judge_descend,
+            ),
             "ols": (weighted(jl.ols, y), judge_regression),
             "lstsq": (lambda c: jl.lstsq(c.X, c.y), judge_lstsq),
             "covariance": (from_a_covariance, judge_covariance),

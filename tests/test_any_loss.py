@@ -214,11 +214,12 @@ def test_ok_means_near_the_minimum_in_any_units(d, rng):
 
 
 @pytest.mark.medium
-def test_a_direction_that_the_loss_ignores_is_harmless_but_a_saddle_is_not():
+def test_a_flat_direction_and_a_saddle_are_flagged():
     def softmax(logits):
         return optax.softmax_cross_entropy(logits, jnp.array([0.2, 0.3, 0.5]))
 
     found, _ = jl.descend(softmax, np.zeros(3))
-    assert found.ok and error(jax.nn.softmax(found.params), [0.2, 0.3, 0.5]) < 1e-4
+    assert found.status == jl.Status.RANK_DEFICIENT
+    assert error(jax.nn.softmax(found.params), [0.2, 0.3, 0.5]) < 1e-4
     found, _ = jl.descend(lambda x: (x[0] - 1) ** 2 - x[1] ** 2, np.zeros(2))
     assert found.status == jl.Status.RANK_DEFICIENT

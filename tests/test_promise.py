@@ -75,3 +75,9 @@ def test_folds_of_close_fits_are_right_with_a_free_column(rng, x64):
         for data in zip(X, y, strict=True)
     ]
     assert found.ok.all() and sweep.miss(found.scores, right) < 1e-6
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["descend", "leave-one-out"])
+def test_nearly_singular_data_and_a_heavy_row_far_from_zero(name):
+    assert not sweep.run(name, "square", "f4", 100, seed=1)[1]

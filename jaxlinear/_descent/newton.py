@@ -13,7 +13,7 @@ from jax import Array, lax
 
 from .._api.fitting import compiled_fit
 from .._factor.inverse import invert_sums
-from .._factor.tolerances import NEGLIGIBLE, TRUSTED_ERROR
+from .._factor.tolerances import NEGLIGIBLE
 from .._linalg.iterations import Operator, conjugate_gradients
 from .._math.arithmetic import (
     diagonal,
@@ -32,7 +32,7 @@ SCALING_ROUNDS, SCALING_PROBES = 8, 4
 
 class Newton(NamedTuple):
     gap: Array  # a bound on the relative distance to a minimum
-    flat: Array  # whether the loss changes along a direction that has no measurable curvature
+    flat: Array  # whether some direction has no measurable curvature
     solve: Callable[[Array], Array]  # linear; by the Hessian at the point, which is held still
 
 
@@ -79,16 +79,8 @@ def newton(loss: Callable[[Array], Array], point: Array, start: Array) -> Newton
     def solve_dense(b: Array) -> Array:
         return inverse_factor @ (b @ inverse_factor)
 
-    # A loss may ignore a direction, as softmax does a common shift. Only a long stride can tell.
-    most, lengths = size(scale), norm(null * scale[:, None])
-    strides = jnp.where(lengths > 0, most * reciprocal(lengths), 1 + norm(point))
-    mixture = jnp.cos(2.4 * jnp.arange(len(point), dtype=point.dtype))
-    stride = NEGLIGIBLE / eps * (null @ (strides * mixture))
-    stride -= solve_dense(times(stride[:, None])[:, 0])  # so long, it must be null to all digits
-    change = lax.stop_gradient(loss(point + stride)) - loss_value
-    ignored = jnp.abs(change) <= TRUSTED_ERROR * most**2 + 64 * eps * jnp.abs(loss_value)
-    gap = _relative(norm(scale * solve_dense(gradient)), most)
-    return Newton(gap, jnp.any(null != 0) & ~ignored, solve_dense)
+    gap = _relative(norm(scale * solve_dense(gradient)), size(scale))
+    return Newton(gap, jnp.any(null != 0), solve_dense)
 
 
 def _relative(distance: Array, size: Array) -> Array:

@@ -14,7 +14,7 @@ from .._api.result import Result, digest_field, pytree
 from .._factor import summarise, summarise_whole
 from .._factor.roots import roots_of
 from .._factor.span import basis_of
-from .._factor.tolerances import unrepresentable
+from .._factor.tolerances import TRUSTED_ERROR, unrepresentable
 from .._math.arithmetic import (
     epsilon,
     nan_unless,
@@ -144,6 +144,9 @@ def _whitening(
     log_det = roots.log_det + outside * jnp.log(jnp.where(alpha > 0, alpha, 1))
     deficient = (roots.rank < len(within.xx)) | ((alpha == 0) & (outside > 0))
     lost = summary.out_of_range | jnp.any(unrepresentable(jnp.max(roots.inverse), dtype))
+    lost |= (summary.count > 1) & (
+        TRUSTED_ERROR * spare < 16 * epsilon(spare)
+    )  # one row has it all
     status = (
         roots.status | flag(deficient, Status.RANK_DEFICIENT) | flag(lost, Status.ILL_CONDITIONED)
     )

@@ -13,7 +13,6 @@ from .._math.arithmetic import (
     diagonal,
     epsilon,
     in_range,
-    is_working_type,
     ratio,
     reciprocal,
     safe_sqrt,
@@ -221,9 +220,8 @@ class Summary:
     def scaled_rows(self, rows: Rows) -> tuple[Array, Array]:
         """X and y, centred and scaled so that their cross products are the covariances."""
         amplitudes = safe_sqrt(rows.shares(self.total))[:, None]
-        # One word that is wider than the data has all of the digits that matter.
-        words = self.x_centre if is_working_type(rows.X) or rows.X_low else [self.means]
-        X, y = rows.centred_X(words, self.finite), rows.centred_y(self.y_centre, self.y_finite)
+        X = rows.centred_X(self.x_centre, self.finite)
+        y = rows.centred_y(self.y_centre, self.y_finite)
         return amplitudes * X, amplitudes * y
 
     def centred(self, rows: Rows) -> tuple[Array, Array, Array]:
