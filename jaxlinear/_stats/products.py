@@ -94,6 +94,7 @@ def _by_matrices(rows: Rows, n_classes: int, extent: Extent) -> Products:
     X, y, (d, t) = rows.X, rows.targets, (rows.X.shape[1], rows.targets.shape[1])
     shares, none = rows.row_weights()[:, None], X[:, :0]
     members = _indicators(rows, n_classes) if n_classes < MANY_CLASSES else none
+    xx: Panels
     x = y_sums = None
     if extent != "covariance":
         xx, xy = (jnp.sum(shares * X * X, 0),), across(X, shares * y)
