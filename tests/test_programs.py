@@ -107,7 +107,7 @@ BUDGETS = {
         lambda X, _, labels: from_moments(jl.LDAFit, jl.class_moments, X, labels, 3),
     ),
     "ols_by_group": (217, partial(jl.ols_by_group, n_groups=3)),
-    "rolling_ols": (248, lambda X, y, _: jl.rolling_ols(X, y, 40)),
+    "rolling_ols": (256, lambda X, y, _: jl.rolling_ols(X, y, 40)),
     "ridge_cv": (456, lambda X, y, _: jl.ridge_cv(X, y, [1.0, 2.0])),
     "lda_cv": (384, lambda X, _, labels: jl.lda_cv(X, labels, [0.1, 0.5], 3)),
     "inference": (359, lambda X, y, _: jl.inference(jl.ols(X, y), X, y)),

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from .._backend import by_weights, chunked_vmap, fallback_if, map_rows, over_shards, sum_rows
+from .._backend import by_weights, fallback_if, map_rows, over_shards, sum_rows
 from .._linalg.small import computed_once, outer_sum, short_sum
 from .._math.arithmetic import (
     diagonal,
@@ -57,6 +57,8 @@ def _summary(rows: Rows, n_classes: int = 1, extent: Extent = "covariance") -> S
             found = _products_about(origins, rows, scale, n_classes, "means")
             per_class = reciprocal(found.weights)[:, None]
             x, y = origins[0] + found.x * per_class, origins[1] + found.y * per_class[:1]
+            # In the data's type, the origin of a constant target is that constant exactly.
+            y = y if rows.y_low else promote(y.astype(rows.X.dtype))
             origins = rounded_once(x), rounded_once(y)
     found = _products_about(origins, rows, scale, n_classes, extent)
     return _about_the_means(found, origins, rows, scale)
@@ -149,5 +151,5 @@ def _resampled(rows: Rows) -> Summary:
     row_bytes = len(weights) + 2 * len(upper[0])
     terms = sum_rows(of_block, numbered, weights, least=256, extra_bytes=row_bytes)
     needed, found = map_rows(lambda member: of_member(*member), (terms, weights))
-    alone = partial(chunked_vmap, lambda weights: _summary(rows._replace(weights=weights)))
+    alone = partial(lax.map, lambda weights: _summary(rows._replace(weights=weights)))
     return fallback_if(jnp.any(needed), found, alone, weights)
