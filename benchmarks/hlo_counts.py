@@ -50,7 +50,7 @@ class Instruction:
             if user.kind in PASSES_THROUGH:
                 return user.read()
             if user.operands[0] is self and user.kind in (*READS_A_PART, *UPDATE_AT):
-                return user.bytes if user.kind in READS_A_PART else 0
+                return min(user.bytes, user.read()) if user.kind in READS_A_PART else 0
             return math.inf
 
         return sum(map(by, self.users)) if self.users else math.inf

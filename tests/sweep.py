@@ -262,6 +262,12 @@ def judge_pca(fit, case, exact, most_spread=np.inf):
     return error, bool(clear and last and apart.all() and in_range(case, values[:k]))
 
 
+def judge_truncated_svd(fit, case, _):
+    mirrored = Exact(*(np.r_[part, -part] for part in case[:2]), np.tile(case.weights, 2))
+    mirrored.m = len(case.X)
+    return judge_pca(fit, case, mirrored)
+
+
 def judge_lda(fit, case, exact, shrinkage=0.0, most_condition=np.inf):
     values, directions, spread, condition = exact.discriminants(np.arange(exact.m) % 3, shrinkage)
     clear = values > 1e-6 * values[0]
@@ -414,6 +420,7 @@ def functions(shape):
         "ridge": (weighted(jl.ridge, y, alpha), judge_ridge),
         "pca": (weighted(jl.pca, n_components=min(m - 1, d)), judge_pca),
         "pca, 2": (weighted(jl.pca, n_components=2), judge_pca),
+        "pca, uncentred": (weighted(jl.pca, n_components=2, center=False), judge_truncated_svd),
         "lda, shrunk": (weighted(jl.lda, labels_of, n_classes=3, shrinkage=SHRINKAGE), shrunk),
         "leave-one-out": (weighted(jl.ridge_cv, y, alphas), judge_cv),
         "folds": (weighted(jl.ridge_cv, y, alphas, folds=folds), partial(judge_cv, folds=folds)),

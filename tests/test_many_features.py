@@ -52,6 +52,47 @@ def test_a_shared_X_is_summed_and_factored_once(shape, mapped, rng):
     assert len(calls) == 1 and "while" not in calls[0]
 
 
+def outside_fallbacks(function, *shapes):
+    program = jax.jit(function).lower(*(jax.ShapeDtypeStruct(s, "f4") for s in shapes)).compile()
+    return "\n".join(line for line in program.as_text().splitlines() if "fallback" not in line)
+
+
+@pytest.mark.medium
+@pytest.mark.parametrize("shape", [(300, 100), (100, 300)])
+def test_a_fit_inverts_nothing_and_its_gradient_factors_nothing_again(shape):
+    def loss(X, y):
+        return jnp.sum(jl.ridge(X, y, 1.0).coef ** 2)
+
+    fit = outside_fallbacks(lambda X, y: jl.ridge(X, y, 1.0), shape, shape[:1])
+    assert set(re.findall(r"= f64\[100,(\d+)\]\S* custom-call.*trsm", fit)) == {"1"}
+    both = outside_fallbacks(jax.value_and_grad(loss), shape, shape[:1])
+    assert len(re.findall(r'custom_call_target="lapack_dpotrf', both)) == 1
+
+
+@pytest.mark.medium
+@pytest.mark.parametrize("gap", [1e-3, 1e-5, 1e-6, 0])
+def test_twin_columns_among_many_are_told_apart_or_flagged(gap, rng):
+    X = rng.normal(size=(200, 80)).astype("f4")
+    X[:, 70] = X[:, 3] + gap * rng.normal(size=200)
+    Y = (X.sum(1) + rng.normal(size=(3, 200))).astype("f4")
+    fits = jax.vmap(jl.ols, (None, 0))(X, Y)
+    right = np.linalg.pinv(X - X.mean(0, float), 1e-9) @ Y[-1]
+    assert fits.rank[-1] == 80 - (gap == 0) and (fits.ok[-1] or gap < 1e-5)
+    assert error(fits.coef[-1], right) < max(1e-6, 1e-14 / (gap or 1) ** 2)
+
+
+@pytest.mark.medium
+@pytest.mark.parametrize("alpha", [0.0, 1e-7, 1.0])
+def test_wide_weighted_rows_with_little_or_no_penalty(alpha, rng):
+    (X, y), weights = embeddings(rng, 70, 150), rng.integers(0, 4, 70).astype("f4")
+    Z, e = (weights**0.5 * (a - np.average(a, 0, weights.astype(float))).T for a in (X, y))
+    left, values, right = np.linalg.svd(Z.T, full_matrices=False)
+    gains = np.where(values > 1e-6, values / (values**2 + alpha + 1e-300), 0)
+    fit = jl.ridge(X, y, alpha, weights=weights)
+    assert fit.rank == (150 if alpha else np.count_nonzero(weights) - 1)
+    assert error(fit.coef, right.T @ (gains * (left.T @ e))) < 1e-6
+
+
 @pytest.mark.medium
 def test_a_batch_of_penalties_mends_the_members_that_need_it(rng):
     X, y = embeddings(rng, 90, 30)

@@ -81,3 +81,9 @@ def test_folds_of_close_fits_are_right_with_a_free_column(rng, x64):
 @pytest.mark.parametrize("name", ["descend", "leave-one-out"])
 def test_nearly_singular_data_and_a_heavy_row_far_from_zero(name):
     assert not sweep.run(name, "square", "f4", 100, seed=1)[1]
+
+
+@pytest.mark.slow
+def test_a_held_out_row_lies_far_along_what_the_others_barely_span():
+    """The last of these data sets has one."""
+    assert not sweep.run("folds", "tall", "f8", 108, seed=1)[1]

@@ -8,7 +8,7 @@ import jax
 import jax.export
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.custom_batching import custom_vmap, sequential_vmap
+from jax.custom_batching import custom_vmap
 
 from .._math.arithmetic import tree_where
 from .platform import platform
@@ -61,9 +61,24 @@ def fallback_if(needed: Array, result: T, slow: Callable[..., T], *args: Any) ->
 def lapack(function: Callable[..., T]) -> Callable[..., T]:
     """On a CPU one matrix at a time: two batched LAPACK calls in one program deadlock jax 0.10.
 
-    It has no derivative, and every array must come in as an argument.
+    The matrix is the first argument. It has no derivative, and every array must be an argument.
     """
-    return sequential_vmap(lambda *arrays: function(*arrays)) if platform().is_cpu else function
+    return _matrix_by_matrix(function) if platform().is_cpu else function
+
+
+def _matrix_by_matrix(function: Callable[..., T]) -> Callable[..., T]:
+    wrapped = custom_vmap(lambda *arrays: function(*arrays))
+
+    @wrapped.def_vmap
+    def rule(size: int, batched: list[bool], *arrays: Array) -> tuple[T, Any]:
+        if not batched[0]:  # more right-hand sides are still one call
+            return all_batched(_matrix_by_matrix(jax.vmap(function, in_axes(batched)))(*arrays))
+        mapped = {i: array for i, array in enumerate(arrays) if batched[i]}
+        return all_batched(
+            lax.map(lambda own: wrapped(*(own.get(i, a) for i, a in enumerate(arrays))), mapped)
+        )
+
+    return wrapped
 
 
 def batch_last(function: Callable[..., T]) -> Callable[..., T]:

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
@@ -17,6 +18,7 @@ from .._backend import varying_like
 from .._math.arithmetic import norm, reciprocal
 from .._math.implicit import with_derivative_of
 from .._status import Status, flag, unless_invalid
+from .defaults import accelerated
 from .gradients import like_params
 from .loop import minimise
 from .newton import newton
@@ -165,7 +167,7 @@ def _fit(
     floor = jnp.minimum(stride + reach, 1)
     scale = steepness + curvature * (size + floor)
 
-    def is_near(params: Any, tolerance: float, floor: Array) -> Array:
+    def is_near(tolerance: float, floor: Array, params: Any) -> Array:
         """Whether the gradient is no larger than its change over such a share of the parameters."""
         params = lax.stop_gradient(params)
         here = relative(params)
@@ -180,16 +182,10 @@ def _fit(
         lambda _, gradient: tree_norm(
             jax.tree.map(lambda leaf: leaf / jnp.where(scale > 0, scale, 1), gradient)
         ),
-        curvature,
-        step_size=None,
         ceiling=jnp.abs(loss_value) + scale * stride + jnp.finfo(dtype).tiny,
-        quadratic=False,
-        cheap=True,
-        checks_value=False,
-        near=(lambda params: is_near(params, 2 * tol, floor / 100))
-        if controls.tol is None
-        else None,
-        near_is_costly=controls.tol is None,
+        default=accelerated(curvature),
+        near=partial(is_near, 2 * tol, floor / 100) if controls.tol is None else None,
+        opaque=True,
     )
     ending, trace = minimise(objective, start, None, controls, settings)
     (last, unravel), first_point = ravel_pytree(ending.params), ravel_pytree(start)[0]

@@ -11,7 +11,6 @@ from jax import Array, lax
 from .._backend import any_member, varying_like
 from .._math.arithmetic import tree_where
 from .._math.rows import Rows
-from .defaults import default_optimizer
 from .objective import Objective, default_tol, tree_norm
 from .optimizers import stepper
 from .progress import Bar
@@ -46,10 +45,9 @@ def minimise(
 ) -> tuple[Ending, Trace]:
     """The trace's iterates are the optimizer's own parameters. Minibatches are of `rows`."""
     tol = default_tol(start) if controls.tol is None else controls.tol
-    optimizer = stepper(
-        settings.optimizer or default_optimizer(objective, settings), settings.modules
-    )
+    optimizer = stepper(settings.optimizer or objective.default, settings.modules)
     exact = settings.batch_size is None or objective.cheap
+    between_blocks = objective.opaque and objective.near is not None
     minibatch, bar = _minibatches(rows, controls, settings.batch_size), Bar(settings.steps)
 
     def visit(params: Any, batch: Rows | None, anchor: _Point | None = None) -> _Point:
@@ -79,7 +77,7 @@ def minimise(
         return small & near(point.params) if near and settings.stops_early else small
 
     def arrived_within_block(point: _Point) -> Array:
-        return jnp.array(False) if objective.near_is_costly else arrived(point, objective.near)
+        return jnp.array(False) if between_blocks else arrived(point, objective.near)
 
     first = visit(start, minibatch(jnp.int32(0)))
     worst = jnp.maximum(first.value, objective.ceiling)
@@ -92,10 +90,10 @@ def minimise(
         params, memory = optimizer.step(point.params, memory, point.value, gradient, function)
         new = visit(params, minibatch(step + 1), anchor)
         # The last point that is in range is kept, so that the trace and the fit stay finite.
-        if objective.checks_value:
-            in_range = (new.value <= 1e12 * worst) & jnp.isfinite(new.gradient_norm)
-        else:
+        if objective.opaque:
             in_range = new.gradient_norm <= 1e12
+        else:
+            in_range = (new.value <= 1e12 * worst) & jnp.isfinite(new.gradient_norm)
         moves = running & in_range
         return _State(
             tree_where(moves, new, point),
@@ -126,7 +124,7 @@ def minimise(
     def block(state: _State, indices: Array) -> tuple[_State, Any]:
         def run(state: _State) -> tuple[_State, Any]:
             go_on = jax.jit(jax.checkpoint(advance, prevent_cse=False))
-            if objective.near_is_costly:
+            if between_blocks:
                 state = state._replace(
                     running=state.running & ~arrived(state.point, objective.near)
                 )
@@ -159,7 +157,7 @@ def minimise(
         last = visit(last.params, None)
         loss, norms = loss.at[-1].set(last.loss), norms.at[-1].set(last.gradient_norm)
 
-    if not objective.checks_value:
+    if objective.opaque:
         last = last._replace(value=objective.value(last.params, None)[0])
 
     mismatch = jnp.array(False)

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import optax
 from jax import Array, lax
 
 from .._linalg.small import short_sum
@@ -18,18 +19,13 @@ class Objective(NamedTuple):
     value: Callable[[Any, Rows | None], tuple[Array, Array]]  # to minimise; in the user's units
     gradient: Callable[[Any, Rows | None], Any]  # hand-derived
     gradient_norm: Callable[[Any, Any], Array]  # free of units, from parameters and gradient
-    curvature: Array  # a lower bound on the largest, to start from
-    step_size: Array | None  # for minibatches: a tenth of the size of each parameter
     ceiling: Array  # a value that no sensible parameters exceed
-    quadratic: bool
-    cheap: bool  # whether all the rows cost no more than a minibatch
-    # Unless each step checks the value, a caller who drops the trace does not pay for it.
-    checks_value: bool = True
+    default: optax.GradientTransformation  # the optimizer, unless the user has one
+    cheap: bool = True  # whether all the rows cost no more than a minibatch
     near: Callable[[Any], Array] | None = None  # keeps a run from stopping far off
-    near_is_costly: bool = False  # then it is asked only between blocks of steps
-    # Rescales gradients for the default optimizer.
-    precondition: Callable[[Array, Array], Array] | None = None
-    # For the same: a minibatch's gradient with less noise, where `gradient` is not linear in it.
+    # A user's own loss: `near` is asked only between blocks, and the value only for the trace.
+    opaque: bool = False
+    # For `default`: a minibatch's gradient with less noise, where `gradient` is not linear in it.
     variance_reduced: Callable[[Array, Rows | None], Array] | None = None
 
 

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
+import optax
 from jax import Array, lax
 
 from .. import losses
@@ -14,8 +15,10 @@ from .._math.arithmetic import diagonal, epsilon, reciprocal
 from .._math.rows import Rows
 from .._stats.matrix_free import Centring, centring, covariance_times, relative_weights
 from .._stats.summary import Summary
+from .defaults import accelerated, stochastic
 from .gradients import like_params
 from .objective import Objective, tree_norm
+from .settings import Settings
 from .summaries import steps_on_moments
 
 
@@ -66,6 +69,7 @@ def ratio_objective(
     share: Array,
     loss_unit: Array,
     cheap: bool,
+    settings: Settings,
     own_gradient: Callable[[Array, Array, Array], Any] | None,
 ) -> Objective:
     """Minus `losses.fisher` of the two `matrices`. The optimizer sees it times `share`."""
@@ -82,7 +86,7 @@ def ratio_objective(
         whole = (times(jnp.eye(d, dtype=params.dtype)) for times in matrices(batch))
         return -like_params(own_gradient(directions, *whole), directions).reshape(d, k) * share
 
-    def precondition(params: Array, gradient: Array) -> Array:
+    def precondition(gradient: Any, params: Any) -> Array:
         """The gradient times M (WᵀBW)⁻¹ M, so that weak directions move as fast as strong ones."""
         apart, together = (
             lax.stop_gradient(dot(params.T, times(params))) for times in matrices(None)
@@ -102,15 +106,17 @@ def ratio_objective(
         )
         return -2 * share * dot(above - dot(below, dot(inverse, apart)), inverse)
 
+    default = accelerated(jnp.full_like(share, 2))
+    if settings.batch_size:
+        default = stochastic(0.1 / d**0.5, settings.steps)
+    if cheap or not settings.batch_size:
+        default = optax.chain(optax.stateless(precondition), default)
     return Objective(
         value,
         gradient,
         lambda params, gradient: tree_norm(gradient) * tree_norm(params) / k**0.5,
-        curvature=jnp.full_like(share, 2),
-        step_size=jnp.asarray(0.1 / d**0.5, start.dtype),
         ceiling=jnp.ones_like(share),
-        quadratic=False,
+        default=default,
         cheap=cheap,
-        precondition=precondition,
         variance_reduced=variance_reduced if cheap and own_gradient is None else None,
     )

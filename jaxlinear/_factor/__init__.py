@@ -1,12 +1,13 @@
 """From rows or moments to a factored covariance, with its rank and its error."""
 
-from .factor import Factor, Route
-from .routes import summarise, summarise_groups, summarise_whole, summarise_windows
+from .factor import Factor, Method
+from .routes import ROUTE_FOR, summarise, summarise_groups, summarise_whole, summarise_windows
 from .solve import factorise, solution
 
 __all__ = [
+    "ROUTE_FOR",
     "Factor",
-    "Route",
+    "Method",
     "factorise",
     "solution",
     "summarise",

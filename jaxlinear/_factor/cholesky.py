@@ -1,5 +1,6 @@
 """The Cholesky factor of the sums."""
 
+import dataclasses
 from functools import cached_property, partial
 
 import jax.numpy as jnp
@@ -18,7 +19,7 @@ from .._math.arithmetic import (
     zero_unless,
 )
 from .._stats.summary import Summary
-from .inverse import Inverse, invert_sums
+from .inverse import Inverse, solve_sums
 from .spectrum import Spectrum, by_library, graded_axes, sums_error, with_status
 from .square import SquareFactor
 
@@ -26,10 +27,21 @@ ALWAYS_ROTATED = 16  # features, up to which rotations are quicker than the libr
 MOST_GRADED = 64  # features, up to which rotations are the sure way to small eigenvalues
 
 
+@dataclasses.dataclass(frozen=True)
 class Cholesky(SquareFactor[Summary]):
+    reveals_rank: bool = True  # or only whether it is full, for a caller with a fallback of its own
+
     @cached_property
+    def _solved(self) -> tuple[Inverse, Array]:
+        given = self.matrix, self.summary.rounding, self.summary.xy, *self._data_errors
+        return solve_sums(*given, self.reveals_rank)
+
+    @property
     def inverse(self) -> Inverse:
-        return invert_sums(self.matrix, self.summary.rounding, *self._data_errors)
+        return self._solved[0]
+
+    def _coefficients(self) -> Array:
+        return self._solved[1]
 
     @property
     def whitened_targets(self) -> Array:

@@ -12,6 +12,7 @@ This has digits and derivatives also where p, an entry of W or a singular value 
 from functools import partial
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -32,19 +33,22 @@ from .._stats.matrix_free import MatrixFreeSummary
 from .._stats.products import gram
 from . import tolerances
 from .factor import Solution
-from .inverse import invert_sums
+from .inverse import solve_sums
 from .spectrum import graded_svd
-from .tolerances import DATA_ROUNDINGS, NEGLIGIBLE, QUICK_CONDITION, SOLVER_ROUNDINGS, resolution
+from .tolerances import DATA_ROUNDINGS, NEGLIGIBLE, SOLVER_ROUNDINGS, dual_accuracy, resolution
 
 
 class DualInverse(NamedTuple):
-    """(Z W⁻¹ Zᵀ + p)⁺ = F diag(gains) Fᵀ, beside the free columns. It has no derivative."""
+    """(Z W⁻¹ Zᵀ + p)⁺ = F diag(gains) Fᵀ + u uᵀ / p, beside the free columns. No derivative."""
 
     factor: Array  # (m, m): F
     gains: Array  # (m, 1), or (m, t) with a penalty for each target
     in_range: Array  # (m,): whether Zᵀ maps each column of F to more than rounding
+    null: Array  # (m, 1): u, a unit vector that Zᵀ maps to zero and F leaves out; or zero
+    rank: Array  # of Z
     used: Array  # (d, 1) or (d, t): false for a column that is only rounding and has no penalty
-    free: Array | None  # (d, m): Z times this is an orthonormal basis of the columns where W is 0
+    # (d, m): Z times this is an orthonormal basis of the columns where W is 0.
+    free: Array | None = None
 
 
 Factored = tuple[Solution, DualInverse]
@@ -90,7 +94,10 @@ class DualProblem(NamedTuple):
                 right -= basis @ (basis.T @ right)
             parts = inverse.gains * (inverse.factor.T @ right)
             seen = inverse.factor @ zero_unless(inverse.in_range[:, None], parts)
-            a, beta = inverse.factor @ parts, reciprocal(weights) * (transposed(seen) - g)
+            a = inverse.factor @ parts + inverse.null * (
+                inverse.null.T @ right * reciprocal(penalty)
+            )
+            beta = reciprocal(weights) * (transposed(seen) - g)
             if free is None:
                 return a, beta
             return start + a - basis @ (basis.T @ a), beta + free @ (basis.T @ (f - times(beta)))
@@ -100,12 +107,13 @@ class DualProblem(NamedTuple):
         g = nothing if g is None else g
         a, beta = solve(amplitudes * y, g + transposed(0 * y, y) if zero_shares else g)
 
+        @jax.checkpoint  # or a derivative would set aside its intermediates, needed or not
         def newton_step() -> Array:
             """With no penalty, a residual is left that the system lacks."""
             left = zero_unless(penalty == 0, amplitudes * y - times(beta) - penalty * a)
             return solve(solve(0 * y, transposed(left))[0], nothing)[1]
 
-        dependent = jnp.sum(inverse.in_range) < jnp.sum(shares > 0)
+        dependent = inverse.rank < jnp.sum(shares > 0)
         return a, beta + fallback_if(dependent & jnp.any(penalty == 0), nothing, newton_step)
 
 
@@ -131,27 +139,30 @@ def constant_columns(summary: MatrixFreeSummary, penalty: Array) -> tuple[Array,
     return data_error, (summary.std <= data_error) & (data_error > 0)
 
 
-def _is_accurate(error: Array, summary: MatrixFreeSummary) -> Array:
-    """Z Zᵀ loses small columns beside large ones. Where that matters, an SVD of Z takes over."""
-    return error <= summary.data_epsilon + 2 * QUICK_CONDITION**2 * epsilon(error)
-
-
 def _by_cholesky(summary: MatrixFreeSummary, penalty: Array) -> tuple[Array, Factored]:
     """Whether the SVD is needed, and the outcome without it."""
     (Z, y), constant = summary.design_matrix(), constant_columns(summary, penalty)[1]
-    matrix = gram(Z) + as_diagonal(jnp.broadcast_to(penalty, len(Z)))
-    found = invert_sums(matrix, epsilon(Z) * diagonal(matrix))
-    kept = found.rank == jnp.where(penalty[0] > 0, len(Z), summary.most_rank)
-    kept &= _is_accurate(found.error, summary)
+    # Centred rows sum to zero. That null vector gets a typical eigenvalue, and is taken out after.
+    null = safe_sqrt(summary.rows.shares(summary.total))[:, None] * summary.has_mean
+    typical = jnp.sum(summary.variances) * reciprocal(summary.count)
+    matrix = gram(Z) + typical * null * null.T + as_diagonal(jnp.broadcast_to(penalty, len(Z)))
+    found, a = solve_sums(matrix, epsilon(Z) * diagonal(matrix), y, reveals_rank=False)
+    kept = found.rank == jnp.where(penalty[0] > 0, len(Z), summary.count)
+    kept &= found.error <= dual_accuracy(summary)
     # A column that is only rounding must be left out, unless it is too small to matter.
-    kept &= jnp.sum(zero_unless(constant, summary.variances)) <= epsilon(Z) * jnp.max(
-        diagonal(matrix)
-    )
-    coef = zero_unless(~constant[:, None], ((found.factor @ (found.factor.T @ y)).T @ Z).T)
+    left_out = jnp.sum(zero_unless(constant, summary.variances))
+    kept &= left_out <= epsilon(Z) * jnp.max(diagonal(matrix))
+    rank, used = summary.most_rank.astype(jnp.int32), ~constant[:, None]
     inverse = DualInverse(
-        found.factor, jnp.ones((len(Z), 1)), found.independent, ~constant[:, None], None
+        found.factor - null @ (null.T @ found.factor),
+        jnp.ones((len(Z), 1)),
+        found.independent,
+        null,
+        rank,
+        used,
     )
-    return ~kept, (Solution(coef, found.error, found.rank, found.condition), inverse)
+    coef = zero_unless(used, (a.T @ Z).T)
+    return ~kept, (Solution(coef, found.error, rank, found.condition), inverse)
 
 
 def by_eigenvalues(summary: MatrixFreeSummary, penalty: Array) -> tuple[Array, Factored]:
@@ -164,11 +175,9 @@ def by_eigenvalues(summary: MatrixFreeSummary, penalty: Array) -> tuple[Array, F
     coef = ((vectors.T @ (gains * (vectors @ y))).T @ Z).T
     found = Solution(coef, error, jnp.int32(len(Z)), safe_sqrt(squared_condition))
     used = jnp.ones((Z.shape[1], len(penalty)), bool)
-    inverse = DualInverse(vectors.T, gains, jnp.ones(len(Z), bool), used, None)
-    return ~(jnp.all(penalty > 0) & _is_accurate(error, summary) & in_range(values[0])), (
-        found,
-        inverse,
-    )
+    inverse = DualInverse(vectors.T, gains, gains[:, 0] > 0, 0 * Z[:, :1], found.rank, used)
+    kept = jnp.all(penalty > 0) & (error <= dual_accuracy(summary)) & in_range(values[0])
+    return ~kept, (found, inverse)
 
 
 def real_axes(Z: Array, data_error: Array, most_rank: Array) -> tuple[Array, ...]:
@@ -215,7 +224,7 @@ def _from_axes(
     )
     size = jnp.max(inverse, 1)  # half of the gain goes into F, so that no square overflows
     gains = (inverse * reciprocal(size)[:, None]) ** 2
-    return found, DualInverse(left * size, gains, real, used, None)
+    return found, DualInverse(left * size, gains, real, 0 * left[:, :1], found.rank, used)
 
 
 def _with_weights(summary: MatrixFreeSummary, penalty: Array, weights: Array) -> Factored:

@@ -12,13 +12,8 @@ from .spectrum import Spectrum
 
 S = TypeVar("S", bound=Summary)
 
-# auto        the quickest that is accurate
-# sums        the sums alone
-# qr, svd     QR of the rows, and then a triangular solve or an SVD
-# triangle    a triangle that is as good as QR's, even for the residual
-# residuals   auto, and the same triangle if there is no wider type
-# rows        no covariance at all
-Route = Literal["auto", "sums", "qr", "svd", "triangle", "residuals", "rows"]
+# The user's choice: the quickest that is accurate, the normal equation alone, QR, or an SVD.
+Method = Literal["auto", "normal", "qr", "svd"]
 
 
 class Solution(NamedTuple):
@@ -52,7 +47,7 @@ class Factor(ABC, Generic[S]):
 
     summary: S
     penalty: Array | None = None
-    route: Route = "auto"
+    method: Method = "auto"
 
     @property
     @abstractmethod

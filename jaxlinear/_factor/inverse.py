@@ -25,7 +25,7 @@ from .tolerances import DATA_ROUNDINGS, QUICK_CONDITION, SUM_ROUNDINGS, resoluti
 
 
 class Inverse(NamedTuple):
-    """Only `safe_sqrt` and `null` have derivatives."""
+    """Only `factor` and `null` have derivatives."""
 
     factor: Array  # (d, r): F with F Fᵀ = C⁺; a column is zero for each null direction
     null: Array  # (d, r): N, with those directions as orthonormal columns, and zeros elsewhere
@@ -77,18 +77,16 @@ class _Columns(NamedTuple):
         return jnp.where(self.varies, self.inverse_scale, 1)
 
     def inverse(self, matrix: Array, found: Directions, rounding: Array, squared: bool) -> Inverse:
-        columns = found.rows.T
+        rows, independent, sizes = found
         return Inverse(
             *with_bases(
-                matrix,
-                zero_unless(found.independent, columns),
-                zero_unless(~found.independent, columns),
+                matrix, zero_unless(independent, rows.T), zero_unless(~independent, rows.T)
             ),
-            found.independent,
+            independent,
             zero_unless(self.varies, self.scale),
             jnp.where(self.varies, lax.sqrt(self.roundoff) * self.scale, self.constant_roundoff),
-            found.extremes[0],
-            found.extremes[1],
+            sizes[0],
+            sizes[1],
             rounding,
             jnp.array(squared),
         )
@@ -109,22 +107,31 @@ def _columns(
     )
 
 
-def invert_sums(
-    matrix: Array, rounding: Array, eps: Array | float = 0.0, mean_error: Array | float = 0.0
-) -> Inverse:
+def invert_sums(matrix: Array, rounding: Array) -> Inverse:
     """Of any positive semi-definite matrix, whose diagonal is known to `rounding`."""
+    return solve_sums(matrix, rounding, matrix[:, :0])[0]
+
+
+def solve_sums(
+    matrix: Array,
+    rounding: Array,
+    targets: Array,
+    eps: Array | float = 0.0,
+    mean_error: Array | float = 0.0,
+    reveals_rank: bool = True,
+) -> tuple[Inverse, Array]:
+    """The same, and C⁺ `targets` with no derivative."""
     frozen, rounding = lax.stop_gradient((matrix, rounding))
     variances = diagonal(frozen)
     scale = safe_sqrt(variances)
     relative = rounding * reciprocal(scale) * reciprocal(scale) + epsilon(scale) / 4
     columns = _columns(scale, SUM_ROUNDINGS * relative, eps, mean_error)
     correlations = finite_or_zero(frozen * jnp.outer(columns.inverse_scale, columns.inverse_scale))
-    found = of_covariance(
-        *lax.stop_gradient((correlations, columns.roundoff, columns.own_inverse_scale))
-    )
+    given = correlations, columns.roundoff, columns.own_inverse_scale, targets
+    found, solved = of_covariance(*lax.stop_gradient(given), reveals_rank)
     lost = (scale != 0) & ~in_range(variances)
     rounding = short_max(jnp.where(lost, jnp.inf, zero_unless(columns.varies, relative)))
-    return columns.inverse(matrix, found, rounding, squared=True)
+    return columns.inverse(matrix, found, rounding, squared=True), solved
 
 
 def invert_triangle(

@@ -7,12 +7,13 @@ from jax import Array, lax
 
 from .._backend import fallback_if
 from .._linalg.qr import QR, add_rows
+from .._linalg.small import dot
 from .._linalg.spectral import svd
 from .._math.arithmetic import as_diagonal, reciprocal, safe_sqrt
 from .._stats.summary import Summary
 from .._stats.triangular import TriangularSummary
 from .cholesky import Cholesky
-from .factor import Route
+from .factor import Method
 from .inverse import Inverse, invert_triangle
 from .spectrum import Spectrum, by_library, of_rows
 from .square import SquareFactor
@@ -36,8 +37,9 @@ class QRFactor(SquareFactor[TriangularSummary]):
         return self._inverted[1].qty
 
     def _coefficients(self) -> Array:
-        (found, triangle), coef = self._inverted, super()._coefficients()
-        if self.route != "svd":
+        found, triangle = self._inverted
+        coef = dot(lax.stop_gradient(found.factor), triangle.qty)
+        if self.method != "svd":
             return coef
         inverse_scale = reciprocal(found.scale)
         left, values, right, _ = svd(triangle.r * inverse_scale)
@@ -57,14 +59,14 @@ class QRFactor(SquareFactor[TriangularSummary]):
             return of_rows(summary.triangle.r, summary, k)
 
         summary = lax.stop_gradient(self.summary)
-        if self.route == "svd":
+        if self.method == "svd":
             return by_svd(summary)
         return fallback_if(*by_library(summary, k), by_svd, summary)
 
 
 def square_factor(
-    summary: Summary, penalty: Array | None = None, route: Route = "auto"
+    summary: Summary, penalty: Array | None = None, method: Method = "auto"
 ) -> SquareFactor:
     if isinstance(summary, TriangularSummary):
-        return QRFactor(summary, penalty, route)
-    return Cholesky(summary, penalty, route)
+        return QRFactor(summary, penalty, method)
+    return Cholesky(summary, penalty, method)

@@ -11,9 +11,11 @@ from .._linalg.spectral import eigh
 from .._math.arithmetic import epsilon, in_range, norm, reciprocal, safe_sqrt, zero_unless
 from .._stats.summary import Summary
 from .._stats.triangular import TriangularSummary
-from .qr import square_factor
+from .cholesky import Cholesky
+from .qr import QRFactor
 from .spectrum import graded_svd
-from .tolerances import SUM_ROUNDINGS, data_error, resolution
+from .square import SquareFactor
+from .tolerances import SUM_ROUNDINGS, data_error, is_negligible, resolution
 
 
 class RidgePath(NamedTuple):
@@ -26,7 +28,7 @@ class RidgePath(NamedTuple):
     costs: Array  # (d,), the largest first
     least: Array
     inside: Array  # (d, t): Bᵀ cov(X, y)
-    inside_error: Array  # (t,): the likely error of its entries; 1 if C + least·W is singular
+    inside_error: Array  # (t,): its entries' likely error; infinite if C + least·W is singular
     error: Array  # likely and relative, of B Bᵀ
 
     def gains(self, penalty: Array) -> Array:
@@ -58,14 +60,16 @@ def ridge_path(summary: Summary, least: Array, weights: Array | None) -> RidgePa
     found = RidgePath(
         basis[:, ::-1], reciprocal(shifted)[::-1], least, inside[::-1], inside_error, error
     )
-    accurate = (error <= summary.data_epsilon / 16) & (least > 0) & in_range(shifted[-1])
+    accurate = is_negligible(error, summary) & (least > 0) & in_range(shifted[-1])
     return fallback_if(~accurate & summary.valid, found, _whitened, summary, least, None)
 
 
 def _whitened(summary: Summary, least: Array, weights: Array | None) -> RidgePath:
     """After the factor of C + least·W, the eigenvalues keep their digits in any units."""
     weights = jnp.ones_like(summary.rounding) if weights is None else weights
-    factor = square_factor(summary, least * weights)
+    factor: SquareFactor = Cholesky(summary, least * weights, reveals_rank=False)
+    if isinstance(summary, TriangularSummary):
+        factor = QRFactor(summary, least * weights)
     found, targets = factor.inverse, factor.whitened_targets
     costs, turn = eigh(found.factor.T @ (weights[:, None] * found.factor))
     size = norm(found.factor @ targets * found.scale[:, None])
@@ -77,7 +81,7 @@ def _whitened(summary: Summary, least: Array, weights: Array | None) -> RidgePat
         jnp.maximum(costs, 0),
         least,
         turn @ targets,
-        jnp.where(found.deficient, 1, inside_error),
+        jnp.where(found.deficient, jnp.inf, inside_error),  # new rows may lie far along a null one
         found.error,
     )
 

@@ -6,7 +6,7 @@ wider than their data are kept for well-conditioned columns, and QR takes over f
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -26,10 +26,20 @@ from .._stats.triangular import TriangularSummary, triangle_of
 from .._stats.windows import Window, over_windows
 from . import leading
 from .cholesky import Cholesky
-from .factor import Route
+from .factor import Method
 from .tolerances import QUICK_CONDITION
 
 T = TypeVar("T")
+
+# What a summary must hold:
+# auto        the least that is accurate
+# sums        the sums alone
+# qr          the triangle from QR of the rows
+# triangle    a triangle that is as good as that, even for the residual
+# residuals   auto, and the same triangle if there is no wider type
+# rows        no covariance at all
+Route = Literal["auto", "sums", "qr", "triangle", "residuals", "rows"]
+ROUTE_FOR: dict[Method, Route] = {"auto": "auto", "normal": "sums", "qr": "qr", "svd": "qr"}
 
 
 def summarise(
@@ -70,7 +80,7 @@ def _parts(n_classes: int, route: Route, rows: Rows) -> tuple[dict[str, Any], di
     of_y = {name: of_X.pop(name) for name in OF_TARGETS}
     if not _needs_triangle(rows, route):
         return of_X, of_y
-    if route in ("qr", "svd") or (route in ("triangle", "residuals") and is_working_type(rows.X)):
+    if route == "qr" or (route in ("triangle", "residuals") and is_working_type(rows.X)):
         triangle = triangle_of(rows, summary)
     else:
         quick = _quick_triangle(summary, for_residuals=route == "triangle")
@@ -89,7 +99,7 @@ def _needs_triangle(rows: Rows, route: Route) -> bool:
 
 def _quick_triangle(summary: Summary, for_residuals: bool = False) -> tuple[Array, QR]:
     """Whether QR must find it again, and the triangle from the sums."""
-    factor = Cholesky(summary)
+    factor = Cholesky(summary, reveals_rank=False)
     found, triangle = factor.inverse, factor.triangle()
     kept = ~found.deficient & jnp.all(in_range(jnp.append(summary.variances, summary.yy)))
     if for_residuals:

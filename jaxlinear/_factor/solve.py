@@ -16,63 +16,64 @@ from .._stats.matrix_free import MatrixFreeSummary
 from .._stats.summary import Summary
 from .._stats.triangular import TriangularSummary
 from . import dual
-from .factor import Factor, Route, Solution
+from .factor import Factor, Method, Solution
 from .qr import square_factor
 from .ridge_path import ridge_path
 from .span import DualFactor
+from .tolerances import is_negligible
 
 
-def factorise(summary: Summary, penalty: Array | None = None, route: Route = "auto") -> Factor:
+def factorise(summary: Summary, penalty: Array | None = None, method: Method = "auto") -> Factor:
     """The `Factor` that suits what `summary` holds. `penalty` is a number or (d,)."""
     if isinstance(summary, MatrixFreeSummary):
-        return DualFactor(summary, penalty, route)
-    return square_factor(summary, penalty, route)
+        return DualFactor(summary, penalty, method)
+    return square_factor(summary, penalty, method)
 
 
 def solution(
-    summary: Summary, penalty: Array | None, weights: Array | None = None, route: Route = "auto"
+    summary: Summary, penalty: Array | None, weights: Array | None = None, method: Method = "auto"
 ) -> Solution:
     """(C + penalty·diag(weights))⁺ cov(X, y). `penalty` is a number, or one for each target."""
-    found = _solution(summary, penalty, weights, route)
+    found = _solution(summary, penalty, weights, method)
     if penalty is None or penalty.ndim:
         return found
     leaves, structure = jax.tree.flatten(lax.stop_gradient((summary, weights)))
-    together = partial(_for_all_penalties, structure, route)
+    together = partial(_for_all_penalties, structure, method)
     frozen = lax.stop_gradient((found, (summary.xx, weights), penalty))
     shared = by_penalty(frozen[0], together, frozen[1], leaves, frozen[2])
     return shared._replace(coef=with_derivative_of(found.coef, shared.coef))
 
 
 def _solution(
-    summary: Summary, penalty: Array | None, weights: Array | None, route: Route
+    summary: Summary, penalty: Array | None, weights: Array | None, method: Method
 ) -> Solution:
     if penalty is None or (weights is None and not penalty.ndim):
-        return factorise(summary, penalty, route).solve()
+        return factorise(summary, penalty, method).solve()
     if isinstance(summary, MatrixFreeSummary):
         if weights is not None:  # with no penalty at all they change nothing
             weights = jnp.where(jnp.any(penalty > 0), weights, 1)
-        return DualFactor(summary, penalty, route, weights).solve()
+        return DualFactor(summary, penalty, method, weights).solve()
     weights = jnp.ones_like(summary.rounding) if weights is None else weights
     if penalty.ndim:
-        return solve_by_target(summary, penalty, weights, route)
-    return factorise(summary, penalty * weights, route).solve()
+        return solve_by_target(summary, penalty, weights, method)
+    return factorise(summary, penalty * weights, method).solve()
 
 
 def _for_all_penalties(
-    structure: Any, route: Route, leaves: list[Array], penalties: Array, mapped: list[bool]
+    structure: Any, method: Method, leaves: list[Array], penalties: Array, mapped: list[bool]
 ) -> Solution:
     """A batch that shares X. `leaves` are those of the summary and the weights."""
 
     def alone(leaves: list[Array], penalty: Array) -> Solution:
         summary, weights = jax.tree.unflatten(structure, leaves)
-        return _solution(summary, penalty, weights, route)
+        return _solution(summary, penalty, weights, method)
 
     def shared(leaves: list[Array], penalty: Array) -> tuple[Array, Solution]:
         summary, weights = jax.tree.unflatten(structure, leaves)
         return _by_eigenvalues(summary, weights, penalty)
 
     summary = jax.tree.unflatten(structure, leaves)[0]
-    plain = route in ("auto", "sums") and not isinstance(summary, TriangularSummary)
+    plain = method in ("auto", "normal") and not isinstance(summary, TriangularSummary)
     if not plain or len(summary.xx) <= MOST_BATCH_LAST:
         return chunked_vmap(alone, leaves, penalties, mapped=(mapped, True))
     needed, found = jax.vmap(shared, ([0 if flag else None for flag in mapped], 0))(
@@ -110,19 +111,14 @@ def _by_eigenvalues(
     )
     coef = (((vectors @ summary.xy).T / values) @ vectors).T
     error = (epsilon(values) * values[0] + jnp.max(summary.rounding)) / values[-1]
-    kept = (
-        (error <= summary.data_epsilon / 16)
-        & (values[-1] > 0)
-        & (penalty > 0)
-        & in_range(values[0])
-    )
+    kept = is_negligible(error, summary) & (values[-1] > 0) & (penalty > 0) & in_range(values[0])
     return ~kept, Solution(coef, error, rank, jnp.maximum(sizes[0] / sizes[1], 1))
 
 
-def solve_by_target(summary: Summary, penalties: Array, weights: Array, route: Route) -> Solution:
+def solve_by_target(summary: Summary, penalties: Array, weights: Array, method: Method) -> Solution:
     """With a penalty for each target. The rank, the condition and the error are the worst."""
     frozen, fixed, costs = lax.stop_gradient((summary, penalties, weights))
-    factor = square_factor(frozen, jnp.min(fixed) * costs, route)
+    factor = square_factor(frozen, jnp.min(fixed) * costs, method)
     path = ridge_path(frozen, jnp.min(fixed), costs)
     gains, gain_error = path.gains(fixed), jnp.max(path.gain_error(fixed))
     coef = path.basis @ (gains * path.inside)
@@ -146,11 +142,11 @@ def solve_by_target(summary: Summary, penalties: Array, weights: Array, route: R
     def one_at_a_time() -> Solution:
         def of_target(index: Array) -> Solution:
             return square_factor(
-                summary.of_target(index), penalties[index] * weights, route
+                summary.of_target(index), penalties[index] * weights, method
             ).solve()
 
         coef, error, rank, condition = lax.map(jax.checkpoint(of_target), jnp.arange(len(fixed)))
         return Solution(coef[:, :, 0].T, jnp.max(error), jnp.min(rank), jnp.max(condition))
 
-    accurate = ~factor.inverse.deficient & (gain_error <= epsilon(gain_error) ** 0.5)
+    accurate = jnp.all(jnp.isfinite(path.inside_error)) & (gain_error <= epsilon(gain_error) ** 0.5)
     return fallback_if(~accurate & summary.valid, quick, one_at_a_time)

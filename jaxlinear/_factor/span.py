@@ -47,7 +47,7 @@ class DualFactor(Factor[MatrixFreeSummary]):
 
     @cached_property
     def _dual(self) -> tuple[Solution, DualInverse]:
-        by_svd = self.route in ("qr", "svd")
+        by_svd = self.method in ("qr", "svd")
         return factor_dual(self.summary, self._penalty.reshape(-1), self.weights, by_svd)
 
     def _solve_dual(self, inverse: DualInverse, y: Array | None = None) -> tuple[Array, Array]:
@@ -61,7 +61,7 @@ class DualFactor(Factor[MatrixFreeSummary]):
         (found, inverse), d = self._dual, len(self.summary.xx)
 
         def correction(_: Array, inputs: tuple, moved: tuple) -> Array:
-            return DualFactor(moved[0], moved[1], self.route, moved[2])._solve_dual(inputs[3])[1]
+            return DualFactor(moved[0], moved[1], self.method, moved[2])._solve_dual(inputs[3])[1]
 
         inputs = self.summary, self.penalty, self.weights, inverse
         undetermined = jnp.zeros((), int)
@@ -181,8 +181,8 @@ class DualFactor(Factor[MatrixFreeSummary]):
         summary, exactly = lax.stop_gradient(self.summary), partial(_exact_spectrum, k=k)
         if key is not None:
             return leading.by_iteration(summary, k, key)[0]
-        if self.route != "auto" or not leading.pays(summary.rows, k):
-            return exactly(summary, by_svd=self.route == "svd")
+        if self.method != "auto" or not leading.pays(summary.rows, k):
+            return exactly(summary, by_svd=self.method == "svd")
         found, converged = leading.by_iteration(summary, k, None)
         return fallback_if(~converged & summary.valid, found, exactly, summary)
 

@@ -36,9 +36,9 @@ class SquareFactor(Factor[S]):
     def whitened_targets(self) -> Array:
         """Fᵀ cov(X, y), with no derivative."""
 
+    @abstractmethod
     def _coefficients(self) -> Array:
         """C⁺ cov(X, y), likewise."""
-        return dot(lax.stop_gradient(self.inverse.factor), self.whitened_targets)
 
     @abstractmethod
     def _roundings(self, first_order: Array) -> Array:
@@ -105,7 +105,7 @@ class SquareFactor(Factor[S]):
 
     def eigenpairs(self, k: int, key: Array | None = None) -> Axes:
         def spectrum(summary: S, k: int = len(self.summary.xx)) -> Spectrum:
-            return type(self)(summary, None, self.route).spectrum(k)
+            return type(self)(summary, None, self.method).spectrum(k)
 
         found = spectrum(self.summary, k)
         complete = None if k == len(self.summary.xx) else spectrum

@@ -36,6 +36,16 @@ def wanted_accuracy(data_epsilon: Any, like: Any) -> Any:
     return data_epsilon + epsilon(like) ** (2 / 3)
 
 
+def is_negligible(error: Array, summary: Summary) -> Array:
+    """Whether this relative error would be lost in rounding a result to the data's type."""
+    return error <= summary.data_epsilon / 16
+
+
+def dual_accuracy(summary: Summary) -> Array:
+    """Z Zᵀ loses small columns beside large ones. Above this error an SVD of Z takes over."""
+    return summary.data_epsilon + 2 * QUICK_CONDITION**2 * epsilon(summary.xx)
+
+
 def data_error(summary: Summary) -> Array:
     """How far the rounding of the data could move each column."""
     return jnp.hypot(summary.mean_error, summary.data_epsilon * DATA_ROUNDINGS * summary.std)

@@ -8,7 +8,7 @@ The steps of the elimination in place take any batch along trailing axes.
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -16,90 +16,104 @@ import numpy as np
 from jax import Array, lax
 
 from .._backend import batch_last, fallback_if, lapack
-from .._math.arithmetic import diagonal, epsilon, places, reciprocal, safe_sqrt
-from .small import matvec, short_max, short_sum
+from .._math.arithmetic import (
+    as_diagonal,
+    diagonal,
+    epsilon,
+    places,
+    reciprocal,
+    safe_sqrt,
+    zero_unless,
+)
+from .small import dot, matvec, short_max, short_sum
 
 PANEL = 32
+CLEARANCE = 4  # an estimate of the least eigenvalue must exceed the roundoff this many times
 MOST_IN_PLACE = 64  # features; with more, a library call costs less than the elementwise steps
 MOST_BATCH_LAST = 20  # with more, a row is long enough to vectorise
 
 
-class Directions(NamedTuple):
-    """Null directions are at right angles to all others."""
-
-    rows: Array  # (d, d), in the user's units: of unit variance, or if null of unit length
-    independent: Any  # (d,)
-    extremes: Array  # (2,): √ of C's largest eigenvalue, from below, and of its least but for null
+# The directions as rows, (d, d), in the user's units: of unit variance, or if null of unit length
+# and at right angles to all others. Which of them are independent. And their `extremes`.
+Directions = tuple[Array, Array, Array]
 
 
-def of_covariance(matrix: Array, roundoff: Array, inverse_scale: Array) -> Directions:
-    """The columns were multiplied by `inverse_scale`. A constant one is zero in `matrix`."""
+def of_covariance(
+    matrix: Array, roundoff: Array, inverse_scale: Array, targets: Array, reveals_rank: bool
+) -> tuple[Directions, Array]:
+    """The columns were multiplied by `inverse_scale`. A constant one is zero in `matrix`.
+
+    With the directions comes C⁺ `targets` in the user's units, for which a large matrix of full
+    rank is not inverted. Unless it `reveals_rank`, a singular one may count as all null.
+    """
+
+    def with_solution(found: Directions) -> tuple[Directions, Array]:
+        factor = zero_unless(found[1], found[0].T)
+        return found, dot(factor, dot(factor.T, targets))
+
     if len(matrix) <= MOST_IN_PLACE:
         eliminate = batch_last(_in_place) if len(matrix) <= MOST_BATCH_LAST else _in_place
-        return eliminate(matrix, roundoff, inverse_scale)
-    independent = diagonal(matrix) > 0
-    rows = lapack(_inverse_cholesky)(
-        jnp.where(independent, matrix, np.eye(len(matrix), dtype=matrix.dtype))
-    )
-    clear = jnp.all(~independent | (short_sum(rows * rows * roundoff, 1) < 1))
+        return with_solution(eliminate(matrix, roundoff, inverse_scale))
 
-    def rank_revealing(matrix: Array, roundoff: Array, inverse_scale: Array) -> Any:
-        return _rank_revealing(matrix, roundoff, inverse_scale, False)[:3]
+    varies = diagonal(matrix) > 0
+    lower = cholesky(matrix + as_diagonal((~varies).astype(matrix.dtype)))
 
-    rows, final, independent = fallback_if(
-        ~clear,
-        (rows, rows * inverse_scale, independent),
-        rank_revealing,
-        matrix,
-        roundoff,
-        inverse_scale,
-    )
-    return Directions(final, independent, _extremes(matrix, rows, independent, False))
+    def solve(b: Array) -> Array:
+        return lapack(_cholesky_solve)(lower, zero_unless(varies[:, None], b))
+
+    bound = jnp.min(diagonal(lower)) ** -2
+    sizes = extremes(lambda v: matrix @ v, lambda v: solve(v[:, None])[:, 0], roundoff, bound)
+    clear = sizes[1] ** 2 > CLEARANCE * jnp.max(zero_unless(varies, roundoff))
+    found = lapack(_lower_inverse)(lower) * inverse_scale, varies & clear, sizes
+    quick = found, inverse_scale[:, None] * solve(inverse_scale[:, None] * targets)
+
+    def rank_revealing() -> tuple[Directions, Array]:
+        return with_solution(_rank_revealing(matrix, roundoff, inverse_scale, False)[0])
+
+    return fallback_if(~clear, quick, rank_revealing) if reveals_rank else quick
 
 
 def of_triangle(upper: Array, roundoff: Array, inverse_scale: Array) -> tuple[Directions, Array]:
     """Likewise. With them come orthonormal rows: the triangle times each independent direction."""
     rows = lapack(_lower_inverse)(upper.T)
     clear = jnp.all(short_sum(rows * rows * roundoff, 1) < 1)
-    quick = (
-        rows,
-        rows * inverse_scale,
-        jnp.ones(len(upper), bool),
-        jnp.eye(len(upper), dtype=upper.dtype),
-    )
-    rank_revealing: Any = partial(_rank_revealing, is_triangle=True)
-    rows, final, independent, basis = fallback_if(
-        ~clear, quick, rank_revealing, upper, roundoff, inverse_scale
-    )
-    return Directions(final, independent, _extremes(upper, rows, independent, True)), basis
+    every = jnp.ones(len(upper), bool)
+    found = rows * inverse_scale, every, _extremes(upper, rows, every, True)
+    quick = found, jnp.eye(len(upper), dtype=upper.dtype)
+    return fallback_if(~clear, quick, _rank_revealing, upper, roundoff, inverse_scale, True)
 
 
 def _rank_revealing(
     matrix: Array, roundoff: Array, inverse_scale: Array, is_triangle: bool
-) -> tuple[Array, ...]:
+) -> tuple[Directions, Array]:
     rows, independent, basis = _gram_schmidt(matrix, roundoff, is_triangle)
     gain = jnp.sum(jnp.where(independent[:, None], rows, 0) ** 2)
-    return rows, _least_norm(rows, independent, roundoff, inverse_scale, gain), independent, basis
+    final = _least_norm(rows, independent, roundoff, inverse_scale, gain)
+    return (final, independent, _extremes(matrix, rows, independent, is_triangle)), basis
 
 
 def is_semidefinite(matrix: Array, tolerance: Array) -> Array:
     """Whether no eigenvalue of the correlations is under −`tolerance`."""
     matrix, tolerance = lax.stop_gradient((matrix, tolerance))
     inverse_scale = reciprocal(safe_sqrt(diagonal(matrix)))
-    shifted = matrix * inverse_scale * inverse_scale[:, None] + (
-        tolerance + epsilon(matrix) * len(inverse_scale)
-    ) * jnp.eye(len(inverse_scale))
-    lower = lapack(partial(lax.linalg.cholesky, symmetrize_input=False))(shifted)
+    shift = (tolerance + epsilon(matrix) * len(matrix)) * jnp.eye(len(matrix))
+    lower = cholesky(matrix * inverse_scale * inverse_scale[:, None] + shift)
     return jnp.all(lax.is_finite(lower)) & jnp.all((inverse_scale[:, None] > 0) | (matrix == 0))
+
+
+def cholesky(matrix: Array) -> Array:
+    """The lower factor, or NaN. LAPACK reads by columns, so the transpose saves a copy."""
+    return lapack(lambda a: lax.linalg.cholesky(a.T, symmetrize_input=False))(matrix)
+
+
+def _cholesky_solve(lower: Array, b: Array) -> Array:
+    solve = partial(lax.linalg.triangular_solve, lower, left_side=True, lower=True)
+    return solve(solve(b), transpose_a=True)
 
 
 def _lower_inverse(lower: Array) -> Array:
     identity = jnp.eye(len(lower), dtype=lower.dtype)
     return lax.linalg.triangular_solve(lower, identity, left_side=True, lower=True)
-
-
-def _inverse_cholesky(matrix: Array) -> Array:
-    return _lower_inverse(lax.linalg.cholesky(matrix, symmetrize_input=False))
 
 
 def _in_place(matrix: Array, roundoff: Array, inverse_scale: Array) -> Directions:
@@ -130,7 +144,7 @@ def _in_place(matrix: Array, roundoff: Array, inverse_scale: Array) -> Direction
     independent, directions = diagonal(work) > 0, jnp.where(rows >= index[None], work, 0)
     sizes = _extremes(matrix, directions, independent, False)
     final = _least_norm(directions, independent, roundoff, inverse_scale, sizes[1] ** -2)
-    return Directions(final, independent, sizes)
+    return final, independent, sizes
 
 
 def _gram_schmidt(matrix: Array, roundoff: Array, is_triangle: bool) -> tuple[Array, Array, Array]:
@@ -191,9 +205,7 @@ def _least_norm(
         return jnp.where(chosen, null, rows - short_sum(rows * null, 1)[:, None] * null)
 
     start = jnp.where(faint, 0, rows) * inverse_scale[None]
-    last = jnp.max(
-        jnp.where(independent, -1, index)
-    )  # of the null rows, of which there are usually none
+    last = jnp.max(jnp.where(independent, -1, index))  # null row; there is usually none
     return lax.fori_loop(np.int32(0), last + 1, lambda i, rows: project(last - i, rows), start)
 
 
@@ -216,7 +228,10 @@ def extremes(
     like: Array,
     bound: Array | int = 1,
 ) -> Array:
-    """`Directions.extremes`, by power iteration on C and on its inverse, which is under `bound`."""
+    """√ of C's largest eigenvalue, from below, and of its least but for null ones.
+
+    They come from power iteration on C and on its inverse, whose size is about `bound`.
+    """
     # Uneven entries, so that no symmetry of the data hides an eigenvector from the start.
     uneven = np.cos(2.4 * np.arange(len(like))).astype(like.dtype)
 
@@ -228,4 +243,4 @@ def extremes(
     sizes = short_sum(
         jnp.stack([vectors[2], vectors[1], vectors[0], vectors[3] * bound], 1) ** 2, 0
     )
-    return lax.sqrt(lax.sqrt(jnp.where(sizes[3] > 0, sizes[:2] / sizes[2:], 1)))
+    return lax.sqrt(lax.sqrt(jnp.where(sizes[3] == 0, 1, sizes[:2] / sizes[2:])))

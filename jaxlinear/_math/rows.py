@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from .arithmetic import epsilon, reciprocal, zero_unless
 
@@ -95,6 +95,16 @@ class Rows(NamedTuple):
         """Likewise, as (m, t)."""
         low = () if self.y is None else [word.reshape(len(word), -1) for word in self.y_low]
         return self._centred(self.targets, low, centre, valid)
+
+    def centred_columns(self, x_centre: Array, y_centre: Array) -> list[Array]:
+        """Those of both, each (m,). They are cut out first, so that no table is stored."""
+        y_low = [word.reshape(self.targets.shape) for word in self.y_low]
+        found = []
+        for words in (self.X, x_centre, *self.X_low), (self.targets, y_centre, *y_low):
+            for j in range(words[0].shape[1]):
+                high, centre, *low = (lax.slice_in_dim(word, j, j + 1, axis=1) for word in words)
+                found.append(lax.squeeze(self._centred(high, low, [centre], None), [1]))
+        return found
 
     def _centred(
         self, table: Array, low: Sequence[Array], centre: Sequence[Array], valid: Array | None

@@ -17,7 +17,7 @@ from .._factor.pairs import flagged_at_ties, oriented
 from .._factor.tolerances import DATA_ROUNDINGS, TRUSTED_ERROR
 from .._linalg.spectral import eigh
 from .._math.arithmetic import epsilon, norm, reciprocal, zero_unless
-from .._math.implicit import with_derivative
+from .._math.implicit import solve_in_two_parts, with_derivative
 from .._status import Status, flag, unless_invalid
 
 _ADVICE = {
@@ -125,25 +125,22 @@ def _root_sum_square(matrix: Array, vectors: Array) -> Array:
 def _correction(pairs: tuple[Array, Array], inputs: Any, moved: Any) -> tuple[Array, Array]:
     (values, vectors), (a, b) = pairs, inputs[:2]
     every, basis, roundoff = lax.stop_gradient(inputs[2:])
-    k = len(values)
+    k, columns = len(values), vectors.T
 
-    def times(rows: Array, b: Array | None) -> Array:
-        return rows if b is None else rows @ b
+    def times(b: Array | None, columns: Array) -> Array:
+        return columns if b is None else b @ columns
 
-    # One array of (k, 1 + n), as JAX fails on a pytree of which only a part has a derivative.
-    def system(changes: Array) -> Array:
-        of_values, of_vectors = changes[:, :1], changes[:, 1:]
-        weighted = times(vectors, b)
-        turned = of_vectors @ a - values[:, None] * times(of_vectors, b) - of_values * weighted
-        return jnp.column_stack([-jnp.sum(weighted * of_vectors, 1), turned])
+    def system(of_values: Array, of_columns: Array) -> tuple[Array, Array]:
+        weighted = times(b, columns)
+        turned = a @ of_columns - values * times(b, of_columns) - of_values * weighted
+        return -jnp.sum(weighted * of_columns, 0)[None], turned
 
-    def solve(_: object, sides: Array) -> Array:
-        own, gaps = lax.stop_gradient(vectors), every - every[:k, None]
-        gains = zero_unless(jnp.abs(gaps) > roundoff[:, None], reciprocal(gaps))
-        across = (gains * (sides[:, 1:] @ basis.T)) @ basis
-        return jnp.column_stack([-jnp.sum(own * sides[:, 1:], 1), across - sides[:, :1] * own])
+    def solve(lengths: Array, images: Array) -> tuple[Array, Array]:
+        own, gaps = lax.stop_gradient(columns), every[:, None] - every[:k]
+        gains = zero_unless(jnp.abs(gaps) > roundoff, reciprocal(gaps))
+        return -jnp.sum(own * images, 0)[None], basis.T @ (gains * (basis @ images)) - lengths * own
 
-    weighted = times(vectors, moved[1])
-    sides = jnp.sum(weighted * vectors, 1) / 2, values[:, None] * weighted - vectors @ moved[0]
-    changes = lax.custom_linear_solve(system, jnp.column_stack(sides), solve, symmetric=True)
-    return changes[:, 0], changes[:, 1:]
+    weighted = times(moved[1], columns)
+    sides = jnp.sum(weighted * columns, 0)[None] / 2, values * weighted - moved[0] @ columns
+    of_values, of_columns = solve_in_two_parts(system, solve, *sides)
+    return of_values[0], of_columns.T

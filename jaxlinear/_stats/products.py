@@ -1,4 +1,4 @@
-"""The sums of products over one block of centred rows."""
+"""The sums of products over one block of rows."""
 
 from typing import Literal, NamedTuple
 
@@ -9,13 +9,14 @@ from jax import Array, lax
 
 from .._math.rows import Rows
 
-MOST_PANELS, PANEL_STEP, FEWEST_SPLIT = 4, 32, 256  # narrower panels would not run at full speed
+MOST_PANELS, PANEL_STEP, NARROWEST = 4, 32, 64  # narrower panels would not run at full speed
 FEW_COLUMNS = 8
 MOST_TERMS = 64  # a reduction with more operands is slow, both to compile and to run
 MANY_CLASSES = 64  # from here on, adding each row to its class beats a product with indicators
 SHORT_SUM = 256  # sums of this many terms stay within a few roundings
 
 Extent = Literal["means", "variances", "covariance"]  # how much of XᵀX is wanted
+Origins = tuple[Array, Array]  # of X, (1 or K, d), and of y, (1, t)
 Panels = tuple[Array, ...]  # bands of rows of a symmetric matrix, from the diagonal on
 
 
@@ -30,14 +31,17 @@ class Products(NamedTuple):
     yy: Array  # (t,)
 
 
-def products(rows: Rows, n_classes: int, extent: Extent) -> Products:
-    """Of rows that hold zeros where they are absent, and whose weights are their shares."""
+def products(rows: Rows, origins: Origins, n_classes: int, extent: Extent) -> Products:
+    """About the `origins`, and in their type. The weights of the rows are their shares."""
     (m, d), t = rows.X.shape, rows.targets.shape[1]
     size = max(SHORT_SUM, 2 * d, 2 * n_classes)
-    if rows.X.dtype != np.float64 and m > 2 * size:
-        return _in_short_sums(rows, size, n_classes, extent)
+    if origins[0].dtype != np.float64 and m > 2 * size:
+        return _in_short_sums(rows, origins, size, n_classes, extent)
     terms = (d * (d + 1) // 2 if extent == "covariance" else d) + (d + 1) * (n_classes + t) + 2 * t
-    return (_by_reduction if terms <= MOST_TERMS else _by_matrices)(rows, n_classes, extent)
+    if terms <= MOST_TERMS:
+        return _by_reduction(rows, origins, n_classes, extent)
+    X, y = rows.centred_X(origins[:1]), rows.centred_y(origins[1:])
+    return _by_matrices(Rows(X, y, rows.weights, rows.labels), n_classes, extent)
 
 
 def across(left: Array, right: Array) -> Array:
@@ -46,8 +50,8 @@ def across(left: Array, right: Array) -> Array:
 
 
 def _panel_starts(size: int) -> range:
-    wide = -(-size // (MOST_PANELS * PANEL_STEP)) * PANEL_STEP
-    return range(0, size, size if size < FEWEST_SPLIT else wide)
+    count = min(size // NARROWEST, MOST_PANELS)
+    return range(0, size, size if count < 2 else -(-size // (count * PANEL_STEP)) * PANEL_STEP)
 
 
 def panels(X: Array, few: Array, many: Array) -> tuple[Panels, Array, Array]:
@@ -118,7 +122,9 @@ def _by_matrices(rows: Rows, n_classes: int, extent: Extent) -> Products:
     )
 
 
-def _in_short_sums(rows: Rows, size: int, n_classes: int, extent: Extent) -> Products:
+def _in_short_sums(
+    rows: Rows, origins: Origins, size: int, n_classes: int, extent: Extent
+) -> Products:
     """Float32 rounding grows with the length of a sum, so they form a tree of short ones."""
 
     def folded(array: Array, size: int) -> Array:
@@ -130,7 +136,8 @@ def _in_short_sums(rows: Rows, size: int, n_classes: int, extent: Extent) -> Pro
 
     rows = rows._replace(weights=rows.present if rows.weights is None else rows.weights)
     blocks = jax.tree.map(lambda leaf: folded(leaf, size), rows)
-    return jax.tree.map(total, jax.vmap(lambda block: products(block, n_classes, extent))(blocks))
+    parts = jax.vmap(lambda block: products(block, origins, n_classes, extent))(blocks)
+    return jax.tree.map(total, parts)
 
 
 def _in_short_blocks(m: int) -> tuple[int, ...]:
@@ -144,23 +151,20 @@ def _add_all(left: list[Array], right: list[Array]) -> list[Array]:
     return list(map(lax.add, left, right))
 
 
-def _by_reduction(rows: Rows, n_classes: int, extent: Extent) -> Products:
+def _by_reduction(rows: Rows, origins: Origins, n_classes: int, extent: Extent) -> Products:
     """One many-operand reduction reads the rows once, and stores nothing on the way."""
-    (m, d), t, dtype = rows.X.shape, rows.targets.shape[1], rows.X.dtype
+    (m, d), t, dtype = rows.X.shape, rows.targets.shape[1], origins[0].dtype
     length = _in_short_blocks(m)
 
-    def columns(table: Array) -> list[Array]:
-        table = table.reshape(m, table.size // m)
-        if len(length) > 1:
-            table = jnp.pad(table, [(0, -m % length[1]), (0, 0)]).reshape(*length, table.shape[1])
-        return [lax.index_in_dim(table, j, len(length), False) for j in range(table.shape[-1])]
+    def folded(column: Array) -> Array:
+        return (jnp.pad(column, (0, -m % length[1])) if length[1:] else column).reshape(length)
 
-    plain = columns(rows.X) + columns(rows.targets)
-    (share,) = columns(rows.row_weights())
+    plain = list(map(folded, rows.centred_columns(*origins)))
+    share = folded(rows.row_weights().astype(dtype))
     weighted = [lax.mul(share, z) for z in plain] if rows.weighted else plain
     terms, c = [share, *weighted], d + t
     if rows.labels is not None:
-        (label,), zero = columns(rows.labels), lax.full_like(share, 0)
+        label, zero = folded(rows.labels), lax.full_like(share, 0)
         # By arithmetic, since a GPU would store the results of comparisons.
         masks = [lax.max(1 - lax.abs(label.astype(dtype) - k), zero) for k in range(n_classes)]
         terms = [lax.mul(mask, term) for mask in masks for term in terms]

@@ -29,6 +29,7 @@ import numpy as np
 from jax import Array, lax
 
 from .._backend import lapack
+from .._linalg.elimination import cholesky
 from .._math.arithmetic import (
     diagonal,
     epsilon,
@@ -97,8 +98,7 @@ def _tangent_basis(words: tuple[Array, ...]) -> Array:
     square = finite_or_zero(high + low)[: high.shape[1]]
     identity = jnp.eye(len(square))
     floor = BASIS_FLOOR * jnp.where(diagonal(square) > 0, diagonal(square), 1 / BASIS_FLOOR)
-    cholesky = partial(lax.linalg.cholesky, symmetrize_input=False)
-    lower = lapack(cholesky)(square + floor * identity)
+    lower = cholesky(square + floor * identity)
     return jnp.where(jnp.all(lax.is_finite(lower)), lower, identity)
 
 

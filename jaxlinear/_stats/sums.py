@@ -2,6 +2,7 @@
 
 from functools import partial
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -11,6 +12,7 @@ from .._linalg.small import computed_once, outer_sum, short_sum
 from .._math.arithmetic import (
     diagonal,
     epsilon,
+    finite_or_zero,
     is_working_type,
     promote,
     reciprocal,
@@ -18,7 +20,7 @@ from .._math.arithmetic import (
 )
 from .._math.compensated import DoubleWord, rounded_once
 from .._math.rows import FEW_CLASSES, Rows
-from .products import Extent, Products, products, symmetric
+from .products import Extent, Origins, Products, products, symmetric
 from .summary import Summary
 
 # A block of rows must be this tall to pay for adding up its d×d sums.
@@ -26,8 +28,6 @@ ROWS_PER_FEATURE, TALL_BLOCK = 4, 2048
 MOST_RESAMPLED_COLUMNS = 64
 # Sums about another point than the mean are kept if they are at most this many times too large.
 MOST_CANCELLATION = 256
-
-Origins = tuple[Array, Array]  # of X, (1 or K, d), and of y, (1, t)
 
 
 def sums_of(rows: Rows, n_classes: int = 1, extent: Extent = "covariance") -> Summary:
@@ -41,27 +41,36 @@ def sums_of(rows: Rows, n_classes: int = 1, extent: Extent = "covariance") -> Su
 
 
 def _summary(rows: Rows, n_classes: int = 1, extent: Extent = "covariance") -> Summary:
-    # The weights are divided by this. It is NaN if one is negative or a label is out of range.
+    scale = _scale(rows, n_classes)
+    origins = _origins(rows, scale, n_classes)
+    found = _products_about(origins, rows, scale, n_classes, extent)
+    return _about_the_means(found, origins, rows, scale)
+
+
+def _scale(rows: Rows, n_classes: int) -> Array:
+    """What the weights are divided by. It is NaN if one is negative or a label is out of range."""
     scale = jnp.ones(())
     if rows.weights is not None and rows.weighted:
         scale = jnp.sum(jnp.where(rows.weights < 0, jnp.nan, promote(rows.weights)))
-    if rows.labels is not None:
-        unknown = (rows.labels < 0) | (rows.labels >= n_classes)
-        scale = jnp.where(jnp.any(unknown & rows.present), jnp.nan, scale)
+    if rows.labels is None:
+        return scale
+    unknown = (rows.labels < 0) | (rows.labels >= n_classes)
+    return jnp.where(jnp.any(unknown & rows.present), jnp.nan, scale)
+
+
+def _origins(rows: Rows, scale: Array, n_classes: int) -> Origins:
     if rows.weights is None and not (rows.X_low or rows.y_low or is_working_type(rows.X)):
-        origins = _typical_row(rows)
-    else:
-        origins = jnp.zeros((1, rows.X.shape[1])), jnp.zeros((1, rows.targets.shape[1]))
-        # Beside a heavy row, the roundings of a first mean can be far more than the spread.
-        for _ in range(2 if rows.weighted and is_working_type(rows.X) else 1):
-            found = _products_about(origins, rows, scale, n_classes, "means")
-            per_class = reciprocal(found.weights)[:, None]
-            x, y = origins[0] + found.x * per_class, origins[1] + found.y * per_class[:1]
-            # In the data's type, the origin of a constant target is that constant exactly.
-            y = y if rows.y_low else promote(y.astype(rows.X.dtype))
-            origins = rounded_once(x), rounded_once(y)
-    found = _products_about(origins, rows, scale, n_classes, extent)
-    return _about_the_means(found, origins, rows, scale)
+        return _typical_row(rows)
+    origins = jnp.zeros((1, rows.X.shape[1])), jnp.zeros((1, rows.targets.shape[1]))
+    # Beside a heavy row, the roundings of a first mean can be far more than the spread.
+    for _ in range(2 if rows.weighted and is_working_type(rows.X) else 1):
+        found = _products_about(origins, rows, scale, n_classes, "means")
+        per_class = reciprocal(found.weights)[:, None]
+        x, y = origins[0] + found.x * per_class, origins[1] + found.y * per_class[:1]
+        # In the data's type, the origin of a constant target is that constant exactly.
+        y = y if rows.y_low else promote(y.astype(rows.X.dtype))
+        origins = rounded_once(x), rounded_once(y)
+    return origins
 
 
 def _typical_row(rows: Rows) -> Origins:
@@ -80,9 +89,8 @@ def _products_about(
     """One pass over the rows: cast a block, subtract the origin, and multiply."""
 
     def of_block(block: Rows, origins: Origins, scale: Array) -> Products:
-        X, y = block.centred_X(origins[:1]), block.centred_y(origins[1:])
         shares = block.shares(scale) if rows.weighted else block.weights
-        return products(Rows(X, y, shares, block.labels), n_classes, extent)
+        return products(block._replace(weights=shares), origins, n_classes, extent)
 
     least = min(ROWS_PER_FEATURE * rows.X.shape[1], TALL_BLOCK) if extent == "covariance" else 1
     extra_bytes = 4 * min(n_classes, 64) if n_classes > FEW_CLASSES else 0
@@ -127,8 +135,8 @@ def _resampled(rows: Rows) -> Summary:
     place = np.zeros((upper[0][-1] + 1,) * 2, np.int32)
     place[upper] = place.T[upper] = np.arange(len(upper[0]))
     # The first member's mean is the origin, since junk in the others' absent rows cannot move it.
-    first = _summary(rows._replace(weights=weights[0]), extent="variances")
-    origins = first.x_centre.value, first.y_centre.value
+    first = rows._replace(weights=weights[0])
+    origins = jax.tree.map(finite_or_zero, _origins(first, _scale(first, 1), 1))
 
     def of_block(block: Rows, weights: Array) -> Array:
         z = jnp.hstack([block.centred_X(origins[:1]), block.centred_y(origins[1:])])

@@ -84,7 +84,7 @@ def over_windows(
         blocks(rows), blocks(index_in_group), blocks(table.like_rows(own)), heads, middles
     )
 
-    row_bytes = 8 * size * (d + 3) * (d + rows.targets.shape[1] + 1)
+    row_bytes = 4 * size * (d + 3) * (d + rows.targets.shape[1] + 1)
     of_block = partial(_within_block, model, window, triangles)
     found = map_rows(of_block, parts, halflife, shared, row_bytes=row_bytes)
     return table.as_given(jax.tree.map(lambda leaf: lax.collapse(leaf, 0, 2)[:m], found))

@@ -36,5 +36,5 @@ def analyse(summary: Summary) -> tuple[Factor, RowSpace]:
     std, abs_mean = lax.stop_gradient(summary.std), summary.abs_mean
     size = jnp.where(summary.varies, std, abs_mean)
     inverse_scale = reciprocal(jnp.where(size > 0, size, 1))
-    factor = factorise(summary.scaled(inverse_scale), route="qr")
+    factor = factorise(summary.scaled(inverse_scale), method="qr")
     return factor, RowSpace(inverse_scale, factor.row_space(), ~factor.inverse.deficient)

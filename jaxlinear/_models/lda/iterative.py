@@ -122,6 +122,7 @@ def _fit(
         share,
         jnp.ones_like(share),
         scatters.pooled.matrix is not None,
+        settings,
         settings.own_gradient,
     )
     ending, trace = minimise(objective, start, scatters.pooled.reweighted(rows), controls, settings)

@@ -6,16 +6,11 @@ from ..._api import inputs, options
 from ..._api.arrays import Data
 from ..._api.fitting import compiled_fit
 from ..._api.padding import padded
-from ..._factor import Route, factorise, summarise
+from ..._factor import ROUTE_FOR, Method, factorise, summarise
 from ..._math.rows import Rows
 from .fit import PCAFit, component_count, pca_fit, rescaled, with_ties_flagged
 
-ROUTES: dict[str, Route] = {
-    "auto": "auto",
-    "covariance": "sums",
-    "svd": "svd",
-    "randomized": "rows",
-}
+METHODS: dict[str, Method] = {"auto": "auto", "covariance": "normal", "svd": "svd"}
 
 
 def pca(
@@ -49,7 +44,7 @@ def pca(
     [4.0]
     """
     table = inputs.table(X, None, weights)
-    method = options.choice(method, "method", tuple(ROUTES))
+    method = options.choice(method, "method", (*METHODS, "randomized"))
     if key is not None and method != "randomized":
         raise ValueError(f"method={method!r} takes no key; drop it, or pass method='randomized'")
     k = components_of(table.rows, n_components)
@@ -60,7 +55,7 @@ def pca(
         center=options.boolean(center, "center"),
         standardize=options.boolean(standardize, "standardize"),
         whiten=options.boolean(whiten, "whiten"),
-        method=method,
+        method=METHODS.get(method, "auto"),
     )
     return table.deliver(with_ties_flagged(fit))
 
@@ -79,8 +74,9 @@ def _fit(
     center: bool,
     standardize: bool,
     whiten: bool,
-    method: str,
+    method: Method,
 ) -> PCAFit:
-    summary = summarise(rows, route=ROUTES[method], eigenpairs=k).centred_if(center)
-    axes = factorise(rescaled(summary, standardize), route=ROUTES[method]).eigenpairs(k, key)
+    route = ROUTE_FOR[method] if key is None else "rows"
+    summary = summarise(rows, route=route, eigenpairs=k).centred_if(center)
+    axes = factorise(rescaled(summary, standardize), method=method).eigenpairs(k, key)
     return pca_fit(axes, summary, standardize, whiten, rows.X.dtype)

@@ -95,6 +95,7 @@ def _fit(
         jnp.ones_like(total),
         total,
         covariance.matrix is not None,
+        settings,
         own and (lambda a, covariance, _: own(a, covariance)),
     )
     ending, trace = minimise(objective, start, covariance.reweighted(rows), controls, settings)

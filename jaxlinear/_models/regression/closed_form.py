@@ -8,19 +8,13 @@ from ..._api import arrays, complex_data, inputs, options
 from ..._api.arrays import Data
 from ..._api.fitting import compiled_fit
 from ..._api.padding import padded
-from ..._factor import Route, summarise
+from ..._factor import ROUTE_FOR, Method, summarise
 from ..._math.rows import Rows
 from .fit import LinearFit, linear_fit
 from .precise import exactly
 from .solve import estimate
 
-ROUTES: dict[str, Route] = {
-    "auto": "auto",
-    "normal": "sums",
-    "qr": "qr",
-    "svd": "svd",
-    "precise": "qr",
-}
+METHODS = *ROUTE_FOR, "precise"
 
 
 def normal_equation(X: Data, y: Data) -> Array:
@@ -91,7 +85,7 @@ def _fit(
     table: inputs.Table, alpha: Array | None, costs: Array | None, intercept: bool, method: str
 ) -> LinearFit:
     intercept = options.boolean(intercept, "intercept")
-    method = options.choice(method, "method", tuple(ROUTES))
+    method = options.choice(method, "method", METHODS)
     solve = _precise if method == "precise" else least_squares
     fit = solve(padded(table.rows), alpha, costs, intercept=intercept, method=method)
     return table.deliver(fit, amounts={"alpha": alpha, "penalty_weights": costs})
@@ -99,10 +93,15 @@ def _fit(
 
 @compiled_fit("intercept", "method", linear_in_y=True, shares_X=True)
 def least_squares(
-    rows: Rows, alpha: Array | None, penalty_weights: Array | None, *, intercept: bool, method: str
+    rows: Rows,
+    alpha: Array | None,
+    penalty_weights: Array | None,
+    *,
+    intercept: bool,
+    method: Method,
 ) -> LinearFit:
-    summary, dtype = summarise(rows, route=ROUTES[method]), rows.X.dtype
-    found = estimate(summary, alpha, intercept, dtype, penalty_weights, ROUTES[method])
+    summary, dtype = summarise(rows, route=ROUTE_FOR[method]), rows.X.dtype
+    found = estimate(summary, alpha, intercept, dtype, penalty_weights, method)
     return linear_fit(found, intercept, rows.target_shape, dtype)
 
 

@@ -141,7 +141,7 @@ def _fit(
     start = frame.origin()
     if controls.init is not None:
         start = frame.from_theta(zero_unless(valid, controls.init).reshape(len(controls.init), -1))
-    objective = least_squares(seen, setup, summed, settings.own_gradient, controls.tol is not None)
+    objective = least_squares(seen, setup, summed, settings, controls.tol is not None)
     ending, trace = minimise(objective, start, seen, controls, settings)
 
     def theta(params: Array) -> Array:

@@ -1,7 +1,6 @@
 """Least squares as something to descend on."""
 
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -9,8 +8,10 @@ from jax import Array
 
 from ... import losses
 from ..._backend import sum_rows
+from ..._descent.defaults import accelerated, stochastic
 from ..._descent.gradients import like_params
 from ..._descent.objective import Objective, tree_norm
+from ..._descent.settings import Settings
 from ..._factor.tolerances import NEGLIGIBLE, TRUSTED_ERROR
 from ..._math.arithmetic import reciprocal, safe_sqrt
 from ..._math.rows import Rows
@@ -34,9 +35,10 @@ def _slopes(params: Array, X: Array, y: Array) -> Array:
 
 
 def least_squares(
-    rows: Rows, setup: Setup, summed: bool, own_gradient: Callable[..., Any] | None, has_tol: bool
+    rows: Rows, setup: Setup, summed: bool, settings: Settings, has_tol: bool
 ) -> Objective:
     """The weighted mean of squared errors with the penalty, or if `summed` their weighted sum."""
+    own_gradient = settings.own_gradient
     frame, moments, penalties = setup.frame, setup.moments, setup.penalties
     ones, target_unit = int(frame.has_ones), frame.units[1]
     reported = setup.total if summed else jnp.ones_like(setup.total)
@@ -84,6 +86,10 @@ def least_squares(
         ]
         return tree_norm(jnp.vstack([of_intercept, slopes]) / frame.y_std[None] * reciprocal(seen))
 
+    def near(params: Array) -> Array:
+        assert moments is not None
+        return moments.gap(frame, params) <= TRUSTED_ERROR / 4
+
     # Without the intercept's part, which grows with the target's offset and says nothing of slopes.
     origin = frame.origin().at[0].set(frame.y_mean) if ones else frame.origin()
     scale = 1 / jnp.maximum(standardized_norm(gradient(origin, None)), NEGLIGIBLE)
@@ -97,12 +103,10 @@ def least_squares(
         value,
         gradient if own_gradient is None else users_gradient,
         lambda _, gradient: standardized_norm(gradient) * scale,
-        curvature=2 * stiffest,
-        step_size=0.1 * sizes,
         ceiling=seen * jnp.sum(worst),
-        quadratic=True,
+        default=stochastic(0.1 * sizes, settings.steps)
+        if settings.batch_size
+        else accelerated(2 * stiffest, memory=1),
         cheap=moments is not None,
-        near=None
-        if moments is None or not has_tol
-        else lambda params: moments.gap(frame, params) <= TRUSTED_ERROR / 4,
+        near=near if moments is not None and has_tol else None,
     )

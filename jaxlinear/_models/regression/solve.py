@@ -5,7 +5,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from ..._factor import Factor, Route, solution
+from ..._factor import Factor, Method, solution
 from ..._factor.factor import Solution
 from ..._factor.tolerances import NEGLIGIBLE, TRUSTED_ERROR
 from ..._linalg.small import dot
@@ -57,14 +57,14 @@ def estimate(
     intercept: bool,
     dtype: jnp.dtype,
     penalty_weights: Array | None = None,
-    route: Route = "auto",
+    method: Method = "auto",
 ) -> Estimate:
     """β = (C + αW)⁺ cov(X, y), where α is one number or one for each target."""
     summary, penalty, valid = make_problem(summary, alpha, intercept)
     if penalty_weights is not None:
         penalty_weights, usable = amounts(penalty_weights)
         valid &= usable
-    return _with_status(solution(summary, penalty, penalty_weights, route), summary, valid, dtype)
+    return _with_status(solution(summary, penalty, penalty_weights, method), summary, valid, dtype)
 
 
 def _with_status(found: Solution, summary: Summary, valid: Array, dtype: jnp.dtype) -> Estimate:
