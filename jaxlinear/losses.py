@@ -134,9 +134,8 @@ def fisher_grad(w: Any, between: Any, within: Any) -> Array:
     W = _columns(w)
     apart, together = _times(between, W), _times(within, W)
     inverse = small_inverse(dot(W.T, together))
-    return 2 * dot(apart - dot(together, dot(inverse, dot(W.T, apart))), inverse).reshape(
-        jnp.shape(jnp.asarray(w))
-    )
+    slopes = 2 * dot(apart - dot(together, dot(inverse, dot(W.T, apart))), inverse)
+    return slopes.reshape(jnp.asarray(w).shape)
 
 
 @_formula
@@ -162,9 +161,8 @@ def lda_lagrangian(w: Any, multiplier: Any, between: Any, within: Any) -> Array:
 def lda_lagrangian_grad(w: Any, multiplier: Any, between: Any, within: Any) -> Array:
     """∂/∂w = 2 S_B w − 2λ S_W w."""
     W = _columns(w)
-    return (2 * _times(between, W) - 2 * multiplier * _times(within, W)).reshape(
-        jnp.shape(jnp.asarray(w))
-    )
+    slopes = 2 * _times(between, W) - 2 * multiplier * _times(within, W)
+    return slopes.reshape(jnp.asarray(w).shape)
 
 
 @_formula

@@ -111,9 +111,8 @@ def loss_contours(
     for label, (fit, trace) in runs.items():
         if trace.iterates is None:
             raise ValueError(f"run {label!r} has no iterates; run it with keep_iterates=True")
-        path = np.vstack([np.asarray(trace.start), np.asarray(trace.iterates)[: int(trace.steps)]])[
-            :, entries
-        ]
+        path = np.vstack([np.asarray(trace.start), np.asarray(trace.iterates)])
+        path = path[: int(trace.steps) + 1, entries]
         losses = np.asarray(trace.loss)
         diverged = bool(int(fit.status) & Status.DIVERGED) or losses[-1] > 2 * losses[0]
         style: dict[str, Any] = {"linestyle": ":", "zorder": 1} if diverged else {}

@@ -43,9 +43,9 @@ def _of_values(table: Any, rows: Any, present: np.ndarray) -> Iterator[str]:
 
 def _of_amounts(amounts: Mapping[str, Any]) -> Iterator[str]:
     for name, values in amounts.items():
-        if values is not None and len(
-            bad := np.extract(~((values >= 0) & np.isfinite(values)), values)
-        ):
+        if values is None:
+            continue
+        if len(bad := np.extract(~((values >= 0) & np.isfinite(values)), values)):
             what = "negative" if bad[0] < 0 else "not finite"
             yield f"{name} holds {bad[0]:g}, which is {what}; pass numbers of at least 0"
 

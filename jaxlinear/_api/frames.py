@@ -21,9 +21,8 @@ def is_series(value: Any) -> bool:
     if library not in _LIBRARIES or is_frame(value) or not hasattr(value, "__len__"):
         return False
     dtype = getattr(value, "dtype", None)
-    return not (
-        isinstance(dtype, np.dtype) or type(dtype).__name__ == "Array"
-    )  # polars' rows of arrays
+    # "Array" is polars' rows of arrays.
+    return not (isinstance(dtype, np.dtype) or type(dtype).__name__ == "Array")
 
 
 def native(value: Any) -> Any:

@@ -166,10 +166,8 @@ def table(X: Data, y: Data = None, weights: Data = None, *, like: Any = None) ->
     if weights is not None:
         weights = arrays.per_row(arrays.numeric(weights, "weights"), "weights", len(X))
         weights, exponents = weighting.narrowed(weights, dtype)
-    (high, X_low), (y, y_low) = (
-        arrays.words(X, dtype),
-        (None, ()) if y is None else arrays.words(y, dtype),
-    )
+    high, X_low = arrays.words(X, dtype)
+    y, y_low = (None, ()) if y is None else arrays.words(y, dtype)
     rows = Rows(
         functools.reduce(_nan_unless, matched, high), y, weights, None, exponents, X_low, y_low
     )

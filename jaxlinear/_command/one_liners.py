@@ -30,9 +30,8 @@ def pca(xp: Any, X: Any, by_svd: bool = False) -> tuple[Any, Any]:
 
 
 def lda(xp: Any, X: Any, labels: Any, by_svd: bool = False) -> tuple[Any, Any]:
-    members = xp.stack([labels == label for label in range(N_CLASSES)], -1) * xp.ones_like(
-        X[..., :1]
-    )
+    members = xp.stack([labels == label for label in range(N_CLASSES)], -1)
+    members = members * xp.ones_like(X[..., :1])
     counts = members.sum(-2)[..., None]
     means = members.mT @ X / counts
     inside = X - members @ means

@@ -52,14 +52,11 @@ def minimise(
 
     def visit(params: Any, batch: Rows | None, anchor: _Point | None = None) -> _Point:
         if settings.analytic:
-            (value, loss), gradient = (
-                objective.value(params, batch),
-                objective.gradient(params, batch),
-            )
+            value, loss = objective.value(params, batch)
+            gradient = objective.gradient(params, batch)
         else:
-            (value, loss), gradient = jax.value_and_grad(objective.value, has_aux=True)(
-                params, batch
-            )
+            both = jax.value_and_grad(objective.value, has_aux=True)
+            (value, loss), gradient = both(params, batch)
         if anchor is not None and (variance_reduced := objective.variance_reduced) is not None:
             gradient = (
                 variance_reduced(params, batch)
@@ -167,14 +164,8 @@ def minimise(
     grew = (last.value > 1.5 * worst) & (~mismatch | (last.gradient_norm > first.gradient_norm))
     at_rounding = last.gradient_norm <= 30 * default_tol(start)
     asked = (None, None) if controls.tol is None else (last.gradient_norm <= tol, controls.tol > 0)
-    ending = Ending(
-        last.params,
-        at_rounding,
-        asked[0],
-        asked[1],
-        state.exploded | grew | ~jnp.isfinite(last.value),
-        mismatch,
-    )
+    diverged = state.exploded | grew | ~jnp.isfinite(last.value)
+    ending = Ending(last.params, at_rounding, asked[0], asked[1], diverged, mismatch)
     return ending, Trace(loss, norms, state.taken, iterates, export(start))
 
 

@@ -59,12 +59,8 @@ def newton(loss: Callable[[Array], Array], point: Array, start: Array) -> Newton
             return conjugate_gradients(scaled, b, eps**0.75, MOST_CHECKING_STEPS)[0]
 
         def solve(b: Array) -> Array:
-            return (
-                inverse_scale
-                * lax.custom_linear_solve(
-                    scaled, (inverse_scale * b)[:, None], iterate, symmetric=True
-                )[:, 0]
-            )
+            b = (inverse_scale * b)[:, None]
+            return inverse_scale * lax.custom_linear_solve(scaled, b, iterate, symmetric=True)[:, 0]
 
         step, doubt = solve_with_bound(
             scaled, (inverse_scale * gradient)[:, None], inverse_scale > 0, 0 * loss_value

@@ -93,17 +93,14 @@ def ratio_objective(
         )
         floor = 64 * epsilon(params) * jnp.sum(small_inverse(together) * apart)
         inverse = small_inverse(apart + jnp.where(floor > 0, floor, 1) * together)
-        return dot(gradient, dot(together, dot(inverse, together))) * lax.stop_gradient(
-            reciprocal(share)
-        )
+        scaled = dot(gradient, dot(together, dot(inverse, together)))
+        return scaled * lax.stop_gradient(reciprocal(share))
 
     def variance_reduced(params: Array, batch: Rows | None) -> Array:
         """With WᵀBW and M of all rows. A minibatch's own would mix strong noise into weak axes."""
         apart, together = (dot(params.T, times(params)) for times in matrices(None))
-        (above, below), inverse = (
-            (times(params) for times in matrices(batch)),
-            small_inverse(together),
-        )
+        above, below = (times(params) for times in matrices(batch))
+        inverse = small_inverse(together)
         return -2 * share * dot(above - dot(below, dot(inverse, apart)), inverse)
 
     default = accelerated(jnp.full_like(share, 2))

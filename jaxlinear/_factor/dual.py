@@ -143,7 +143,8 @@ def _by_cholesky(summary: MatrixFreeSummary, penalty: Array) -> tuple[Array, Fac
     """Whether the SVD is needed, and the outcome without it."""
     (Z, y), constant = summary.design_matrix(), constant_columns(summary, penalty)[1]
     # Centred rows sum to zero. That null vector gets a typical eigenvalue, and is taken out after.
-    null = safe_sqrt(summary.rows.shares(summary.total))[:, None] * summary.has_mean
+    shares = zero_unless(summary.finite & summary.has_mean, summary.rows.shares(summary.total))
+    null = safe_sqrt(shares)[:, None]
     typical = jnp.sum(summary.variances) * reciprocal(summary.count)
     matrix = gram(Z) + typical * null * null.T + as_diagonal(jnp.broadcast_to(penalty, len(Z)))
     found, a = solve_sums(matrix, epsilon(Z) * diagonal(matrix), y, reveals_rank=False)
@@ -184,33 +185,18 @@ def real_axes(Z: Array, data_error: Array, most_rank: Array) -> tuple[Array, ...
     """The SVD, with a singular value of zero where it is only rounding."""
     left, singular, right, roundoff = graded_svd(Z)
     real = singular > roundoff + norm(right * data_error, 1)
-    return (
-        left,
-        zero_unless(real & (jnp.arange(len(singular)) < most_rank), singular),
-        right,
-        roundoff,
-    )
+    real &= jnp.arange(len(singular)) < most_rank
+    return left, zero_unless(real, singular), right, roundoff
 
 
 def _by_svd(summary: MatrixFreeSummary, penalty: Array) -> Factored:
     (Z, y), (data_error, constant) = summary.design_matrix(), constant_columns(summary, penalty)
-    left, singular, right, roundoff = real_axes(
-        zero_unless(~constant, Z), zero_unless(~constant, data_error), summary.most_rank
-    )
-    return _from_axes(
-        left, singular, right, roundoff, y, penalty, ~constant[:, None] | (penalty > 0)
-    )
+    axes = real_axes(*zero_unless(~constant, (Z, data_error)), summary.most_rank)
+    return _from_axes(axes, y, penalty, ~constant[:, None] | (penalty > 0))
 
 
-def _from_axes(
-    left: Array,
-    singular: Array,
-    right: Array,
-    roundoff: Array,
-    y: Array,
-    penalty: Array,
-    used: Array,
-) -> Factored:
+def _from_axes(axes: tuple[Array, ...], y: Array, penalty: Array, used: Array) -> Factored:
+    left, singular, right, roundoff = axes
     inside, real = left.T @ y, singular > 0
     inverse = reciprocal(jnp.hypot(singular[:, None], lax.sqrt(penalty)))
     scores = singular[:, None] * inverse * inverse * inside
@@ -247,9 +233,8 @@ def _with_weights(summary: MatrixFreeSummary, penalty: Array, weights: Array) ->
     possible = jnp.arange(len(singular)) < most_rank - n_free
     roundoff = zero_unless(possible, jnp.maximum(roundoff, norm(right * (gains * data_error), 1)))
     used = jnp.ones((len(weights), 1), bool)
-    found, inverse = _from_axes(
-        left, singular, right, roundoff, y - basis @ (basis.T @ y), penalty, used
-    )
+    axes = left, singular, right, roundoff
+    found, inverse = _from_axes(axes, y - basis @ (basis.T @ y), penalty, used)
     coef = gains[:, None] * found.coef
     coef += free @ (basis.T @ (y - Z @ coef))
     sizes = jnp.hypot(jnp.append(singular, 0), safe_sqrt(jnp.min(penalty)))

@@ -56,8 +56,6 @@ def by_iteration(summary: MatrixFreeSummary, k: int, key: Array | None) -> tuple
     roundoff = resolution(rows.X) / 4 * singular[0]
     error = roundoff * (2 * singular + roundoff)
     found = with_status(singular**2, vectors, error, summary, k)
-    direction_error = jnp.any((found.values > 0) & (residuals > TRUSTED_ERROR / 2 * gaps))
+    unsettled = jnp.any((found.values > 0) & (residuals > TRUSTED_ERROR / 2 * gaps))
     converged = jnp.all(residuals <= tolerance * gaps) & (found.status == 0)
-    return found._replace(
-        status=found.status | flag(direction_error, Status.NOT_CONVERGED)
-    ), converged
+    return found._replace(status=found.status | flag(unsettled, Status.NOT_CONVERGED)), converged

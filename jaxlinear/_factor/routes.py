@@ -66,10 +66,9 @@ def summarise_whole(rows: Rows, n_classes: int = 1, route: Route = "auto") -> Su
 def frozen_summary(rows: Rows, n_classes: int, route: Route) -> Summary:
     """The same with no derivative."""
     of_X, of_y = by_target(partial(_parts, n_classes, route), lax.stop_gradient(rows))
-    r, residual_norm = of_X.pop("r", None), of_y.pop("residual_norm", None)
-    if r is None:
+    if "r" not in of_X:
         return Summary(**of_X, **of_y)
-    triangle = QR(r, of_y.pop("qty"), residual_norm)
+    triangle = QR(of_X.pop("r"), of_y.pop("qty"), of_y.pop("rest"))
     return TriangularSummary(**of_X, **of_y, triangle=triangle)
 
 
@@ -85,10 +84,7 @@ def _parts(n_classes: int, route: Route, rows: Rows) -> tuple[dict[str, Any], di
     else:
         quick = _quick_triangle(summary, for_residuals=route == "triangle")
         triangle = fallback_if(*quick, triangle_of, rows, summary)
-    return of_X | {"r": triangle.r}, of_y | {
-        "qty": triangle.qty,
-        "residual_norm": triangle.residual_norm,
-    }
+    return of_X | {"r": triangle.r}, of_y | {"qty": triangle.qty, "rest": triangle.residual_norm}
 
 
 def _needs_triangle(rows: Rows, route: Route) -> bool:

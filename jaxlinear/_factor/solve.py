@@ -76,9 +76,8 @@ def _for_all_penalties(
     plain = method in ("auto", "normal") and not isinstance(summary, TriangularSummary)
     if not plain or len(summary.xx) <= MOST_BATCH_LAST:
         return chunked_vmap(alone, leaves, penalties, mapped=(mapped, True))
-    needed, found = jax.vmap(shared, ([0 if flag else None for flag in mapped], 0))(
-        leaves, penalties
-    )
+    axes = [0 if flag else None for flag in mapped], 0
+    needed, found = jax.vmap(shared, axes)(leaves, penalties)
 
     def of_member(index: Array) -> Solution:
         own = [leaf[index] if flag else leaf for leaf, flag in zip(leaves, mapped, strict=True)]
@@ -95,9 +94,8 @@ def _by_eigenvalues(
     if weights is not None:
         inverse_scale = reciprocal(safe_sqrt(weights))
         needed, found = _by_eigenvalues(summary.scaled(inverse_scale), None, penalty)
-        return needed | jnp.any(weights == 0), found._replace(
-            coef=inverse_scale[:, None] * found.coef
-        )
+        needed |= jnp.any(weights == 0)
+        return needed, found._replace(coef=inverse_scale[:, None] * found.coef)
     rank = jnp.int32(len(summary.xx))
     if isinstance(summary, MatrixFreeSummary):
         needed, (found, _) = dual.by_eigenvalues(summary, penalty[None])
@@ -141,9 +139,8 @@ def solve_by_target(summary: Summary, penalties: Array, weights: Array, method: 
 
     def one_at_a_time() -> Solution:
         def of_target(index: Array) -> Solution:
-            return square_factor(
-                summary.of_target(index), penalties[index] * weights, method
-            ).solve()
+            own = summary.of_target(index), penalties[index] * weights
+            return square_factor(*own, method).solve()
 
         coef, error, rank, condition = lax.map(jax.checkpoint(of_target), jnp.arange(len(fixed)))
         return Solution(coef[:, :, 0].T, jnp.max(error), jnp.min(rank), jnp.max(condition))

@@ -224,9 +224,8 @@ def _following(
 def _exact_spectrum(summary: MatrixFreeSummary, k: int, by_svd: bool = False) -> Spectrum:
     if not summary.rows.wide:
         whole = summarise_whole(summary.rows).centred_if(summary.has_mean)
-        return square_factor(
-            whole if summary.inverse_scale is None else whole.scaled(summary.inverse_scale)
-        ).spectrum(k)
+        whole = whole if summary.inverse_scale is None else whole.scaled(summary.inverse_scale)
+        return square_factor(whole).spectrum(k)
     Z = summary.design_matrix()[0]
     if by_svd or k == len(Z):
         return of_rows(Z, summary, k)

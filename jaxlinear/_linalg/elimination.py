@@ -160,9 +160,8 @@ def _gram_schmidt(matrix: Array, roundoff: Array, is_triangle: bool) -> tuple[Ar
         is_independent = inner[k] > row[:d] ** 2 @ roundoff
         gain = jnp.where(is_independent, lax.rsqrt(inner[k]), 0)
         panel -= jnp.where(index > k, inner * gain**2, 0)[:, None] * row
-        return panel.at[k].set(row * jnp.where(is_independent, gain, 1)), independent.at[k].set(
-            is_independent
-        )
+        panel = panel.at[k].set(row * jnp.where(is_independent, gain, 1))
+        return panel, independent.at[k].set(is_independent)
 
     def of_panel(done: Array, start: Array) -> tuple[Array, list[Array]]:
         # Each row is a direction beside its image under the matrix.
@@ -171,9 +170,8 @@ def _gram_schmidt(matrix: Array, roundoff: Array, is_triangle: bool) -> tuple[Ar
         for _ in range(2 if size < d else 0):  # twice is enough for orthogonality
             panel -= (panel[:, paired] @ done[:, d:].T) @ done
         panel, independent = lax.fori_loop(0, size, step, (panel, index < 0))
-        done = lax.dynamic_update_slice_in_dim(
-            done, jnp.where(independent[:, None], panel, 0), start, 0
-        )
+        kept = jnp.where(independent[:, None], panel, 0)
+        done = lax.dynamic_update_slice_in_dim(done, kept, start, 0)
         return done, [panel[:, :d], independent]
 
     starts = jnp.arange(0, d, size)

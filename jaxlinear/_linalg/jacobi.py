@@ -41,15 +41,11 @@ def two_rows_svd(matrix: Array) -> tuple[Array, Array]:
     for _ in range(2 * (len(rows) - 1)):
         (a, b), cross = short_sum(rows * rows, 1), 2 * short_sum(rows[0] * rows[1])
         slope = jnp.abs(a - b) + lax.sqrt((a - b) ** 2 + cross**2)
-        slope, cross = (
-            computed_once(jnp.where(slope > 0, slope, 1)),
-            computed_once(cross),
-        )  # as in `_orthogonalize`
+        # Once, as in `_orthogonalize`.
+        slope, cross = computed_once(jnp.where(slope > 0, slope, 1)), computed_once(cross)
         gain = lax.rsqrt(slope**2 + cross**2)
-        cosine, sine = (
-            jnp.where(a >= b, slope, cross) * gain,
-            jnp.where(a >= b, cross, slope) * gain,
-        )
+        cosine = jnp.where(a >= b, slope, cross) * gain
+        sine = jnp.where(a >= b, cross, slope) * gain
         rows = jnp.stack([cosine * rows[0] + sine * rows[1], cosine * rows[1] - sine * rows[0]])
     squares = short_sum(rows * rows, 1)
     norms = lax.sqrt(jnp.where(squares > epsilon(rows) ** 2 / 256, squares, 0))
@@ -96,12 +92,8 @@ def _orthogonalize(rows: Array, floor: float, accuracy: Array | float) -> Array:
             cross**2 > accuracy / 16 * least + (ORTHOGONAL_ROUNDINGS * eps) ** 2 * a * b
         )
         # Once, since at a tie an FMA in one use and not in another would change all their digits.
-        turn = computed_once(
-            jnp.stack(
-                [jnp.where(turns, slope, 1), jnp.where(turns, jnp.where(b < a, -cross, cross), 0)],
-                1,
-            )
-        )
+        rise = jnp.where(turns, jnp.where(b < a, -cross, cross), 0)
+        turn = computed_once(jnp.stack([jnp.where(turns, slope, 1), rise], 1))
         turn /= lax.sqrt(turn[:, 0] ** 2 + turn[:, 1] ** 2)[:, None]
         cosine, sine = pick(turn, source % half).swapaxes(0, 1)[:, :, None]
         partner = pick(rows, (source + half) % (2 * half))

@@ -144,9 +144,8 @@ def _whitening(
     log_det = roots.log_det + outside * jnp.log(jnp.where(alpha > 0, alpha, 1))
     deficient = (roots.rank < len(within.xx)) | ((alpha == 0) & (outside > 0))
     lost = summary.out_of_range | jnp.any(unrepresentable(jnp.max(roots.inverse), dtype))
-    lost |= (summary.count > 1) & (
-        TRUSTED_ERROR * spare < 16 * epsilon(spare)
-    )  # one row has it all
+    # One row has all but a rounding of the weight.
+    lost |= (summary.count > 1) & (TRUSTED_ERROR * spare < 16 * epsilon(spare))
     status = (
         roots.status | flag(deficient, Status.RANK_DEFICIENT) | flag(lost, Status.ILL_CONDITIONED)
     )

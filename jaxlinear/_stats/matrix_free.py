@@ -42,15 +42,8 @@ class MatrixFreeSummary(Summary):
         return *self.design_matrix(), jnp.zeros_like(self.yy)
 
     def scaled(self, inverse_scale: Array) -> Self:
-        return (
-            super()
-            .scaled(inverse_scale)
-            .replace(
-                inverse_scale=inverse_scale
-                if self.inverse_scale is None
-                else self.inverse_scale * inverse_scale
-            )
-        )
+        both = inverse_scale if self.inverse_scale is None else self.inverse_scale * inverse_scale
+        return super().scaled(inverse_scale).replace(inverse_scale=both)
 
     def times(self, share: Array) -> Self:
         assert self.share is None
@@ -91,9 +84,8 @@ def relative_weights(rows: Rows, summary: Summary) -> Array | None:
     """Weights whose mean is 1, which no sum can overflow on."""
     if rows.weights is None:
         return None
-    return (zero_unless(summary.valid, rows.shares(summary.total)) * len(rows.X)).astype(
-        rows.X.dtype
-    )
+    weights = zero_unless(summary.valid, rows.shares(summary.total)) * len(rows.X)
+    return weights.astype(rows.X.dtype)
 
 
 def covariance_times(rows: Rows, centred: Centring, vectors: Array) -> Array:

@@ -187,18 +187,9 @@ def _by_reduction(rows: Rows, origins: Origins, n_classes: int, extent: Extent) 
 
     every = jnp.stack([sums[i] for i in order], -1)
     every = jnp.sum(every, 0) if len(length) > 1 else every
-    by_class, xx, targets = (
-        every[start:stop]
-        for start, stop in [
-            (0, first),
-            (first, first + len(square)),
-            (first + len(square), len(order)),
-        ]
-    )
-    by_class, targets = (
-        by_class.reshape(n_classes, c + 1),
-        targets.reshape(len(of_y) // (d + 1), d + 1),
-    )
+    by_class, xx, targets = jnp.split(every, [first, first + len(square)])
+    by_class = by_class.reshape(n_classes, c + 1)
+    targets = targets.reshape(len(of_y) // (d + 1), d + 1)
     xx = xx.reshape(d, d) if extent == "covariance" else xx
     of_targets = by_class[0, d + 1 :], targets[:, :d].T, targets[:, d]
     return Products(by_class[:, 0], by_class[:, 1 : d + 1], (xx,), *of_targets)

@@ -146,9 +146,8 @@ class Summary:
         """Of the centred columns, in each target's `unit`; and a bound on its rounding."""
         coef, yy = coef / unit, self.yy / unit / unit
         found = yy - 2 * jnp.sum(coef * self.xy, 0) / unit + self.variances_along(coef)
-        return jnp.maximum(found, 0), lax.stop_gradient(
-            8 * (self.rounding @ coef**2 + epsilon(yy) * yy)
-        )
+        rounding = 8 * (self.rounding @ coef**2 + epsilon(yy) * yy)
+        return jnp.maximum(found, 0), lax.stop_gradient(rounding)
 
     def without_targets(self) -> "Summary":
         none = jax.tree.map(lambda a: a[..., :0], (self.y_centre, self.xy, self.yy, self.y_finite))
@@ -226,9 +225,8 @@ class Summary:
 
     def centred(self, rows: Rows) -> tuple[Array, Array, Array]:
         """`Rows.with_absent` about these means, with each row's share of this weight."""
-        X, y, weights = rows.zero_unless(self.finite & jnp.all(self.y_finite)).with_absent(
-            *self.centres
-        )
+        rows = rows.zero_unless(self.finite & jnp.all(self.y_finite))
+        X, y, weights = rows.with_absent(*self.centres)
         return X, y, weights * reciprocal(self.total)
 
     def reweighted(self, factor: Array) -> Self:
@@ -302,10 +300,7 @@ class Summary:
             keeps = (own > others) | ((own == others) & (a.high != 0))
             return tree_where(keeps, *moved), amplitude * apart
 
-        (x_centre, X), (y_centre, y) = (
-            join(self.x_centre, other.x_centre),
-            join(self.y_centre, other.y_centre),
-        )
+        (x_centre, X), (y_centre, y) = map(join, self.centres, other.centres)
         blend = self.blended(other, ratio(self.total, total), ratio(other.total, total))
         return blend.replace(
             count=self.count + other.count,
@@ -317,9 +312,7 @@ class Summary:
             mean_epsilon=jnp.maximum(
                 *(zero_unless(side.count > 0, side.mean_epsilon) for side in (self, other))
             ),
-            y_centre=DoubleWord(
-                y_centre.high[:1], y_centre.low[:1]
-            ),  # rows with classes have no targets
+            y_centre=DoubleWord(y_centre.high[:1], y_centre.low[:1]),  # classes have no targets
             y_finite=self.y_finite & other.y_finite,
         ).with_rows(X, y)
 

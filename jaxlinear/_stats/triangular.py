@@ -48,9 +48,8 @@ class TriangularSummary(Summary):
     def mean_squared_error(self, coef: Array, unit: Array) -> tuple[Array, Array]:
         r, qty, residual_norm = self.triangle
         found = jnp.sum(((qty - r @ coef) / unit) ** 2, 0) + (residual_norm / unit) ** 2
-        return with_derivative_of(
-            super().mean_squared_error(coef, unit)[0], found
-        ), 0 * residual_norm
+        squared = super().mean_squared_error(coef, unit)[0]
+        return with_derivative_of(squared, found), 0 * residual_norm
 
     def of_target(self, index: Array) -> Self:
         r, qty, residual_norm = self.triangle

@@ -173,10 +173,8 @@ class RidgeCV(_Linear):
         alphas = np.atleast_1d(_penalties(self.alphas, "alphas"))
         if len(X) < 2:
             raise ValueError("X has 1 sample; cross-validation needs two or more")
-        model, weighted = (
-            Ridge(fit_intercept=self.fit_intercept),
-            {} if weights is None else {"sample_weight": weights},
-        )
+        model = Ridge(fit_intercept=self.fit_intercept)
+        weighted = {} if weights is None else {"sample_weight": weights}
         if self.cv is not None:
             if self.store_cv_results or self.alpha_per_target:
                 raise ValueError(

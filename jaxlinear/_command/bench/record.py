@@ -49,13 +49,7 @@ def title(record: Record) -> str:
 
 def key(cell: Record) -> tuple[Any, ...]:
     """Batches are sized to the device, so cells are matched without them and compared by rate."""
-    return (
-        cell["model"],
-        cell["method"],
-        cell["dtype"],
-        cell["columns"],
-        *cell["shape"][1:],
-    )
+    return cell["model"], cell["method"], cell["dtype"], cell["columns"], *cell["shape"][1:]
 
 
 def rates(record: Record) -> dict[tuple[Any, ...], float]:

@@ -104,10 +104,8 @@ def figures(
 
     estimates, contrasts, units, determined = terms(model, intercept)
     variance = fitted_variance(contrasts, estimated.covariance)
-    stderr, t_values = (
-        safe_sqrt(variance) * units[:, None] * model.unit,
-        estimates * reciprocal(safe_sqrt(variance)),
-    )
+    stderr = safe_sqrt(variance) * units[:, None] * model.unit
+    t_values = estimates * reciprocal(safe_sqrt(variance))
     sigma = safe_sqrt(sums.unexplained * reciprocal(df)) * safe_sqrt(summary.total) * model.unit
     f_value = estimated.wald * reciprocal(df_model)
     tops = jnp.append(jnp.ones(len(stderr)), jnp.maximum(df_model, 1))[:, None]
@@ -120,10 +118,8 @@ def figures(
     theta = zero_unless(valid, fit.theta).reshape(d + intercept, -1)
     foreign = is_foreign(model, sums, df)
     varies = target > constant * summary.y_mean_error
-    perfect, unit_leverage = (
-        safe_sqrt(sums.unexplained) <= sum(residual_roundoff(model)),
-        sums.unit_leverage > 0,
-    )
+    perfect = safe_sqrt(sums.unexplained) <= sum(residual_roundoff(model))
+    unit_leverage = sums.unit_leverage > 0
     few = jnp.array(False) if clusters is None else df_tests < jnp.maximum(df_model, 1)
     estimable = valid & (df > 0) & ~foreign
     has_covariance = estimable & ~unit_leverage & (df_tests > 0)
@@ -131,10 +127,8 @@ def figures(
     zero_variance = ~perfect & (
         variance <= estimated.floor * jnp.sum(contrasts**2, 1, keepdims=True)
     )
-    each, overall = (
-        has_covariance & determined[:, None],
-        has_covariance & varies & ~perfect & (df_model > 0) & ~few,
-    )
+    each = has_covariance & determined[:, None]
+    overall = has_covariance & varies & ~perfect & (df_model > 0) & ~few
     indefinite = jnp.array(False)
     if clusters is not None and len(clusters) > 1:
         indefinite = has_covariance & jnp.any(~perfect & jax.vmap(_is_indefinite)(*estimated[:2]))
@@ -168,16 +162,10 @@ def figures(
         ]
     )
     bits = jnp.sum(causes.astype(jnp.int32) << jnp.arange(len(causes)), dtype=jnp.int32)
-    status = (
-        flag(
-            ~span.whole | (df <= 0) | unit_leverage | singular | single_cluster,
-            Status.RANK_DEFICIENT,
-        )
-        | flag(
-            exact | lost | indefinite | ~(model.error <= TRUSTED_ERROR / 4), Status.ILL_CONDITIONED
-        )
-        | flag(foreign, Status.NOT_CONVERGED)
-    )
+    undetermined = ~span.whole | (df <= 0) | unit_leverage | singular | single_cluster
+    inexact = exact | lost | indefinite | ~(model.error <= TRUSTED_ERROR / 4)
+    status = flag(undetermined, Status.RANK_DEFICIENT) | flag(inexact, Status.ILL_CONDITIONED)
+    status |= flag(foreign, Status.NOT_CONVERGED)
 
     def known(condition: Array, value: Array) -> Array:
         return nan_unless(condition, value).reshape(*value.shape[:-1], *target_shape)

@@ -117,10 +117,10 @@ def is_foreign(model: Model, sums: RowSums, df: Array) -> Array:
 def residual_roundoff(model: Model) -> tuple[Array, Array]:
     """For each target, the residuals that rounding could cause: in the data, and in arithmetic."""
     centred, found = model.centred, model.inverse
-    stds = jnp.hypot(1, norm(model.slopes))
+    size = jnp.hypot(1, norm(model.slopes))
     of_means = model.slopes * (centred.mean_error * model.span.inverse_scale)[:, None]
     of_means = jnp.hypot(norm(of_means), centred.y_mean_error / model.unit)
-    return jnp.hypot(centred.data_epsilon * stds, of_means) / 2, found.residual_error * stds
+    return jnp.hypot(centred.data_epsilon * size, of_means) / 2, found.residual_error * size
 
 
 def has_constant(model: Model, sums: RowSums) -> Array:

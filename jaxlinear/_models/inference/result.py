@@ -171,13 +171,8 @@ class Inference(Result):
         return tables.terms(self.feature_names, d, p > d)
 
     def _by_term(self, level: Any) -> tuple[Array, ...]:
-        return (
-            self.theta,
-            self.stderr,
-            self.t_values,
-            self.p_values,
-            *self.confidence_interval(level),
-        )
+        figures = self.theta, self.stderr, self.t_values, self.p_values
+        return *figures, *self.confidence_interval(level)
 
     def _upgrade(self, state: dict[str, Any]) -> None:
         if "_names" in state:  # release 0.1

@@ -60,6 +60,5 @@ def _vif(rows: Rows) -> tuple[Array, Array]:
     factors = jnp.where(span.holds_axes(summary.data_epsilon), factors, jnp.inf)
     trusted = found.error <= TRUSTED_ERROR
     status = flag(~trusted, Status.ILL_CONDITIONED)
-    return nan_unless(summary.valid & (trusted | jnp.isinf(factors)), factors), unless_invalid(
-        summary.valid, status
-    )
+    known = summary.valid & (trusted | jnp.isinf(factors))
+    return nan_unless(known, factors), unless_invalid(summary.valid, status)

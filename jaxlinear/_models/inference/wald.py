@@ -125,28 +125,21 @@ def test(result: Inference, R: Array, value: Array) -> WaldTest:
         size = lax.stop_gradient(jnp.max(jnp.abs(covariance)))
         matrix = turned @ covariance @ turned.T + as_diagonal(size * ~basis.independent)
         found = invert_sums(matrix, jnp.full(len(matrix), eps * size / SUM_ROUNDINGS))
-        return (
-            jnp.sum((miss @ found.factor) ** 2),
-            ~found.deficient,
-            jnp.sum(found.factor**2) * size,
-        )
+        gain = jnp.sum(found.factor**2) * size
+        return jnp.sum((miss @ found.factor) ** 2), ~found.deficient, gain
 
-    stds = finite_or_zero(result._covariance)
-    statistic, testable, gain = jax.vmap(of_target, (0, 1))(stds, misses)
+    covariances = finite_or_zero(result._covariance)
+    statistic, testable, gain = jax.vmap(of_target, (0, 1))(covariances, misses)
     testable &= determined & (count > 0) & (result._cov != "cluster" or count <= result._df_tests)
     defined = ~jnp.all(jnp.isnan(result.t_values.reshape(p, -1)), 0)
 
     # The inference holds its arrays rounded, and a restriction may cancel their leading digits.
     terms = jnp.abs(R[:, -len(centre) :]) + jnp.abs(of_intercept * centre)
     data_error = eps / 2 * norm((jnp.abs(basis.factor.T) @ terms @ jnp.abs(whiten)).ravel())
-    inside_error = (
-        eps
-        / 2
-        * norm(jnp.abs(basis.factor.T) @ (jnp.abs(R) @ jnp.abs(theta)))
-        / result._target_unit
-    )
-    inside_error *= jnp.sqrt(gain * reciprocal(jnp.max(jnp.abs(stds), (1, 2))))
-    error = data_error + eps * gain / 4 + inside_error / jnp.sqrt(jnp.maximum(statistic, 1))
+    miss_error = eps / 2 * norm(jnp.abs(basis.factor.T) @ (jnp.abs(R) @ jnp.abs(theta)))
+    miss_error /= result._target_unit
+    miss_error *= jnp.sqrt(gain * reciprocal(jnp.max(jnp.abs(covariances), (1, 2))))
+    error = data_error + eps * gain / 4 + miss_error / jnp.sqrt(jnp.maximum(statistic, 1))
 
     f_value = statistic * reciprocal(count)
     p_value = f_tail(f_value, jnp.maximum(count, 1), jnp.maximum(result._df_tests, 1))

@@ -122,9 +122,8 @@ class LDAFit(Result):
         *amounts, _ = check_options(classes, n_classes, priors, shrinkage, sums["size"][0].dtype)
         k = component_count(n_components, n_classes, n_features(m))
         fit = fit_from(m, _from_moments, *amounts, k=k)
-        if "classes" not in names_of(
-            m
-        ):  # moments hold no labels as leaves, so any are as lost as text
+        # Moments hold no labels as leaves, so any are as lost as text.
+        if "classes" not in names_of(m):
             vars(fit)["_digest"] = digests.as_text(fit._digest, "classes")
         return inputs.report(flagged_at_ties(fit, fit.eigenvalues))
 
@@ -284,7 +283,6 @@ def _score(rows: Rows, fit: LDAFit) -> Array:
     weights = zero_unless(known, jnp.ones(len(known)) if rows.weights is None else rows.weights)
     weights = weights.astype(float)
     weights *= reciprocal(jnp.max(weights))
-    share = jnp.sum(zero_unless(jnp.asarray(predicted == rows.labels), weights)) * reciprocal(
-        jnp.sum(weights)
-    )
+    right = jnp.sum(zero_unless(jnp.asarray(predicted == rows.labels), weights))
+    share = right * reciprocal(jnp.sum(weights))
     return nan_unless(rows.weights_valid & jnp.all(known | ~rows.present), share)

@@ -128,11 +128,8 @@ def _fit(
     ending, trace = minimise(objective, start, scatters.pooled.reweighted(rows), controls, settings)
     fit = _with_status(*problem, packed, ending, valid, k=k, **static)
     fit = with_derivative_of_optimum(fit, partial(discriminate, k=k, **static), *problem)
-    return (
-        fit,
-        exported(trace, valid, lambda params: (params * scatters.inverse_scale[:, None]).T),
-        ending.mismatch,
-    )
+    trace = exported(trace, valid, lambda params: (params * scatters.inverse_scale[:, None]).T)
+    return fit, trace, ending.mismatch
 
 
 def _make_problem(
@@ -191,13 +188,8 @@ def _prepare(
             [init.T * reciprocal(scatters.inverse_scale)[:, None], start[:, len(init) :]]
         )
     start = orthonormal(lax.stop_gradient(start), within)
-    return (
-        scatters,
-        start,
-        reciprocal(lax.stop_gradient(losses.fisher(start, scatters.between, within))),
-        valid,
-        packed,
-    )
+    share = reciprocal(lax.stop_gradient(losses.fisher(start, scatters.between, within)))
+    return scatters, start, share, valid, packed
 
 
 @compiled_fit("k", "auto", "n_classes")
@@ -222,12 +214,8 @@ def _with_status(
         basis = orthonormal(span, within)
         values, axes, status = principal_axes(scatters.between_rows @ basis, k, eps)
         directions, basis = axes @ basis.T * inverse_scale, basis * inverse_scale[:, None]
-        return Discriminants(
-            values,
-            oriented(directions, eps),
-            classes.offsets @ basis @ basis.T,
-            status,
-        )
+        coef = classes.offsets @ basis @ basis.T
+        return Discriminants(values, oriented(directions, eps), coef, status)
 
     found = best_in(ending.params)
     doubt: Any
@@ -242,28 +230,19 @@ def _with_status(
     unique = status & (Status.RANK_DEFICIENT | Status.TIED_EIGENVALUES).value == 0
 
     std = reciprocal(inverse_scale)
-    signs = jnp.where(jnp.sum(found.directions * exact.directions * std**2, 1) < 0, -1.0, 1.0)[
-        :, None
-    ]
+    alike = jnp.sum(found.directions * exact.directions * std**2, 1)
+    signs = jnp.where(alike < 0, -1.0, 1.0)[:, None]
     # The run does not see a class whose prior is zero.
     coef = jnp.where(classes.priors[:, None] > 0, found.coef, exact.coef)
     found = found._replace(directions=signs * found.directions, coef=coef)
     least = NEGLIGIBLE**2 * exact.eigenvalues[0]
-    direction_error = norm((found.directions - exact.directions) * std, 1) * reciprocal(
-        norm(exact.directions * std, 1)
-    )
-    wrong = jnp.abs(found.eigenvalues - exact.eigenvalues) * reciprocal(
-        jnp.maximum(exact.eigenvalues, least)
-    )
-    slopes = norm(((found.coef - exact.coef) * std).ravel()) * reciprocal(
-        norm((exact.coef * std).ravel())
-    )
-    gap = (
-        jnp.maximum(
-            jnp.max(jnp.maximum(jnp.where(exact.eigenvalues > least, direction_error, 0), wrong)),
-            slopes,
-        )
-        + doubt
-    )
+    turned = norm((found.directions - exact.directions) * std, 1)
+    turned *= reciprocal(norm(exact.directions * std, 1))
+    moved = jnp.abs(found.eigenvalues - exact.eigenvalues)
+    moved *= reciprocal(jnp.maximum(exact.eigenvalues, least))
+    slopes = norm(((found.coef - exact.coef) * std).ravel())
+    slopes *= reciprocal(norm((exact.coef * std).ravel()))
+    of_pairs = jnp.maximum(jnp.where(exact.eigenvalues > least, turned, 0), moved)
+    gap = jnp.maximum(jnp.max(of_pairs), slopes) + doubt
     status = unless_invalid(valid, status | ending.status(gap, unique))
     return lda_fit(found._replace(status=status), classes, rows.X.dtype)

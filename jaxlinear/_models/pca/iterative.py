@@ -167,25 +167,18 @@ def _with_status(
         ).eigenpairs(k)
         return values * size**2, turn @ basis.T, couplings * size**2
 
-    values, vectors, couplings = lax.fori_loop(
-        0,
-        2,
-        best_axes,
-        (jnp.zeros(k, size.dtype), orthonormal(ending.params).T, jnp.zeros((k, k), size.dtype)),
-    )
+    start = jnp.zeros(k), orthonormal(ending.params).T, jnp.zeros((k, k))
+    values, vectors, couplings = lax.fori_loop(0, 2, best_axes, start)
     exact = factorise(summary.scaled(inverse_scale)).spectrum(k, jax.random.key(0))
     status = exact.status & ~(Status.TIED_EIGENVALUES.value * (k == min(rows.X.shape)))
 
     # Each exact axis must lie among the found ones of about its variance.
     best = zero_unless(exact.values[:, None] > exact.uncertainty[:, None], exact.vectors)
     alike = jnp.abs(exact.values[:, None] - exact.values) <= 2 * exact.uncertainty[:, None]
-    direction_error = norm(best - zero_unless(alike, best @ vectors.T) @ vectors, 1)
-    wrong = jnp.maximum(jnp.abs(values - exact.values) - exact.uncertainty, 0) * reciprocal(
-        exact.values
-    )
-    status |= ending.status(
-        jnp.max(jnp.maximum(direction_error, wrong)), status & Status.TIED_EIGENVALUES.value == 0
-    )
+    outside = norm(best - zero_unless(alike, best @ vectors.T) @ vectors, 1)
+    wrong = jnp.maximum(jnp.abs(values - exact.values) - exact.uncertainty, 0)
+    gap = jnp.max(jnp.maximum(outside, wrong * reciprocal(exact.values)))
+    status |= ending.status(gap, status & Status.TIED_EIGENVALUES.value == 0)
 
     # Signed like the exact axes, where the sign rule is too close to call.
     signed = oriented(exact.vectors, eps)

@@ -120,10 +120,8 @@ def _search(
     if folds is not None:
         ids = folding.consecutive(rows.present, folds.count) if rows.labels is None else rows.labels
         valid &= folding.usable(ids, rows.present, folds.count)
-        rows, sums = (
-            rows._replace(labels=ids),
-            None if rows.wide else folding.fold_sums(plain, ids, folds),
-        )
+        rows = rows._replace(labels=ids)
+        sums = None if rows.wide else folding.fold_sums(plain, ids, folds)
     summary = summarise(plain) if sums is None else sums.summary_of(plain)
     valid &= summary.valid & (summary.count > 1)
     alphas, weights = candidates = jax.tree.map(lambda part: jnp.where(valid, part, 1), candidates)

@@ -31,10 +31,10 @@ def errors_of_wide_rows(
         rows, summary, 1 if weights is None else reciprocal(safe_sqrt(weights))
     )
     of_fold = partial(_by_path, unit, Candidates(alphas, None), intercept)
-    squares, inside_error = _mean(*fold_sums(reduced, ids, folds).map(of_fold))
+    squares, of_fit = _mean(*fold_sums(reduced, ids, folds).map(of_fold))
     error *= summary.total * reciprocal(alphas)[:, None]
     usable = (alphas[:, None] > 0) & (weights is None or jnp.all(weights > 0))
-    found = Errors(squares, jnp.where(usable, inside_error + error**2, jnp.inf))
+    found = Errors(squares, jnp.where(usable, of_fit + error**2, jnp.inf))
     return _unless_inexact(found, rows, ids, folds, unit, candidates, intercept)
 
 
@@ -58,8 +58,8 @@ def _by_path(
         squares = jnp.maximum(test.yy + jnp.sum(coef * ((coef.T @ xx).T - 2 * xy), 0), 0)
         # The squares are a difference, which a close fit cancels.
         lost = 8 * (rounding @ coef**2 + epsilon(xx) * test.yy)
-        inside_error = diagonal(xx) @ gains**2 * path.squared_inside_error(penalty)
-        return Errors(squares, inside_error + lost * ratio(lost, 4 * jnp.maximum(squares, lost)))
+        of_fit = diagonal(xx) @ gains**2 * path.squared_inside_error(penalty)
+        return Errors(squares, of_fit + lost * ratio(lost, 4 * jnp.maximum(squares, lost)))
 
     return chunked_vmap(score, penalties), test.total > 0
 
@@ -90,17 +90,15 @@ def by_svd(
 ) -> Errors:
     """On `test`, of the fits to `train`. With `by_row`, each row's weighted residual."""
     train = make_problem(train, None, intercept).summary
-    path, (X, y, rest) = (
-        svd_path(candidates.equally_penalised(train), intercept),
-        test.about(*train.centres).unsquared(),
-    )
+    path = svd_path(candidates.equally_penalised(train), intercept)
+    X, y, rest = test.about(*train.centres).unsquared()
     X = (X * candidates.unit(train)) @ path.right.T
 
     def score(alpha: Array) -> Errors:
-        coef, inside_error = path.fit(alpha)
+        coef, coef_error = path.fit(alpha)
         residuals = y - X @ coef
         found = residuals if by_row else jnp.sum(residuals**2, 0) + rest**2
-        return Errors(found, jnp.sum((norm(X)[:, None] * inside_error) ** 2, 0))
+        return Errors(found, jnp.sum((norm(X)[:, None] * coef_error) ** 2, 0))
 
     return chunked_vmap(score, candidates.alphas)
 
@@ -120,9 +118,7 @@ def by_fits(folds: Folds, rows: Rows, candidates: Candidates, intercept: bool) -
             coef = solution(*candidates.problem(train, alpha, intercept)).coef
             return weights @ (y - X @ coef) ** 2 * reciprocal(total)
 
-        return chunked_vmap(score, candidates.alphas) if rows.wide else lax.map(
-            score, candidates.alphas
-        ), total > 0
+        return (chunked_vmap if rows.wide else lax.map)(score, candidates.alphas), total > 0
 
     squares, used = lax.map(of_fold, jnp.arange(folds.count))
     return jnp.sum(squares, 0) / jnp.maximum(jnp.sum(used), 1)

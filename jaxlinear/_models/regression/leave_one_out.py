@@ -57,9 +57,8 @@ def _by_path(rows: Rows, summary: Summary, candidates: Candidates, intercept: bo
         of_block, rows, summary, path, penalties, least=4 * rows.X.shape[1], extra_bytes=extra
     )
     # A leverage's error is magnified as its residual is, by at most the fourth root of `inflated`.
-    of_leverages = (path.error + chunked_vmap(path.gain_error, penalties)) ** 2 * safe_sqrt(
-        inflated
-    )[:, None]
+    gain_errors = path.error + chunked_vmap(path.gain_error, penalties)
+    of_leverages = gain_errors**2 * safe_sqrt(inflated)[:, None]
     of_residuals = reach[:, None] * chunked_vmap(path.squared_inside_error, penalties)
     return Errors(squares, of_residuals + of_leverages * squares)
 
@@ -68,14 +67,9 @@ def by_svd(rows: Rows, candidates: Candidates, intercept: bool, by_row: bool = F
     """Both rᵢ and 1 − Hᵢᵢ are what lies outside the span of the columns, plus what the penalty
     leaves of each singular direction. With `by_row`, each row's weighted residual.
     """
-    summary, alphas = (
-        make_problem(summarise(rows, route="rows"), None, intercept).summary,
-        candidates.alphas,
-    )
-    path, shares = (
-        svd_path(candidates.equally_penalised(summary), intercept),
-        rows.shares(summary.total),
-    )
+    summary = make_problem(summarise(rows, route="rows"), None, intercept).summary
+    path = svd_path(candidates.equally_penalised(summary), intercept)
+    shares, alphas = rows.shares(summary.total), candidates.alphas
     left, inside, real = path.left, path.left.T @ path.y, path.singular > 0
     # If the columns span everything, nothing is outside them, not even rounding.
     partial_span = jnp.sum(real) < summary.count - intercept
@@ -89,11 +83,9 @@ def by_svd(rows: Rows, candidates: Candidates, intercept: bool, by_row: bool = F
         return zero_unless(real, damping * reciprocal(jnp.hypot(path.kept(alpha), damping))) ** 2
 
     # A row of leverage near 1 has lost its digits in 1 − Hᵢᵢ, so it is really left out.
-    least, inside_error = left_over(jnp.min(alphas)), path.roundoff * reciprocal(path.singular)
-    beyond, within = (
-        partial_span * (resolution(left) + jnp.abs(left) @ inside_error),
-        inside_error @ least,
-    )
+    least, axis_error = left_over(jnp.min(alphas)), path.roundoff * reciprocal(path.singular)
+    beyond = partial_span * (resolution(left) + jnp.abs(left) @ axis_error)
+    within = axis_error @ least
     # A close fit magnifies that loss. Few rows can have a leverage over a half, so few pay for it.
     magnified = beyond / jnp.maximum(jnp.min(path.outside), NEGLIGIBLE**2)
     doubt = beyond + within + jnp.minimum(magnified, TRUSTED_ERROR / 20)
@@ -110,13 +102,13 @@ def by_svd(rows: Rows, candidates: Candidates, intercept: bool, by_row: bool = F
         return residuals if by_row else squares, squares * jnp.minimum(lost, 1) ** 4
 
     def add_refit(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        total, inside_error, waiting = state
+        total, prediction_error, waiting = state
         row = jnp.argmax(waiting)
         others = jnp.arange(len(waiting)) != row
         sides = (summarise(side, route="rows") for side in (rows.only(others), rows.at(row[None])))
         more, own = k_fold.by_svd(next(sides), next(sides), candidates, intercept, by_row)
         more = more * (safe_sqrt(shares[row]) * ~others[:, None] if by_row else shares[row])
-        return total + more, inside_error + shares[row] * own, waiting & others
+        return total + more, prediction_error + shares[row] * own, waiting & others
 
     start = *chunked_vmap(score, alphas), refit
     return Errors(*lax.while_loop(lambda state: jnp.any(state[2]), add_refit, start)[:2])
@@ -130,14 +122,10 @@ def by_fits(rows: Rows, candidates: Candidates, intercept: bool) -> Array:
     def score(alpha: Array) -> Array:
         problem, penalty, weights = candidates.problem(summary, alpha, intercept)
         if isinstance(problem, MatrixFreeSummary):
-            return (
-                shares
-                @ DualFactor(problem, penalty, "svd", weights).left_out_residuals(intercept) ** 2
-            )
+            dual = DualFactor(problem, penalty, "svd", weights)
+            return shares @ dual.left_out_residuals(intercept) ** 2
         factor = factorise(problem, penalty if weights is None else penalty * weights)
         slack = 1 - shares * (intercept + jnp.sum((X @ factor.inverse.factor) ** 2, 1))
         return shares @ ((y - X @ factor.solve().coef) * reciprocal(slack)[:, None]) ** 2
 
-    return (
-        chunked_vmap(score, candidates.alphas) if rows.wide else lax.map(score, candidates.alphas)
-    )
+    return (chunked_vmap if rows.wide else lax.map)(score, candidates.alphas)

@@ -57,9 +57,8 @@ def least_squares(
         else:
             errors = mean_of(_squared_errors, params, batch) + jnp.sum(penalties * params**2, 0)
             least = jnp.zeros_like(errors)
-        return seen * jnp.sum(errors), reported * jnp.sum(
-            (errors + least) / target_unit / target_unit
-        )
+        in_own_units = (errors + least) / target_unit / target_unit
+        return seen * jnp.sum(errors), reported * jnp.sum(in_own_units)
 
     def gradient(params: Array, batch: Rows | None) -> Array:
         if moments and batch is None:
@@ -81,9 +80,8 @@ def least_squares(
         if frame.standardize:
             return tree_norm(gradient)
         of_intercept = gradient[:1] * ones
-        slopes = (gradient[ones:] - frame.mean[:, None] * of_intercept) * reciprocal(frame.std)[
-            :, None
-        ]
+        slopes = gradient[ones:] - frame.mean[:, None] * of_intercept
+        slopes *= reciprocal(frame.std)[:, None]
         return tree_norm(jnp.vstack([of_intercept, slopes]) / frame.y_std[None] * reciprocal(seen))
 
     def near(params: Array) -> Array:

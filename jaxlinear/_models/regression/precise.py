@@ -107,10 +107,8 @@ def _newton(
 ) -> tuple[Array, Array, Array]:
     """Newton steps from a QR solution until it is exact: its coefficients, intercept and status."""
     d, eps, total = len(coef), epsilon(rows.X), summary.total
-    rows, penalty = (
-        rows.zero_unless(summary.valid),
-        0 if alpha is None else amounts(alpha)[0][..., None],
-    )
+    rows = rows.zero_unless(summary.valid)
+    penalty = 0 if alpha is None else amounts(alpha)[0][..., None]
     means = (jnp.append(*words) for words in zip(*summary.centres, strict=True))
     origin, shift = double.two_sum(*means)
     std = jnp.append(summary.std, summary.y_std)

@@ -26,15 +26,17 @@ class Errors(NamedTuple):
     """Each is (alphas, targets), for targets of about unit spread."""
 
     squares: Array  # the mean squared held-out error
-    inside_error: Array  # the likely mean squared error of the predictions themselves
+    prediction_error: Array  # the likely mean squared error of the predictions themselves
 
     @property
     def doubt(self) -> Array:
         """The likely relative error of the worst of `squares`."""
-        return 2 * jnp.sqrt(jnp.max(self.inside_error / jnp.maximum(self.squares, NEGLIGIBLE**4)))
+        return 2 * jnp.sqrt(
+            jnp.max(self.prediction_error / jnp.maximum(self.squares, NEGLIGIBLE**4))
+        )
 
     def are_exact(self, data_epsilon: Array | float) -> Array:
-        return self.doubt <= wanted_accuracy(data_epsilon, self.inside_error)
+        return self.doubt <= wanted_accuracy(data_epsilon, self.prediction_error)
 
 
 class Candidates(NamedTuple):
