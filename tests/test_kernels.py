@@ -70,12 +70,15 @@ def test_the_inverse_leaves_out_what_is_roundoff(d, rng):
     X = np.array([conditioned(rng, 150, d, 100) for _ in range(2)])
     X[1, :, 2] = X[1, :, 0]
     matrices = X.mT @ X / 150
-    found = batched(lambda C: of_covariance(C, np.full(d, 1e-13), np.ones(d)))(matrices)
-    assert np.argwhere(~found.independent).tolist() == [[1, 2]]
-    for rows, live, matrix in zip(found.rows, found.independent, matrices, strict=True):
-        assert error(rows[live].T @ rows[live], np.linalg.pinv(matrix, 1e-12)) < 1e-10
+    solve = batched(lambda C: of_covariance(C, np.full(d, 1e-13), np.ones(d), C[:, :2], True))
+    (directions, independent, extremes), solved = solve(matrices)
+    assert np.argwhere(~independent).tolist() == [[1, 2]]
+    for rows, kept, found, matrix in zip(directions, independent, solved, matrices, strict=True):
+        inverse = np.linalg.pinv(matrix, 1e-12)
+        assert error(rows[kept].T @ rows[kept], inverse) < 1e-10
+        assert error(found, inverse @ matrix[:, :2]) < 1e-9
     right = np.sqrt(np.linalg.eigvalsh(matrices[0])[[-1, 0]])
-    np.testing.assert_allclose(found.extremes[0], right, rtol=0.4)
+    np.testing.assert_allclose(extremes[0], right, rtol=0.4)
 
 
 @pytest.mark.parametrize("count", [2, 5, 17])

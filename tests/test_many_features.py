@@ -153,3 +153,16 @@ def test_the_edge_of_the_grid_is_printed(rng):
     assert "edge" not in repr(jl.ridge_cv(X, exact, [10, 0, 1]))
     both = jl.ridge_cv(X, jnp.c_[exact, noise], [1e-3, 0.1, 1], per_target=True)
     assert "largest one in 1 of 2 cases, at the edge" in repr(both)
+
+
+@pytest.mark.medium
+def test_a_wide_member_with_a_bad_weight_adds_nothing_to_a_shared_gradient(rng):
+    (X, y), weights = embeddings(rng, 70, 150), np.ones((2, 70), "f4")
+    weights[1, 5] = np.nan
+
+    def loss(alpha):
+        fits = jax.vmap(lambda w: jl.ridge(X, y, alpha, weights=w))(weights)
+        return jnp.sum(jnp.where(fits.ok[:, None], fits.coef, 0) ** 2)
+
+    ahead, behind = (np.sum(theta(X, y, 2 + step)[1:] ** 2) for step in (1e-4, -1e-4))
+    assert float(jax.jit(jax.grad(loss))(2.0)) == pytest.approx((ahead - behind) / 2e-4, rel=1e-5)
