@@ -219,7 +219,9 @@ CASES = {
     ),
     "leave one out": (searched, lambda data: held_out(data, np.arange(len(data.w)), True)),
     "ridge_gd": (
-        lambda data: jl.ridge_gd(*data[:2], data.amount, weights=data.w, steps=9999)[0].theta,
+        lambda data: (
+            jl.ridge_gd(*data[:2], data.amount, weights=data.w, steps=9999, tol=0)[0].theta
+        ),
         plain,
     ),
     "pca_gd": (lambda data: of_pca(jl.pca_gd(data.X, 1, weights=data.w)[0], data), pca),

@@ -1,5 +1,7 @@
 """Derivatives on degenerate data, at the edge of a range, through moments and through descents."""
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -105,6 +107,25 @@ def test_a_gradient_through_float32_moments_keeps_its_digits(condition, rng):
     centred = X - X.mean(0, float)
     assert abs(slope - right @ change) < 1e-3 * np.linalg.norm(right)
     assert error(scatter, centred.T * change @ centred) < 1e-4
+
+
+@pytest.mark.medium
+@pytest.mark.parametrize("groups", [None, np.arange(60) % 2])
+def test_a_constant_column_has_its_gradient_through_weighted_moments(groups, rng):
+    X, y = regression(rng, 60, 3)
+    own = np.ones(60, bool) if groups is None else groups == 0
+
+    @jax.jit
+    @jax.grad
+    def gradient(X, w):
+        seen = jl.moments(X, y, weights=w, groups=groups)
+        return jl.LinearFit.from_moments(seen, 1.0).coef.reshape(-1, 3)[0].sum()
+
+    for w in rng.uniform(0.5, 2, (40, 60)).astype("f4"):
+        X[:, 1] = rng.normal()
+        slopes = partial(theta, y=y[own], alpha=1, weights=w[own])
+        right = central_differences(lambda X, of=slopes: of(X)[1:].sum(), X[own].astype(float))
+        assert error(gradient(X, w)[own], right) < 1e-4
 
 
 @pytest.mark.medium

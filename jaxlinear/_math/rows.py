@@ -1,6 +1,7 @@
 """One data set."""
 
 from collections.abc import Sequence
+from functools import partial
 from itertools import zip_longest
 from typing import NamedTuple
 
@@ -83,6 +84,12 @@ class Rows(NamedTuple):
     def masked(self, table: Array) -> Array:
         """`table`, (m, c), with zeros in the rows of weight zero."""
         return table if self.weights is None else zero_unless(self.present[:, None], table)
+
+    def in_own_type(self, x_mean: Array, y_mean: Array) -> tuple[Array, Array]:
+        """Rounded as the values are, so that the mean of a constant column is exact."""
+        info = jnp.finfo(self.X.dtype)
+        rounded = partial(lax.reduce_precision, exponent_bits=info.nexp, mantissa_bits=info.nmant)
+        return x_mean if self.X_low else rounded(x_mean), y_mean if self.y_low else rounded(y_mean)
 
     def centred_X(self, centre: Sequence[Array], valid: Array | None = None) -> Array:
         """X less the centre of each row's class, in the centre's type. Absent rows are zero.

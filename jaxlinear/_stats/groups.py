@@ -69,13 +69,13 @@ class Chunks(NamedTuple):
         def everywhere(flags: Array) -> Array:
             return self.total((~flags).astype(jnp.int32)) == 0
 
-        def centre(mean: DoubleWord) -> tuple[DoubleWord, Array]:
-            origin = average(mean.value)
+        def centre(mean: DoubleWord, origin: Array) -> tuple[DoubleWord, Array]:
             offsets = (mean.high - origin[self.group]) + mean.low
             shift = average(offsets)
             return DoubleWord(origin, shift), offsets - shift[self.group]
 
-        (x_centre, X), (y_centre, y) = centre(parts.x_centre), centre(parts.y_centre)
+        origins = self.rows.in_own_type(*(average(mean.value) for mean in parts.centres))
+        (x_centre, X), (y_centre, y) = map(centre, parts.centres, origins)
         parts = jax.vmap(Summary.with_rows)(parts, X, y)
         return Summary(
             count=self.total(parts.count),

@@ -67,8 +67,7 @@ def _origins(rows: Rows, scale: Array, n_classes: int) -> Origins:
         found = _products_about(origins, rows, scale, n_classes, "means")
         per_class = reciprocal(found.weights)[:, None]
         x, y = origins[0] + found.x * per_class, origins[1] + found.y * per_class[:1]
-        # In the data's type, the origin of a constant target is that constant exactly.
-        y = y if rows.y_low else promote(y.astype(rows.X.dtype))
+        x, y = rows.in_own_type(x, y)
         origins = rounded_once(x), rounded_once(y)
     return origins
 
