@@ -129,6 +129,15 @@ def test_a_constant_column_has_its_gradient_through_weighted_moments(groups, rng
 
 
 @pytest.mark.medium
+def test_so_has_a_tiny_column_beside_large_ones(rng):
+    X, y = regression(rng, 60, 3)
+    X[:, 1] = 1e-12 * (X[:, 0] + X[:, 1])
+    found = jax.grad(lambda X: jl.LinearFit.from_moments(jl.moments(X, y), 1.0).coef.sum())(X)
+    right = central_differences(lambda X: theta(X, y, 1)[1:].sum(), X.astype(float))
+    assert error(found, right) < 1e-4
+
+
+@pytest.mark.medium
 @pytest.mark.parametrize("optimizer", [None, optax.adam(0.1)])
 def test_a_regression_that_starts_at_its_answer(optimizer, rng):
     X, y = regression(rng, 30, 3)

@@ -64,7 +64,7 @@ def of_covariance(
     bound = jnp.min(diagonal(lower)) ** -2
     sizes = extremes(lambda v: matrix @ v, lambda v: solve(v[:, None])[:, 0], roundoff, bound)
     clear = sizes[1] ** 2 > CLEARANCE * jnp.max(zero_unless(varies, roundoff))
-    found = lapack(_lower_inverse)(lower) * inverse_scale, varies & clear, sizes
+    found = lower_inverse(lower) * inverse_scale, varies & clear, sizes
     quick = found, inverse_scale[:, None] * solve(inverse_scale[:, None] * targets)
 
     def rank_revealing() -> tuple[Directions, Array]:
@@ -75,7 +75,7 @@ def of_covariance(
 
 def of_triangle(upper: Array, roundoff: Array, inverse_scale: Array) -> tuple[Directions, Array]:
     """Likewise. With them come orthonormal rows: the triangle times each independent direction."""
-    rows = lapack(_lower_inverse)(upper.T)
+    rows = lower_inverse(upper.T)
     clear = jnp.all(short_sum(rows * rows * roundoff, 1) < 1)
     every = jnp.ones(len(upper), bool)
     found = rows * inverse_scale, every, _extremes(upper, rows, every, True)
@@ -111,9 +111,9 @@ def _cholesky_solve(lower: Array, b: Array) -> Array:
     return solve(solve(b), transpose_a=True)
 
 
-def _lower_inverse(lower: Array) -> Array:
-    identity = jnp.eye(len(lower), dtype=lower.dtype)
-    return lax.linalg.triangular_solve(lower, identity, left_side=True, lower=True)
+def lower_inverse(lower: Array) -> Array:
+    solve = partial(lax.linalg.triangular_solve, left_side=True, lower=True)
+    return lapack(lambda lower: solve(lower, jnp.eye(len(lower), dtype=lower.dtype)))(lower)
 
 
 def _in_place(matrix: Array, roundoff: Array, inverse_scale: Array) -> Directions:

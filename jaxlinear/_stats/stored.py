@@ -19,7 +19,7 @@ So in float32 the covariance's derivative rides on its low word, in whitened coo
 """
 
 from collections.abc import Callable
-from functools import partial, reduce
+from functools import reduce
 from operator import itemgetter
 from typing import Any
 
@@ -28,8 +28,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from .._backend import lapack
-from .._linalg.elimination import cholesky
+from .._linalg.elimination import cholesky, lower_inverse
 from .._math.arithmetic import (
     diagonal,
     epsilon,
@@ -86,20 +85,24 @@ def store(summary: Summary, dtype: Any, low_words: Summary | None = None) -> Sto
     stored = {name: split(pair, dtype, 2 + (name == "mean")) for name, pair in words.items()}
     if summary.xx.dtype != dtype:
         value = lax.stop_gradient(stored["covariance"])
-        low_word = plus_tangent_of(_whitened, promote(value[1]), (value, high["covariance"]))
+        low_word = plus_tangent_of(_whitened, promote(value[1]), (value, unit, high["covariance"]))
         stored["covariance"] = value[0], low_word.astype(dtype)
     others = {"shares": (summary.squared_shares,), "digest": (jnp.zeros(4),)}
     return stored | {"unit": (unit, weight_unit), "rounding": rounding} | others
 
 
-def _tangent_basis(words: tuple[Array, ...]) -> Array:
-    """L with L Lᵀ near the features' covariance. Storing and loading find the same one."""
+def _tangent_basis(words: tuple[Array, ...], unit: Array) -> tuple[Array, Array]:
+    """L with L Lᵀ near the features' covariance, and L⁻¹. Storing and loading find the same one.
+
+    Large columns are eliminated first, so that their roundings do not reach the small ones.
+    """
     high, low = promote(lax.stop_gradient(words))
-    square = finite_or_zero(high + low)[: high.shape[1]]
-    identity = jnp.eye(len(square))
+    order = jnp.argsort(-lax.stop_gradient(unit)[: high.shape[1]])
+    square, identity = finite_or_zero(high + low)[order][:, order], jnp.eye(len(order))
     floor = BASIS_FLOOR * jnp.where(diagonal(square) > 0, diagonal(square), 1 / BASIS_FLOOR)
     lower = cholesky(square + floor * identity)
-    return jnp.where(jnp.all(lax.is_finite(lower)), lower, identity)
+    lower, back = jnp.where(jnp.all(lax.is_finite(lower)), lower, identity), jnp.argsort(order)
+    return lower[back], lower_inverse(lower)[:, back]
 
 
 def _on_features(matrix: Array, covariance: Array) -> Array:
@@ -108,14 +111,14 @@ def _on_features(matrix: Array, covariance: Array) -> Array:
     return jnp.vstack([matrix @ half[: len(matrix)], half[len(matrix) :]])
 
 
-def _whitened(inputs: tuple[tuple[Array, ...], Array]) -> Array:
-    solve = partial(lax.linalg.triangular_solve, left_side=True, lower=True)
-    lower = _tangent_basis(inputs[0])
-    return _on_features(lapack(solve)(lower, jnp.eye(len(lower))), inputs[1])
+def _whitened(inputs: tuple[tuple[Array, ...], Array, Array]) -> Array:
+    words, unit, change = inputs
+    return _on_features(_tangent_basis(words, unit)[1], change)
 
 
-def _unwhitened(words: tuple[Array, ...]) -> Array:
-    return _on_features(_tangent_basis(words), words[1])
+def _unwhitened(inputs: tuple[tuple[Array, ...], Array]) -> Array:
+    words, unit = inputs
+    return _on_features(_tangent_basis(words, unit)[0], words[1])
 
 
 def load(stored: Stored, word: Callable[[DoubleWord], Array] = lambda pair: pair.value) -> Summary:
@@ -130,7 +133,7 @@ def load(stored: Stored, word: Callable[[DoubleWord], Array] = lambda pair: pair
         for name in WORDS
     )
     if stored_epsilon > epsilon(size.high):
-        low = plus_tangent_of(_unwhitened, lax.stop_gradient(covariance.low), covariance)
+        low = plus_tangent_of(_unwhitened, lax.stop_gradient(covariance.low), (covariance, unit))
         covariance = DoubleWord(covariance.high, low)
     d, scaled = covariance.high.shape[1], word(covariance)
     # Each storing rounds once more, and those errors add up like a random walk.
@@ -249,7 +252,7 @@ def with_columns(stored: Stored, features: Array, targets: Array) -> Stored:
 
     high, low = (word[columns][:, features] for word in stored["covariance"])
     if not is_working_type(high):
-        inputs = promote(stored["covariance"]), columns, features
+        inputs = promote(stored["covariance"]), unit, columns, features
         low = plus_tangent_of(_reordered, promote(lax.stop_gradient(low)), inputs)
     return stored | {
         "mean": tuple(word[:, columns] for word in stored["mean"]),
@@ -260,10 +263,11 @@ def with_columns(stored: Stored, features: Array, targets: Array) -> Stored:
     }
 
 
-def _reordered(inputs: tuple[tuple[Array, ...], Array, Array]) -> Array:
-    words, rows, columns = inputs
-    words, change = jax.tree.map(lambda a: a[rows][:, columns], (words, _unwhitened(words)))
-    return _whitened((words, change))
+def _reordered(inputs: tuple[tuple[Array, ...], Array, Array, Array]) -> Array:
+    words, unit, rows, columns = inputs
+    moved = words, _unwhitened((words, unit))
+    words, change = jax.tree.map(lambda a: a[rows][:, columns], moved)
+    return _whitened((words, unit[rows], change))
 
 
 def with_members(stored: Stored, places: np.ndarray) -> Stored:
