@@ -181,6 +181,18 @@ def judge_covariance(found, case, exact):
     return error, posed and in_range(case, np.var(np.c_[case.X, case.y], 0, float))
 
 
+class Whitened(NamedTuple):
+    matrix: np.ndarray  # of wide data it is computed when read, which must be in the fit's type
+    log_det: np.ndarray
+    status: np.ndarray
+
+
+def whitened(case):
+    m, d = case.X.shape
+    found = jl.whitening(case.X, case.alpha * (d > m - 2), weights=case.weights)
+    return Whitened(found.matrix, found.log_det, found.status)
+
+
 def judge_whitening(found, case, exact):
     """Each column of the matrix is judged as a whole."""
     shares, (values, vectors) = floats(exact.w / exact.total), exact.axes
@@ -440,10 +452,7 @@ def functions(shape):
         ),
         "panel": (in_a_panel, judge_ridge),
         "decay": (with_decay, partial(judge_ridge, **squared)),
-        "whitening": (
-            weighted(jl.whitening, lambda c: c.alpha * (d > m - 2)),
-            judge_whitening,
-        ),
+        "whitening": (whitened, judge_whitening),
         "groups": (in_a_group, judge_ridge),
         "windows": (in_a_window, judge_ridge),
         "moments": (

@@ -21,7 +21,11 @@ CASES = [
         ("float32", "tall", "f4", True, name)
         for name in ("ridge", "pca", "lda", "moments", "inference", "HC3", "rolling inference")
     ),
-    ("float64", "wide", "f8", True, "penalty for each"),
+    *(
+        ("float64", "wide", "f8", True, name)
+        for name in ("penalty for each", "leave-one-out, a free column", "whitening")
+    ),
+    ("float32", "wide", "f4", True, "whitening"),
     ("float64", "tall", "f8", True, "rolling inference"),
 ]
 

@@ -164,10 +164,8 @@ class DualFactor(Factor[MatrixFreeSummary]):
             safe_sqrt(zero_unless(variances > summary.mean_error**2, variances))
         )
         spanning = jnp.vstack([inside, offsets]) * inverse_scale
-        basis, singular = (
-            a[..., : len(inside)]
-            for a in basis_of(spanning, summary.count - 1, DATA_ROUNDINGS * eps)
-        )
+        axes = basis_of(spanning, summary.count - 1, DATA_ROUNDINGS * eps)
+        basis, singular = (part[..., : len(inside)] for part in axes[:2])
         basis *= inverse_scale[:, None]
         reduced = summarise_whole(rows.with_X(inside @ basis), len(offsets)).replace(
             x_centre=exact(offsets @ basis), data_epsilon=eps, mean_epsilon=jnp.full(2, eps)
@@ -195,8 +193,8 @@ class DualFactor(Factor[MatrixFreeSummary]):
 
 def basis_of(
     rows: Array, most: Array, cut: Array | float = 0.0, eps: Array | float = 0.0
-) -> tuple[Array, Array]:
-    """An orthonormal basis, (d, m), that follows the span of wide rows, and its singular values.
+) -> tuple[Array, Array, Array]:
+    """An orthonormal basis, (d, m), that follows the span of wide rows; σ; and their roundoff.
 
     It has at most `most` directions, and none under `cut` times the largest. The rest are zero.
     One that rounding the rows by `eps` could explain is kept, but held still.
@@ -205,7 +203,7 @@ def basis_of(
     possible = jnp.arange(len(singular)) < most
     singular = zero_unless(possible & (singular > roundoff + cut * singular[0]), singular)
     moves = singular * resolution(rows) > roundoff * eps
-    return _following(rows, left, singular, right, moves), singular
+    return _following(rows, left, singular, right, moves), singular, roundoff
 
 
 def _following(

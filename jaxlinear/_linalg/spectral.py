@@ -57,11 +57,14 @@ def svd(matrix: Array, count: int | None = None) -> SVD:
     matrix = finite_or_zero(matrix)  # LAPACK can loop for ever on an infinity
     order = jnp.argsort(-norm(matrix))
     wide = len(matrix) < matrix.shape[1]
-    basis, square = householder(matrix[:, order].T if wide else matrix[:, order])
+    pivots = jnp.argsort(-norm(matrix, 1)) if wide else None  # a wide one's QR is of its rows
+    basis, square = householder(matrix[pivots][:, order].T if wide else matrix[:, order])
     left, values, right = _square_svd(square)
     left, values, right, back = left[:, :count], values[:count], right[:count], jnp.argsort(order)
     if wide:
-        return SVD(right.T, values, (basis @ left)[back].T, norm(square.T @ left))
+        return SVD(
+            right.T[jnp.argsort(pivots)], values, (basis @ left)[back].T, norm(square.T @ left)
+        )
     right = _with_small_entries(square, left, values, right)
     return SVD(basis @ left, values, right[:, back], norm(square @ right.T))
 

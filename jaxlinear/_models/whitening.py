@@ -121,10 +121,15 @@ def _from_rows(rows: Rows, alpha: Array, *, center: bool) -> Whitening:
     faint = epsilon(X) ** 0.25 * norm(summary.std) * reciprocal(norm(X, 1))
     amplitudes = lax.stop_gradient(jnp.where(shares > 0, safe_sqrt(shares), faint))
     most = len(X) if rows.weighted else summary.most_rank
-    basis = basis_of(amplitudes[:, None] * X, jnp.asarray(most), eps=summary.data_epsilon)[0]
+    spanning, eps = amplitudes[:, None] * X, summary.data_epsilon
+    basis, singular, roundoff = basis_of(spanning, jnp.asarray(most), eps=eps)
+    # Beside a far row, the spread of the others may be lost in rounding and still outweigh α.
+    sizes = jnp.hypot(singular, safe_sqrt(lax.stop_gradient(alpha)))
+    real = (jnp.arange(len(X)) < summary.most_rank) & (sizes > 0)
+    lost = jnp.any(real & (roundoff > 8 * TRUSTED_ERROR * sizes))
     reduced = summarise_whole(Rows(X @ basis, weights=shares)).about_zero()
-    reduced = reduced.replace(data_epsilon=summary.data_epsilon)
-    return _whitening(summary, reduced, basis, alpha, rows.X.dtype)
+    reduced = reduced.replace(data_epsilon=eps)
+    return _whitening(summary, reduced, basis, alpha, rows.X.dtype, lost)
 
 
 @compiled_fit("center")
@@ -134,16 +139,21 @@ def _from_moments(sums: Stored, alpha: Array, *, center: bool) -> Whitening:
 
 
 def _whitening(
-    summary: Summary, within: Summary, basis: Array | None, alpha: Array, dtype: Any
+    summary: Summary,
+    within: Summary,
+    basis: Array | None,
+    alpha: Array,
+    dtype: Any,
+    lost: Array | bool = False,
 ) -> Whitening:
-    """`within` is of the rows in the `basis`, if there is one."""
+    """`within` is of the rows in the `basis`, if any, which may have `lost` a direction."""
     alpha, usable = amounts(alpha)
     spare = 1 - summary.squared_shares  # one row has no spread, whatever it is divided by
     roots = roots_of(within.times(1 / jnp.where(spare > epsilon(spare), spare, 1)), alpha)
     outside = len(summary.xx) - len(within.xx)
     log_det = roots.log_det + outside * jnp.log(jnp.where(alpha > 0, alpha, 1))
     deficient = (roots.rank < len(within.xx)) | ((alpha == 0) & (outside > 0))
-    lost = summary.out_of_range | jnp.any(unrepresentable(jnp.max(roots.inverse), dtype))
+    lost |= summary.out_of_range | jnp.any(unrepresentable(jnp.max(roots.inverse), dtype))
     # One row has all but a rounding of the weight.
     lost |= (summary.count > 1) & (TRUSTED_ERROR * spare < 16 * epsilon(spare))
     status = (
@@ -173,7 +183,9 @@ def _times(fit: Whitening, X: Array, inverse: bool) -> Array:
         return X @ matrix
     basis, outside = jnp.add(*fit._basis), reciprocal(outside) if inverse else outside
     inside = X @ basis
-    return (inside @ matrix - outside * inside) @ basis.T + outside * X
+    rest = X - inside @ basis.T
+    # Projected twice, or the rounding of a huge column would count as lying outside.
+    return (inside @ matrix - outside * (rest @ basis)) @ basis.T + outside * rest
 
 
 @compiled_fit()

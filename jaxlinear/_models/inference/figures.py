@@ -140,9 +140,13 @@ def figures(
     exact = jnp.any(estimable & perfect & varies)
     lost = jnp.any(each & ~perfect & unrepresentable(stderr, dtype))
     lost |= jnp.any(estimable & ~perfect & unrepresentable(sigma, dtype))
+    # With few degrees of freedom, the roundings in tiny residuals do not average out.
+    rounding = epsilon(variance) * jnp.hypot(1, norm(model.slopes))
+    noisy = 2 * rounding > TRUSTED_ERROR * safe_sqrt(sums.unexplained * df)
+    lost |= jnp.any(estimable & ~perfect & noisy)
     # The roundings of y and of its fit move t, and the tail beyond t shrinks at this relative rate.
     rate = (df_tests + 1) * jnp.abs(t_values) * reciprocal(df_tests + t_values**2)
-    data_error = epsilon(variance) * jnp.hypot(1, norm(model.slopes)) * norm(contrasts, 1)[:, None]
+    data_error = rounding * norm(contrasts, 1)[:, None]
     uncertain = 2 * rate * data_error > TRUSTED_ERROR * safe_sqrt(variance)
     lost |= jnp.any(each & ~perfect & uncertain & (tails[:-1] > LEAST_P_VALUE))
     causes = jnp.stack(

@@ -17,7 +17,7 @@ from ..._backend import sum_rows
 from ..._factor import factorise, summarise
 from ..._factor.ridge_path import svd_path
 from ..._factor.tolerances import NEGLIGIBLE, TRUSTED_ERROR
-from ..._math.arithmetic import norm, reciprocal, safe_sqrt, zero_unless
+from ..._math.arithmetic import epsilon, norm, reciprocal, safe_sqrt, zero_unless
 from ..._math.implicit import with_derivative
 from ..._math.rows import Rows
 from ..._stats.summary import Summary
@@ -140,7 +140,17 @@ def _solve(rows: Rows, rcond: Array | None, *, k: int) -> LeastSquares:
 
     s = safe_sqrt(factorise(summary.about_zero()).eigenpairs(k).values) * safe_sqrt(summary.count)
     residuals = sum_rows(squares, rows, x, valid)
+    status |= flag(valid & _are_vague(residuals, x, summary.about_zero()), Status.ILL_CONDITIONED)
     return LeastSquares(x.reshape(len(x), *rows.target_shape), residuals, rank, s, status)
+
+
+def _are_vague(residuals: Array, x: Array, summary: Summary) -> Array:
+    """Whether a sum of squares that is not about zero has lost its digits beside x's terms."""
+    rounding = epsilon(x) * norm(summary.std[:, None] * x)
+    size, rows = safe_sqrt(residuals), safe_sqrt(summary.count)
+    share = rounding * reciprocal(size)
+    real = size > NEGLIGIBLE * TRUSTED_ERROR * summary.y_std * rows
+    return jnp.any(real & (2 * share + (rows * share) ** 2 > TRUSTED_ERROR))
 
 
 def _truncated(summary: Summary, rcond: Array, k: int, dtype: Any) -> tuple[Array, Array, Array]:
