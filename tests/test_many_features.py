@@ -94,6 +94,15 @@ def test_wide_weighted_rows_with_little_or_no_penalty(alpha, rng):
 
 
 @pytest.mark.medium
+def test_the_condition_of_a_wide_fit_does_not_count_centring(rng):
+    X, y = rng.normal(size=(20, 200)).astype("f4"), rng.normal(size=20).astype("f4")
+    values = np.linalg.svd(X - X.mean(0, float), compute_uv=False)
+    fits = jax.vmap(lambda alpha: jl.ridge(X, y, alpha))(np.geomspace(1e-3, 1, 8, dtype="f4"))
+    for condition in fits.condition[0], jl.ridge(X, y, 1e-3).condition:
+        assert float(condition) == pytest.approx(values[0] / values[-2], rel=0.5)
+
+
+@pytest.mark.medium
 def test_a_batch_of_penalties_mends_the_members_that_need_it(rng):
     X, y = embeddings(rng, 90, 30)
     X[:, 1], alphas = X[:, 0], np.r_[0, -1, 1:9].astype("f4")

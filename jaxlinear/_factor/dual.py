@@ -171,10 +171,11 @@ def by_eigenvalues(summary: MatrixFreeSummary, penalty: Array) -> tuple[Array, F
     Z, y = summary.design_matrix()
     values, vectors = eigh(gram(Z))
     gains = reciprocal(jnp.maximum(values, 0)[:, None] + penalty)
-    squared_condition = jnp.max(gains[-1] * reciprocal(gains[0]))
-    error = 2 * epsilon(Z) * squared_condition
+    last = jnp.maximum(summary.most_rank.astype(int) - 1, 0)  # centring and absent rows add zeros
+    error = 2 * epsilon(Z) * jnp.max(gains[-1] * reciprocal(gains[0]))
+    condition = safe_sqrt(jnp.max(gains[last] * reciprocal(gains[0])))
     coef = ((vectors.T @ (gains * (vectors @ y))).T @ Z).T
-    found = Solution(coef, error, jnp.int32(len(Z)), safe_sqrt(squared_condition))
+    found = Solution(coef, error, jnp.int32(len(Z)), condition)
     used = jnp.ones((Z.shape[1], len(penalty)), bool)
     inverse = DualInverse(vectors.T, gains, gains[:, 0] > 0, 0 * Z[:, :1], found.rank, used)
     kept = jnp.all(penalty > 0) & (error <= dual_accuracy(summary)) & in_range(values[0])

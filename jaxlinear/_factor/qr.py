@@ -65,8 +65,11 @@ class QRFactor(SquareFactor[TriangularSummary]):
 
 
 def square_factor(
-    summary: Summary, penalty: Array | None = None, method: Method = "auto"
+    summary: Summary,
+    penalty: Array | None = None,
+    method: Method = "auto",
+    reveals_rank: bool = True,
 ) -> SquareFactor:
     if isinstance(summary, TriangularSummary):
         return QRFactor(summary, penalty, method)
-    return Cholesky(summary, penalty, method)
+    return Cholesky(summary, penalty, method, reveals_rank)

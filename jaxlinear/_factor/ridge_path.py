@@ -11,10 +11,8 @@ from .._linalg.spectral import eigh
 from .._math.arithmetic import epsilon, in_range, norm, reciprocal, safe_sqrt, zero_unless
 from .._stats.summary import Summary
 from .._stats.triangular import TriangularSummary
-from .cholesky import Cholesky
-from .qr import QRFactor
+from .qr import square_factor
 from .spectrum import graded_svd
-from .square import SquareFactor
 from .tolerances import SUM_ROUNDINGS, data_error, is_negligible, resolution
 
 
@@ -67,9 +65,7 @@ def ridge_path(summary: Summary, least: Array, weights: Array | None) -> RidgePa
 def _whitened(summary: Summary, least: Array, weights: Array | None) -> RidgePath:
     """After the factor of C + least·W, the eigenvalues keep their digits in any units."""
     weights = jnp.ones_like(summary.rounding) if weights is None else weights
-    factor: SquareFactor = Cholesky(summary, least * weights, reveals_rank=False)
-    if isinstance(summary, TriangularSummary):
-        factor = QRFactor(summary, least * weights)
+    factor = square_factor(summary, least * weights, reveals_rank=False)
     found, targets = factor.inverse, factor.whitened_targets
     costs, turn = eigh(found.factor.T @ (weights[:, None] * found.factor))
     size = norm(found.factor @ targets * found.scale[:, None])

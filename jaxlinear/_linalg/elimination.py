@@ -68,7 +68,8 @@ def of_covariance(
     quick = found, inverse_scale[:, None] * solve(inverse_scale[:, None] * targets)
 
     def rank_revealing() -> tuple[Directions, Array]:
-        return with_solution(_rank_revealing(matrix, roundoff, inverse_scale, False)[0])
+        final, rows, independent, _ = _rank_revealing(matrix, roundoff, inverse_scale, False)
+        return with_solution((final, independent, _extremes(matrix, rows, independent, False)))
 
     return fallback_if(~clear, quick, rank_revealing) if reveals_rank else quick
 
@@ -77,19 +78,21 @@ def of_triangle(upper: Array, roundoff: Array, inverse_scale: Array) -> tuple[Di
     """Likewise. With them come orthonormal rows: the triangle times each independent direction."""
     rows = lower_inverse(upper.T)
     clear = jnp.all(short_sum(rows * rows * roundoff, 1) < 1)
-    every = jnp.ones(len(upper), bool)
-    found = rows * inverse_scale, every, _extremes(upper, rows, every, True)
-    quick = found, jnp.eye(len(upper), dtype=upper.dtype)
-    return fallback_if(~clear, quick, _rank_revealing, upper, roundoff, inverse_scale, True)
+    every, identity = jnp.ones(len(upper), bool), jnp.eye(len(upper), dtype=upper.dtype)
+    quick = rows * inverse_scale, rows, every, identity
+    final, rows, independent, basis = fallback_if(
+        ~clear, quick, _rank_revealing, upper, roundoff, inverse_scale, True
+    )
+    return (final, independent, _extremes(upper, rows, independent, True)), basis
 
 
 def _rank_revealing(
     matrix: Array, roundoff: Array, inverse_scale: Array, is_triangle: bool
-) -> tuple[Directions, Array]:
+) -> tuple[Array, Array, Array, Array]:
+    """The directions in the user's units, and then what `_gram_schmidt` found."""
     rows, independent, basis = _gram_schmidt(matrix, roundoff, is_triangle)
     gain = jnp.sum(jnp.where(independent[:, None], rows, 0) ** 2)
-    final = _least_norm(rows, independent, roundoff, inverse_scale, gain)
-    return (final, independent, _extremes(matrix, rows, independent, is_triangle)), basis
+    return _least_norm(rows, independent, roundoff, inverse_scale, gain), rows, independent, basis
 
 
 def is_semidefinite(matrix: Array, tolerance: Array) -> Array:
