@@ -189,7 +189,7 @@ class Whitened(NamedTuple):
 
 def whitened(case):
     m, d = case.X.shape
-    found = jl.whitening(case.X, case.alpha * (d > m - 2), weights=case.weights)
+    found = jl.whitening(case.X, case.alpha * float(d > m - 2), weights=case.weights)
     return Whitened(found.matrix, found.log_det, found.status)
 
 
@@ -211,7 +211,7 @@ def judge_whitening(found, case, exact):
 
 def covariances(case):
     """Of the first rows and of the others, with columns brought into the range of the type."""
-    Z = case.X - case.X.mean(0)
+    Z = case.X - case.X.mean(0, keepdims=True)
     Z /= jnp.abs(Z).max() ** 0.5 * jnp.abs(Z).max(0, keepdims=True) ** 0.5
     a, b = (jnp.matmul(part.T, part, precision="highest") for part in (Z[:9], Z[9:]))
     return a - b / 4 + (a - b / 4).T, b + b.T

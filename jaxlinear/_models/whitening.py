@@ -124,7 +124,7 @@ def _from_rows(rows: Rows, alpha: Array, *, center: bool) -> Whitening:
     spanning, eps = amplitudes[:, None] * X, summary.data_epsilon
     basis, singular, roundoff = basis_of(spanning, jnp.asarray(most), eps=eps)
     # Beside a far row, the spread of the others may be lost in rounding and still outweigh α.
-    sizes = jnp.hypot(singular, safe_sqrt(lax.stop_gradient(alpha)))
+    sizes = jnp.hypot(singular, safe_sqrt(lax.stop_gradient(alpha * (1 - summary.squared_shares))))
     real = (jnp.arange(len(X)) < summary.most_rank) & (sizes > 0)
     lost = jnp.any(real & (roundoff > 8 * TRUSTED_ERROR * sizes))
     reduced = summarise_whole(Rows(X @ basis, weights=shares)).about_zero()
