@@ -99,10 +99,10 @@ def _by_matrices(rows: Rows, n_classes: int, extent: Extent) -> Products:
     shares, none = rows.row_weights()[:, None], X[:, :0]
     members = _indicators(rows, n_classes) if n_classes < MANY_CLASSES else none
     xx: Panels
-    x = y_sums = None
+    y_sums = None
     if extent != "covariance":
         xx, xy = (jnp.sum(shares * X * X, 0),), across(X, shares * y)
-        x = (shares * members).T @ X if members.shape[1] > 1 else None
+        x = (shares * members).T @ X
     else:
         X_, y_, members = (lax.sqrt(shares) * a if rows.weighted else a for a in (X, y, members))
         if t > FEW_COLUMNS:
@@ -111,10 +111,10 @@ def _by_matrices(rows: Rows, n_classes: int, extent: Extent) -> Products:
         else:
             xx, cross, _ = panels(X_, jnp.hstack([y_, members]), none)
             xy, cross = cross[:, :t], cross[:, t:]
-        x = cross.T if members.shape[1] else None
+        x = cross.T
     return Products(
         rows.class_sums(shares, n_classes)[:, 0],
-        rows.class_sums(shares * X, n_classes) if x is None else x,
+        x if members.shape[1] else rows.class_sums(shares * X, n_classes),
         xx,
         jnp.sum(shares * y, 0) if y_sums is None else y_sums,
         xy,

@@ -17,6 +17,7 @@ from ..._backend import sum_rows
 from ..._factor import factorise, summarise
 from ..._factor.ridge_path import svd_path
 from ..._factor.tolerances import NEGLIGIBLE, TRUSTED_ERROR
+from ..._linalg.small import short_sum
 from ..._math.arithmetic import epsilon, norm, reciprocal, safe_sqrt, zero_unless
 from ..._math.implicit import with_derivative
 from ..._math.rows import Rows
@@ -146,9 +147,8 @@ def _solve(rows: Rows, rcond: Array | None, *, k: int) -> LeastSquares:
 
 def _are_vague(residuals: Array, x: Array, summary: Summary) -> Array:
     """Whether a sum of squares that is not about zero has lost its digits beside x's terms."""
-    rounding = epsilon(x) * norm(summary.std[:, None] * x)
     size, rows = safe_sqrt(residuals), safe_sqrt(summary.count)
-    share = rounding * reciprocal(size)
+    share = epsilon(x) * lax.sqrt(short_sum((summary.std[:, None] * x * reciprocal(size)) ** 2, 0))
     real = size > NEGLIGIBLE * TRUSTED_ERROR * summary.y_std * rows
     return jnp.any(real & (2 * share + (rows * share) ** 2 > TRUSTED_ERROR))
 
