@@ -326,6 +326,8 @@ def is_usual(name, title):
     """The transformations are implemented once, so most cells run only with --all."""
     if title in ("nested_vmap", "grad_of_vmap") or name in ("ridge", "pca", "moments", "ols_gd"):
         return True
+    if (name, title) in [("descend", "shard_map"), ("pca_gd", "export")]:  # outside the primitive
+        return True
     return title == "hessian" and name in OWN_RULES
 
 

@@ -12,6 +12,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from .._api.fitting import compiled_fit
+from .._backend import varying_like
 from .._factor.inverse import invert_sums
 from .._factor.tolerances import NEGLIGIBLE
 from .._linalg.iterations import Operator, conjugate_gradients
@@ -43,7 +44,8 @@ def newton(loss: Callable[[Array], Array], point: Array, start: Array) -> Newton
     loss_value, gradient, pull_back = lax.stop_gradient((loss_value, gradient, pull_back))
 
     def times(vectors: Array) -> Array:
-        return lax.map(lambda vector: pull_back((0 * loss_value, vector))[0], vectors.T).T
+        seeds = varying_like(vectors.T, gradient)
+        return lax.map(lambda seed: pull_back((0 * loss_value, seed))[0], seeds).T
 
     def size(scale: Array) -> Array:
         natural = jnp.maximum(norm(scale * start), safe_sqrt(2 * jnp.abs(loss_value)))

@@ -39,14 +39,16 @@ def summarise_for_steps(
 
 
 def _bits(leaf: Array) -> Array:
+    """Two words. A cast to narrower ones would do, but not in an export with a symbolic batch."""
     if not is_float(leaf):
         return leaf
-    bits = lax.bitcast_convert_type(leaf, np.uint32)
-    return bits if leaf.dtype == np.float64 else jnp.stack([bits, bits], -1)
+    bits = lax.bitcast_convert_type(leaf, np.dtype(f"u{leaf.dtype.itemsize}"))
+    return jnp.stack([bits, bits >> 32], -1).astype(np.uint32)
 
 
 def _float(leaf: Array) -> Array:
     if leaf.dtype != np.uint32:
         return leaf
-    dtype = jax.dtypes.canonicalize_dtype(float)
-    return lax.bitcast_convert_type(leaf if dtype == np.float64 else leaf[..., 0], dtype)
+    words = leaf.astype(jax.dtypes.canonicalize_dtype(np.uint64))
+    bits = words[..., 0] | words[..., 1] << 32
+    return lax.bitcast_convert_type(bits, jax.dtypes.canonicalize_dtype(float))
