@@ -72,7 +72,8 @@ def folds_of(given: Data, n_folds: Any, table: Table, rows: Rows) -> tuple[Folds
 
 def consecutive(present: Array, n_folds: int) -> Array:
     """Runs of rows, like `KFold`: the first folds take the spare ones."""
-    place = jnp.cumsum(present, dtype=jnp.int32) - 1
+    # Without weights the folds are constants, which XLA would work out slowly as it compiles.
+    place = jnp.cumsum(lax.optimization_barrier(present), dtype=jnp.int32) - 1
     size, spare = jnp.divmod(place[-1] + 1, n_folds)
     return jnp.maximum(place // (size + 1), (place - spare) // jnp.maximum(size, 1) * (size > 0))
 
