@@ -91,3 +91,17 @@ def test_nearly_singular_data_and_a_heavy_row_far_from_zero(name):
 def test_a_held_out_row_lies_far_along_what_the_others_barely_span():
     """The last of these data sets has one."""
     assert not sweep.run("folds", "tall", "f8", 108, seed=1)[1]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "shape", "dtype", "count", "route"),
+    [
+        ("lda", "tall", "f8", 199, "float64"),  # one direction is far shorter than the other
+        ("lda, shrunk", "wide", "f4", 88, "float32"),  # a far class blurs the variances
+        ("whitening", "wide", "f8", 163, "float64"),  # a heavy row, and a far one
+    ],
+)
+def test_rare_cases_are_right_or_flagged(name, shape, dtype, count, route):
+    """The last data set of each is the rare one."""
+    assert not sweep.run(name, shape, dtype, count, seed=2, route=route)[1]

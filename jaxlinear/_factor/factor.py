@@ -4,8 +4,10 @@ import dataclasses
 from abc import ABC, abstractmethod
 from typing import Generic, Literal, NamedTuple, TypeVar
 
+import jax.numpy as jnp
 from jax import Array
 
+from .._math.arithmetic import norm, reciprocal
 from .._stats.summary import Summary
 from .inverse import Inverse
 from .spectrum import Spectrum
@@ -33,7 +35,17 @@ class Axes(NamedTuple):
 class Whitener(NamedTuple):
     matrix: Array  # (d, r)
     deficient: Array
-    error: Array
+    error: Array  # likely and relative, of whitened vectors
+    # The columns' sizes, unless `error` also holds for such a vector's image under `matrix`.
+    scale: Array | None = None
+
+    def error_along(self, directions: Array) -> Array:
+        """Of such images, as rows. Rounding mixes into each a share of the longest."""
+        if self.scale is None:
+            return self.error
+        longest = jnp.max(norm(self.matrix * self.scale[:, None]))
+        ratio = longest * jnp.max(reciprocal(norm(directions * self.scale, 1)))
+        return self.error * jnp.where(self.deficient, 1, jnp.maximum(ratio / 8, 1))
 
 
 @dataclasses.dataclass(frozen=True)

@@ -13,7 +13,7 @@ from .._math.arithmetic import as_diagonal, reciprocal, safe_sqrt
 from .._stats.summary import Summary
 from .._stats.triangular import TriangularSummary
 from .cholesky import Cholesky
-from .factor import Method
+from .factor import Method, Whitener
 from .inverse import Inverse, invert_triangle
 from .spectrum import Spectrum, by_library, of_rows
 from .square import SquareFactor
@@ -53,6 +53,9 @@ class QRFactor(SquareFactor[TriangularSummary]):
         return first_order + 2 * residual * reciprocal(
             found.sigma_min**2 * safe_sqrt(summary.count)
         )
+
+    def whitening(self, points: Array) -> Whitener:
+        return super().whitening(points)._replace(scale=self._column_sizes)
 
     def spectrum(self, k: int, key: Array | None = None) -> Spectrum:
         def by_svd(summary: TriangularSummary) -> Spectrum:

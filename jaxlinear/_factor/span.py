@@ -129,7 +129,7 @@ class DualFactor(Factor[MatrixFreeSummary]):
 
         def unshrunk() -> Whitener:
             """Cut down to the directions that the class means have."""
-            F, deficient, error = self._unshrunk_whitening(points, offsets)
+            F, deficient, error, _ = self._unshrunk_whitening(points, offsets)
             count = min(*offsets.shape, F.shape[1])
             F = F @ principal_axes(offsets @ F, count, summary.data_epsilon)[1].T
             spare = found.matrix.shape[1] - count

@@ -73,10 +73,14 @@ class SquareFactor(Factor[S]):
     def variances_along(self, vectors: Array) -> Array:
         return jnp.sum(vectors * (self.matrix @ vectors), 0)
 
+    @property
+    def _column_sizes(self) -> Array:
+        std = self.summary.std
+        return std if self.penalty is None else safe_sqrt(std**2 + self.penalty)
+
     def whitening(self, points: Array) -> Whitener:
         # On columns of unit variance, so that a singular C is resolved alike in any units.
-        std = self.summary.std
-        std = std if self.penalty is None else safe_sqrt(std**2 + self.penalty)
+        std = self._column_sizes
         inverse_scale = 1 / jnp.where(std > 0, std, 1)
         penalty = None if self.penalty is None else self.penalty * inverse_scale * inverse_scale
         summary: Any = self.summary.scaled(inverse_scale)

@@ -151,7 +151,7 @@ class _Search(NamedTuple):
 
         def slopes(shrinkage: Array | None) -> tuple[Array, Array]:
             shrunk = by_amount(train, shrinkage, self.n_features)
-            F, _, own = whitening(train, shrunk, classes)
+            F, _, own, _ = whitening(train, shrunk, classes)
             own += 0 if shrunk.target is None else error * reciprocal(shrunk.target[0])
             return classes.offsets @ F @ F.T, own > TRUSTED_ERROR
 
