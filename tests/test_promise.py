@@ -99,6 +99,7 @@ def test_a_held_out_row_lies_far_along_what_the_others_barely_span():
     [
         ("lda", "tall", "f8", 199, "float64"),  # one direction is far shorter than the other
         ("lda, shrunk", "wide", "f4", 88, "float32"),  # a far class blurs the variances
+        ("eigenpairs", "tall", "f4", 127, "float32"),  # whitening cancels large terms of a
         ("whitening", "wide", "f8", 163, "float64"),  # a heavy row, and a far one
     ],
 )

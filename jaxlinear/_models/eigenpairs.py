@@ -98,7 +98,7 @@ def _solve(given: tuple[Symmetric, Symmetric | None], *, k: int) -> tuple[Eigenp
     natural = _root_sum_square(A, kept)
     if b is not None:
         natural += jnp.abs(values[: k + 1]) * _root_sum_square(lax.stop_gradient(b), kept)
-    roundoff = 4 * epsilon(A) * size + error * jnp.abs(values[: k + 1])
+    roundoff = epsilon(A) * jnp.maximum(4 * size, natural) + error * jnp.abs(values[: k + 1])
     gaps, data_error = -jnp.diff(values[: k + 1]), DATA_ROUNDINGS * eps * natural
     unresolved = TRUSTED_ERROR * gaps <= roundoff[:-1] + roundoff[1:]
     tied = unresolved | (gaps <= data_error[:-1] + data_error[1:])
