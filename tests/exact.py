@@ -1,4 +1,4 @@
-"""Every figure of every model, from the textbook formulas in 150-digit decimal arithmetic."""
+"""Every figure of every model, by textbook formulas in 150-digit decimal arithmetic."""
 
 import decimal
 import functools
@@ -27,34 +27,69 @@ def root(array):
     return np.frompyfunc(lambda value: max(value, Decimal(0)).sqrt(), 1, 1)(array)
 
 
-def inverse(matrix):
-    """Of a positive definite matrix. Raises `ZeroDivisionError` if it is singular."""
+def solve(matrix, targets):
+    """For a positive definite matrix. Raises `ZeroDivisionError` if it is singular."""
     size = len(matrix)
-    work = np.hstack([matrix, eye(size)])
+    work = np.c_[matrix, targets]
     for k in range(size):
         if work[k, k] <= TINY * matrix[k, k]:
             raise ZeroDivisionError
-        row = work[k] / work[k, k]
-        work = work - np.outer(work[:, k], row)
-        work[k] = row
-    return work[:, size:]
+        work[k, k:] /= work[k, k]
+        work[k + 1 :, k:] -= np.outer(work[k + 1 :, k], work[k, k:])
+    for k in reversed(range(size)):
+        work[:k, size:] -= np.outer(work[:k, k], work[k, size:])
+    return work[:, size:].reshape(targets.shape)
+
+
+def inverse(matrix):
+    return solve(matrix, eye(len(matrix)))
+
+
+def cholesky(matrix):
+    """Rows R with RᵀR = matrix, each taken at the largest pivot that is left."""
+    work, rows = matrix.copy(), []
+    for _ in matrix:
+        k = np.argmax(np.diag(work))
+        if work[k, k] <= 0:
+            raise ZeroDivisionError
+        rows.append(work[k] / work[k, k].sqrt())
+        work = work - np.outer(rows[-1], rows[-1])
+        work[k] = work[:, k] = Decimal(0)
+    return np.array(rows)
 
 
 def eigenpairs(matrix):
-    """Jacobi's method: the values, largest first, and the vectors as rows."""
-    work, vectors = matrix.copy(), eye(len(matrix))
-    floor, busy = TINY * np.trace(matrix), True
-    while busy:
-        busy = False
-        for p, q in zip(*np.triu_indices(len(work), 1), strict=True):
-            if abs(work[p, q]) > floor and work[p, q] ** 2 > abs(work[p, p] * work[q, q]) / 10**40:
-                busy, half = True, (work[q, q] - work[p, p]) / (2 * work[p, q])
-                tangent = (1 / (abs(half) + (1 + half**2).sqrt())).copy_sign(half)
-                turn = np.array([[1, -tangent], [tangent, 1]]) / (1 + tangent**2).sqrt()
-                for rows in work, work.T, vectors:
-                    rows[[p, q]] = turn @ rows[[p, q]]
-    order = np.argsort(-np.diag(work))
-    return np.diag(work)[order], vectors[order]
+    """Of a positive semi-definite matrix: the values, largest first, and the vectors as rows.
+
+    The pivoted Cholesky factor holds each eigenvalue to its own relative precision, however small
+    it is. So the factor may be rounded before Jacobi's rotations make its rows orthogonal.
+    """
+    size, floor = len(matrix), TINY * (np.trace(matrix) or 1)
+    rows = cholesky(matrix + floor * eye(size)).astype(str).astype(np.longdouble)
+    rows, tolerance = np.r_[rows, 0 * rows[: size % 2]], 8 * size * np.finfo(np.longdouble).eps
+    half, quiet = len(rows) // 2, 0
+    while quiet < len(rows):
+        p, q = rows[:half], rows[half:][::-1]
+        a, b, cross = np.sum(p * p, 1), np.sum(q * q, 1), np.sum(p * q, 1)
+        turns = np.abs(cross) > tolerance * np.sum(np.abs(p * q), 1)  # tiny entries count too
+        cotangent = (b - a) / (2 * np.where(turns, cross, 1))
+        tangent = turns * np.copysign(1 / (np.abs(cotangent) + np.hypot(1, cotangent)), cotangent)
+        cosine, sine = (part[:, None] / np.hypot(1, tangent)[:, None] for part in (a**0, tangent))
+        p[:], q[:] = cosine * p - sine * q, sine * p + cosine * q
+        rows[1:], quiet = np.roll(rows[1:], 1, 0), 0 if turns.any() else quiet + 1
+    values = np.sum(rows**2, 1)
+    order = np.argsort(-values)[:size]
+    return floats(values[order]), floats(rows[order] / np.sqrt(values[order, None]))
+
+
+def generalised_eigenpairs(a, b):
+    """Likewise for any symmetric `a`, with vᵀ·b·v = 1."""
+    whiten = solve(b, cholesky(b).T)
+    whitened = whiten.T @ a @ whiten
+    vectors = wide(eigenpairs(whitened @ whitened)[1])  # unless both λ and −λ are values
+    values = floats(np.sum(vectors @ whitened * vectors, 1))
+    order = np.argsort(-values)
+    return values[order], floats(vectors @ whiten.T)[order]
 
 
 class Exact:
@@ -70,29 +105,45 @@ class Exact:
         self.spread = floats(root(np.diag(self.scatter) / self.total))
         self.y_spread = float((self.w @ self.e**2 / self.total).sqrt())
 
+        self._solvers = {}
+
+    def solver(self, alpha=0):
+        """The inverse of the scatter with this penalty."""
+        if (key := np.asarray(alpha, float).tobytes()) not in self._solvers:
+            self._solvers[key] = inverse(self.scatter + wide(alpha) * eye(self.d))
+        return self._solvers[key]
+
+    @functools.cached_property
+    def uncentred(self):
+        """The rows beside their negatives, which have a mean of zero and the same products."""
+        X, y, weights = map(floats, (self.X, self.y, self.w))
+        found = Exact(np.r_[X, -X], np.r_[y, -y], np.r_[weights, weights] / 2)
+        found.m = self.m
+        return found
+
     def without(self, rows):
         return Exact(*(np.delete(floats(part), rows, 0) for part in (self.X, self.y, self.w)))
 
     def condition(self, alpha=0):
         """Of the centred, unit-length columns: a bound from above, within a factor of d."""
-        matrix = self.scatter + wide(alpha) * eye(self.d)
+        variances = np.diag(self.scatter) + wide(alpha)
         try:
-            return float((self.d * np.diag(inverse(matrix)) @ np.diag(matrix)).sqrt())
+            return float((self.d * np.diag(self.solver(alpha)) @ variances).sqrt())
         except ZeroDivisionError:
             return np.inf
 
     def wide_theta(self, alpha):
-        coef = inverse(self.scatter + wide(alpha) * eye(self.d)) @ self.cross
+        coef = solve(self.scatter + wide(alpha) * eye(self.d), self.cross)
         return np.r_[self.y_mean - self.mean @ coef, coef]
 
     def theta(self, alpha=0):
         return floats(self.wide_theta(alpha))
 
     def vif(self):
-        return floats(np.diag(inverse(self.scatter)) * np.diag(self.scatter))
+        return floats(np.diag(self.solver()) * np.diag(self.scatter))
 
     def leave_one_out(self, alpha):
-        solver = inverse(self.scatter + wide(alpha) * eye(self.d))
+        solver = self.solver(alpha)
         leverage = self.w * (1 / self.total + np.sum(self.Z @ solver * self.Z, 1))
         errors = (self.e - self.Z @ (solver @ self.cross)) / (1 - leverage)
         return float(self.w @ errors**2 / self.total)
@@ -142,8 +193,7 @@ class Exact:
 
     @functools.cached_property
     def axes(self):
-        values, vectors = eigenpairs(self.scatter / self.total * self.m / (self.m - 1))
-        return floats(values), floats(vectors)
+        return eigenpairs(self.scatter / self.total * self.m / (self.m - 1))
 
     def discriminants(self, labels, shrinkage=0):
         """The eigenvalues, the directions, and the within-class spread and condition number."""
@@ -154,7 +204,9 @@ class Exact:
         amount = Decimal(shrinkage)
         within = (1 - amount) * within + amount * np.trace(within) / self.d * eye(self.d)
         between, solver = means * root(members.sum(1) / self.total)[:, None], inverse(within)
-        values, mixes = (part[:-1] for part in eigenpairs(between @ solver @ between.T))
-        directions = mixes @ between @ solver / root(values)[:, None]
+        whiten = solver @ cholesky(within).T
+        whitened = between @ whiten
+        values, axes = (part[: len(means) - 1] for part in eigenpairs(whitened.T @ whitened))
+        directions = wide(axes) @ whiten.T
         condition = float((self.d * np.diag(solver) @ np.diag(within)).sqrt())
-        return floats(values), floats(directions), floats(root(np.diag(within))), condition
+        return values, floats(directions), floats(root(np.diag(within))), condition

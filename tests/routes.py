@@ -1,4 +1,4 @@
-"""Running on the CPU the float32 route, which a TPU gets."""
+"""Running on the CPU what other devices and settings get."""
 
 import contextlib
 from unittest import mock
@@ -12,6 +12,7 @@ ROUTES = "float64", "float32"
 
 @contextlib.contextmanager
 def working_in(route):
+    """A TPU's working type, but with LAPACK's solvers."""
     if route == "float64":
         yield
         return
@@ -22,3 +23,21 @@ def working_in(route):
     ):
         yield
     jax.clear_caches()
+
+
+def as_on_a_tpu(function, *args):
+    """The TPU's own program for such arguments, with XLA's own solvers, to be run on the CPU."""
+    unchecked = [jax.export.DisabledSafetyCheck.platform()]
+    exported = jax.export.export(jax.jit(function), platforms=["tpu"], disabled_checks=unchecked)
+    return jax.jit(exported(*args).call)
+
+
+@contextlib.contextmanager
+def explicit_float64():
+    """Float64 arrays exist, and pass through `jit`, although x64 is off."""
+    before = jax.config.jax_explicit_x64_dtypes
+    jax.config.update("jax_explicit_x64_dtypes", "allow")
+    try:
+        yield
+    finally:
+        jax.config.update("jax_explicit_x64_dtypes", before)

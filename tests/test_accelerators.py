@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from oracles import axes, classes, discriminants, error, regression, theta
-from routes import ROUTES, working_in
+from routes import ROUTES, as_on_a_tpu, working_in
 
 import jaxlinear as jl
 
@@ -162,17 +162,10 @@ def test_lapack_never_gets_a_batch(name):
     assert set(re.findall(r'@lapack.*num_batch_dims = "(\d)"', text)) == {"0"}
 
 
-def as_on_a_tpu(function, *args):
-    """The TPU's own program, with XLA's own solvers, run on the CPU."""
-    unchecked = [jax.export.DisabledSafetyCheck.platform()]
-    exported = jax.export.export(jax.jit(function), platforms=["tpu"], disabled_checks=unchecked)
-    return exported(*args).call(*args)
-
-
 @pytest.mark.medium
 def test_a_tpu_sorts_its_components(rng):
     X = (rng.normal(size=(200, 6)) @ rng.normal(size=(6, 6))).astype("f4")
-    fit = as_on_a_tpu(jl.pca, X)
+    fit = as_on_a_tpu(jl.pca, X)(X)
     assert fit.ok and error(fit.components, axes(X)[1]) < 1e-3
     np.testing.assert_allclose(fit.explained_variance, axes(X)[0], rtol=1e-3)
 
@@ -181,7 +174,7 @@ def test_a_tpu_sorts_its_components(rng):
 def test_a_tpu_does_not_cut_float64_data(rng, x64):
     X = 1e9 + rng.normal(size=(50, 3))
     y = (X - 1e9) @ [1, 2, 3] + rng.normal(size=50)
-    fit = as_on_a_tpu(jl.ols, X, y)
+    fit = as_on_a_tpu(jl.ols, X, y)(X, y)
     assert fit.ok and fit.coef.dtype == "f8" and error(fit.coef, theta(X - 1e9, y)[1:]) < 1e-12
 
 
@@ -262,7 +255,7 @@ def test_a_gradient_also_for_members_that_fall_back(route, d, rng):
 @pytest.mark.medium
 def test_a_descent_in_blocks_has_the_same_trace(rng):
     X, y = regression(rng, 50, 3)
-    (fit, trace), (other, right) = as_on_a_tpu(jl.ols_gd, X, y), jl.ols_gd(X, y)
+    (fit, trace), (other, right) = as_on_a_tpu(jl.ols_gd, X, y)(X, y), jl.ols_gd(X, y)
     assert fit.ok and error(fit.theta, theta(X, y)) < 1e-5 and abs(trace.steps - right.steps) <= 2
     np.testing.assert_allclose(trace.loss, right.loss, rtol=1e-5)
     assert other.ok and (trace.gradient_norm[trace.steps - 1 :] == trace.gradient_norm[-1]).all()

@@ -1,4 +1,7 @@
-"""Writes the installed release's pickles: 0.1 is 73a266a, 0.2 is cbb3549 and 0.3 is 13ea62a."""
+"""Writes the installed release's pickles.
+
+Release 0.1 is 73a266a, 0.2 is cbb3549, 0.3 is 13ea62a and 0.4 is e1d3d57.
+"""
 
 import pickle
 import warnings
@@ -77,6 +80,24 @@ def results_since_the_third_release(X, y, labels):
     }
 
 
+def results_since_the_fourth_release(X, y, labels):
+    far = X.astype(float) + 1e9
+    far_fit = jl.ols(far, y)
+    return {
+        "far_ols": far_fit,
+        "far_targets": jl.ols_by_group(far, np.c_[y, -y], labels),
+        "far_inference": jl.inference(far_fit, far, y),
+        "far_pca": jl.pca(far, 2),
+        "far_lda": jl.lda(far, labels, n_components=1),
+        "lda_batch": jax.vmap(lambda X: jl.lda(X, labels, 3))(np.stack([X, 2 * X])),
+        "whitening": jl.whitening(far),
+        "wide_whitening": jl.whitening(X[:2], 0.5),
+        "lstsq": jl.lstsq(X, y),
+        "eigenpairs": jl.eigenpairs(X.T @ X),
+        "from_covariance": jl.Moments.from_covariance(np.cov(X.T), 40),
+    }
+
+
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
     release = jl.__version__.rsplit(".", 1)[0]
@@ -87,5 +108,7 @@ if __name__ == "__main__":
                 found |= results_since_the_second_release(*data(dtype))
             if release not in ("0.1", "0.2"):
                 found |= results_since_the_third_release(*data(dtype))
+            if release not in ("0.1", "0.2", "0.3"):
+                found |= results_since_the_fourth_release(*data(dtype))
             stored = {name: pickle.dumps(value) for name, value in found.items()}
         (Path(__file__).parent / release / f"{dtype}.pickle").write_bytes(pickle.dumps(stored))
