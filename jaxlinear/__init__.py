@@ -18,13 +18,13 @@ from ._models.lda.iterative import lda_gd
 from ._models.pca.closed_form import pca
 from ._models.pca.fit import PCAFit
 from ._models.pca.iterative import pca_gd
-from ._models.regression.closed_form import normal_equation, ols, ridge
+from ._models.regression.closed_form import ols, ridge
 from ._models.regression.cross_validation import RidgeCV, ridge_cv
 from ._models.regression.curvature import Curvature, curvature
 from ._models.regression.fit import LinearFit
 from ._models.regression.grouped import ols_by_group
 from ._models.regression.iterative import ols_gd, ridge_gd
-from ._models.regression.lstsq import LeastSquares, lstsq
+from ._models.regression.lstsq import LeastSquares, lstsq, normal_equation
 from ._models.regression.rolling import rolling_ols
 from ._models.whitening import Whitening, whitening
 from ._moments import ClassMoments, Moments, class_moments, moments

@@ -46,6 +46,19 @@ from ._stats.windows import Window
 
 T = TypeVar("T")
 
+# How far below zero rounding may put an eigenvalue of a covariance.
+INDEFINITE_ROUNDINGS = 32
+
+
+# What each check of `_of_covariance` finds.
+_DEFECTS = (
+    "the covariance holds NaN or infinity, or is not symmetric; pass (C + C.T) / 2",
+    "the covariance is not positive semi-definite: it has a negative eigenvalue, as one from "
+    "pairwise complete rows may; use complete rows, or clip its eigenvalues at zero",
+    "count is under 2 or not finite, which leaves no variance; pass the number of rows",
+    "the mean holds NaN or infinity; pass finite numbers",
+)
+
 
 class _Mergeable(OfColumns):
     # Plain arrays by name, so that what users store does not depend on private classes.
@@ -172,7 +185,8 @@ class Moments(_Mergeable):
         """The moments of `count` rows that are known only by their covariance.
 
         Fits from them are flagged once the digits of the matrix's own type no longer suffice. A
-        matrix that is not symmetric and positive semi-definite gives invalid moments.
+        matrix that is not symmetric and positive semi-definite gives invalid moments, and so does a
+        count under 2.
 
         Args:
             covariance: (c, c), with count − 1 degrees of freedom, as `np.cov` has it.
@@ -190,8 +204,10 @@ class Moments(_Mergeable):
         mean = np.zeros(c, dtype) if mean is None else matching.entries(mean, names, "mean")
         arrays.shaped(mean := arrays.numeric(mean, "mean"), "mean", (c,), dtype)
         given = matrices.symmetric(array, dtype), arrays.words(mean, dtype)
-        sums = _of_covariance(given, arrays.shaped(count, "count", (), dtype), n_targets=t)
+        sums, sound = _of_covariance(given, arrays.shaped(count, "count", (), dtype), n_targets=t)
         found = cls(sums, None if t == 0 else () if t == 1 else (t,))
+        if is_concrete(sound) and not (sound := on_host(sound) > 0).all():
+            named(found, invalid=_DEFECTS[np.argmin(sound)])
         names = names or ()
         targets = names[c - t :] if t > 1 else None
         return named(found, feature_names=names[: c - t] or None, target_names=targets or None)
@@ -311,11 +327,13 @@ def _merge_pair(pair: tuple[Stored, Stored]) -> Stored:
 @compiled_fit("n_targets")
 def _of_covariance(
     given: tuple[matrices.Symmetric, Any], count: Array, *, n_targets: int
-) -> Stored:
-    (matrix, valid), (high, low) = given[0].read(), promote(given[1])
+) -> tuple[Stored, Array]:
+    """With whether it passes each check of `_DEFECTS`."""
+    (matrix, symmetric), (high, low) = given[0].read(), promote(given[1])
     eps, d, dtype = promote(given[0].epsilon), len(matrix) - n_targets, given[0].high.dtype
-    valid &= (count >= 1) & lax.is_finite(count) & jnp.all(lax.is_finite(high))
-    valid &= is_semidefinite(matrix, matrices.ROUNDINGS * eps * len(matrix) ** 0.5)
+    definite = is_semidefinite(matrix, INDEFINITE_ROUNDINGS * eps * len(matrix) ** 0.5)
+    counted, finite = (count >= 2) & lax.is_finite(count), jnp.all(lax.is_finite(high))
+    valid = jnp.all(sound := jnp.stack([symmetric, definite, counted, finite]))
     count = jnp.where(valid, count, 1)
     matrix, mean = matrix * ((count - 1) / count), DoubleWord(high[None], sum(low, 0 * high)[None])
     variances = diagonal(matrix)
@@ -333,7 +351,7 @@ def _of_covariance(
         yy=variances[d:],
         y_finite=jnp.full(n_targets, valid),
     )
-    return store(summary, dtype)
+    return store(summary, dtype), sound
 
 
 @compiled_fit("n_classes")
@@ -388,9 +406,13 @@ def moments(
     """
     if groups is None and n_groups is not None:
         raise ValueError("n_groups is given but groups is not; pass the group of each row")
-    table = inputs.table(X, y, weights)
+    table = dataclasses.replace(inputs.table(X, y, weights), is_chunk=True)
     names: dict[str, Any] = {}
     if window is not ... or halflife is not None:
+        if n_groups is not None:
+            raise ValueError(
+                "n_groups is given, but windows make one member for each row; leave it out"
+            )
         windows = windows_of(table, window, halflife, groups)
         sums = windows.run(_of_windows, None)
         count = sums["size"][0]
@@ -420,7 +442,7 @@ def class_moments(
     >>> jl.class_moments([[0], [2], [4], [6]], [0, 0, 1, 1], 2).between_scatter.tolist()
     [[16.0]]
     """
-    table, classes, n_classes = inputs.classified(X, y, weights, n_classes)
+    table, classes, n_classes = inputs.classified(X, y, weights, n_classes, is_chunk=True)
     sums = _of_rows(padded(table.rows), n_classes=n_classes)
     _check_range(table, True)
     return table.deliver(

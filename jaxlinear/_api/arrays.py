@@ -8,6 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from .._backend import is_symbolic
+from .._math.compensated import low_word
 from . import frames
 from .messages import not_numbers
 
@@ -153,13 +155,15 @@ def float_type(*arrays: Any) -> np.dtype:
 
 
 def words(array: Any, dtype: np.dtype) -> tuple[Any, tuple[Any, ...]]:
-    """The array in `dtype`, and unless it is traced more such arrays for the digits that are lost.
+    """The array in `dtype`, and more such arrays for the digits that are lost.
 
     With one more, float32 has 48 bits. Only long integers, such as nanoseconds, need two.
     """
     high = cast(array, dtype)
-    if array.dtype == dtype or not is_concrete(array) or _bits(array) <= np.finfo(dtype).nmant + 1:
+    if array.dtype == dtype or _bits(array) <= np.finfo(dtype).nmant + 1:
         return high, ()
+    if not is_concrete(array):
+        return high, _low_words_on_device(array, dtype)
     array, rest = jax.device_get(array), []
     array = array.astype(np.promote_types(array.dtype, _holding([array])), copy=False)
     with np.errstate(invalid="ignore"):
@@ -170,6 +174,36 @@ def words(array: Any, dtype: np.dtype) -> tuple[Any, tuple[Any, ...]]:
     if rest and array.dtype.itemsize > 8 and dtype == np.float32:
         rest.append((left - rest[0]).astype(dtype))
     return high, tuple(rest)
+
+
+def _low_words_on_device(array: Array, dtype: np.dtype) -> tuple[Array, ...]:
+    """Under `jax_explicit_x64_dtypes="allow"`, 64-bit values are traced although x64 is off."""
+    if array.dtype.itemsize <= dtype.itemsize:
+        return ()
+    if array.dtype.kind == "f":
+        return (low_word(array, dtype),)
+    rest = array - array.astype(dtype).astype(array.dtype)
+    rest = rest.astype(np.int64)  # that of an unsigned type has wrapped round if it is negative
+    low = rest.astype(dtype)
+    return low, (rest - low.astype(np.int64)).astype(dtype)
+
+
+def underflows(X: Any, y: Any, dtype: np.dtype) -> Any:
+    """For each column of X and then y, whether it is too small for `dtype`; None if none is."""
+    parts = [part for part in (X, y) if part is not None]
+    if all(part.dtype.itemsize <= dtype.itemsize for part in parts):
+        return None
+    xp, parts = (np, jax.device_get(parts)) if is_concrete(parts) else (jnp, parts)
+    least = float(np.finfo(dtype).tiny) * 1e4  # a column's smaller values must keep digits too
+
+    def of(table: Any) -> Any:
+        if table.dtype.kind != "f":
+            return xp.zeros(table.shape[1], bool)
+        high, low = xp.nanmax(table, 0, initial=0), xp.nanmin(table, 0, initial=0)
+        return (high > low) & (high < least) & (low > -least)
+
+    found = xp.concatenate([of(part if part.ndim == 2 else part[:, None]) for part in parts])
+    return found if xp is jnp or found.any() else None
 
 
 def cast(array: Any, dtype: Any) -> Array:
@@ -190,8 +224,18 @@ def on_device(array: Any) -> Array:
     return array if isinstance(array, Array) else jax.device_put(array)
 
 
+def require_known_shape(array: Any, name: str) -> None:
+    if is_symbolic(*array.shape):
+        raise TypeError(
+            f"{name} has the symbolic shape {array.shape}, but a fit needs to know its numbers of "
+            "rows and columns; export a fixed number of rows and give the spare ones a weight of "
+            "zero. A batch axis under jax.vmap may be symbolic"
+        )
+
+
 def matrix(X: Data, name: str = "X") -> Any:
     array = numeric(X, name)
+    require_known_shape(array, name)
     if array.ndim != 2:
         remedy = (
             f"for a batch of data sets use jax.vmap; to pool all leading axes, such as the tokens "
@@ -210,6 +254,7 @@ def matrix(X: Data, name: str = "X") -> Any:
 
 
 def per_row(array: Any, name: str, n_rows: int, most_axes: int = 1) -> Any:
+    require_known_shape(array, name)
     if not 1 <= array.ndim <= most_axes or 0 in array.shape[1:]:
         shapes = "(rows,) or (rows, targets)" if most_axes == 2 else "(rows,)"
         raise ValueError(

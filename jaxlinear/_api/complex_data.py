@@ -5,6 +5,7 @@ That is plain arithmetic on real and imaginary parts, so gradients follow JAX's 
 
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -56,7 +57,9 @@ def as_real(X: tuple[Any, Any], y: tuple[Any, Any]) -> RealProblem:
     def library(array: Any) -> Any:
         return jnp if isinstance(array, Array) else np
 
-    xp, d = library(c), library(c).zeros_like(c) if d is None else d
+    xp = library(c)
+    with jax.transfer_guard_host_to_device("allow"):  # a zero comes from the host
+        d = xp.zeros_like(c) if d is None else d
     if B is None:
         return RealProblem(A, xp.column_stack([c, d]), False, True, shape)
     return RealProblem(

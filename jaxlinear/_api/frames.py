@@ -6,8 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from .messages import warn
-
 _LIBRARIES = "narwhals", "pandas", "polars", "pyarrow"
 
 
@@ -137,14 +135,15 @@ def indexed(value: Any) -> Any:
 
 
 def check_order(**parts: Any) -> None:
-    """Warn if two pandas objects hold the same rows in different orders."""
+    """Raise if two pandas objects hold the same rows in different orders."""
     found = [
         (name, indexed(part).index) for name, part in parts.items() if indexed(part) is not None
     ]
     for name, other in found[1:]:
         first, index = found[0]
         if len(index) == len(other) and not index.equals(other) and set(index) == set(other):
-            warn(
-                f"{first} and {name} have the same index in different orders, but rows are paired "
-                f"by position; pass {name}.loc[{first}.index] to pair them by index."
+            raise ValueError(
+                f"{first} and {name} have the same index in different orders; to pair the rows by "
+                f"index pass {name}.loc[{first}.index], and to pair them by position pass "
+                f"{name}.to_numpy()"
             )

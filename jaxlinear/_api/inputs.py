@@ -1,7 +1,6 @@
 """From a user's X, y, weights and labels to `Rows`, and from a result back to the user."""
 
 import dataclasses
-import functools
 from collections.abc import Mapping
 from typing import Any, NamedTuple, TypeVar
 
@@ -10,16 +9,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from .._math.arithmetic import nan_unless
 from .._math.rows import Rows
-from .._status import FitWarning, Status
+from .._status import FitWarning, Status, flag
 from . import advice, arrays, digests, frames, keys, labels, matching
 from . import weights as weighting
 from .arrays import Data
 from .keys import Keys
 from .matching import Names
 from .messages import listing, warn
-from .result import is_concrete, key_names, keys_of, named, names_of, on_host
+from .result import is_concrete, key_names, keys_of, named, names_of, on_host, with_status_bits
 
 T = TypeVar("T")
 
@@ -39,7 +37,9 @@ class Table:
     target_names: Names | None
     given: Data  # X as it came
     n_rows: int
+    too_small: Any  # see `arrays.underflows`
     keyed_by: dict[str, KeyColumn] = dataclasses.field(default_factory=dict)  # for messages
+    is_chunk: bool = False  # whether more rows may be merged with these later
 
     @property
     def dtype(self) -> np.dtype:
@@ -57,7 +57,7 @@ class Table:
         found = labels.encode(value, name, self.n_rows, distinct)
         if distinct or name != "groups":
             found = labels.without_absent(found, self.rows.weights)
-        count = labels.count(given, count_name, found, self.rows.weights)
+        count = labels.count(given, count_name, found, self.rows.weights, self.is_chunk)
         self.keyed_by[name] = KeyColumn(found.codes, found.table is not None, count)
         return found, count
 
@@ -137,6 +137,8 @@ def report(
     hint: str = "",
 ) -> Any:
     """`result`. Outside any transformation, a status other than `OK` gives one `FitWarning`."""
+    if table is not None and table.too_small is not None:
+        result, hint = _with_lost_columns(result, table, hint)
     status = getattr(result, "status", None)
     if status is None or not is_concrete(status) or not (status := on_host(status)).any():
         return result
@@ -149,16 +151,30 @@ def report(
     return result
 
 
+def _with_lost_columns(result: Any, table: Table, hint: str) -> tuple[Any, str]:
+    """The fit has seen zeros in place of the columns that are `too_small`."""
+    if is_concrete(table.too_small):
+        problem = (
+            f"Values in {table.columns(table.too_small)} are too small for {table.dtype}; bring "
+            "them nearer to 1, or call jax.config.update('jax_enable_x64', True)."
+        )
+        if not hasattr(result, "status"):
+            raise ValueError(problem)
+        hint += f"\n{problem}"
+    lost = flag(jnp.any(table.too_small), Status.ILL_CONDITIONED)
+    return with_status_bits(result, lost), hint
+
+
 def table(X: Data, y: Data = None, weights: Data = None, *, like: Any = None) -> Table:
     """Checked arrays of one float type. `y` keeps its one or two axes.
 
     The columns are matched to those of the result `like`.
     """
     frames.check_order(X=X, y=y, weights=weights)
-    given, exponents, matched = X, None, [None, None]
+    given, exponents, matches = X, None, [matching.Match(), matching.Match()]
     if like is not None:
-        X, matched[0] = matching.to_fit(X, like)
-        y, matched[1] = matching.to_fit(y, like, "target_names", "y")
+        X, matches[0] = matching.to_fit(X, like)
+        y, matches[1] = matching.to_fit(y, like, "target_names", "y")
     names, target_names, X = frames.column_names(X), frames.column_names(y, "y"), arrays.matrix(X)
     if y is not None:
         y = arrays.per_row(arrays.numeric(y, "y"), "y", len(X), most_axes=2)
@@ -166,17 +182,16 @@ def table(X: Data, y: Data = None, weights: Data = None, *, like: Any = None) ->
     if weights is not None:
         weights = arrays.per_row(arrays.numeric(weights, "weights"), "weights", len(X))
         weights, exponents = weighting.narrowed(weights, dtype)
-    high, X_low = arrays.words(X, dtype)
-    y, y_low = (None, ()) if y is None else arrays.words(y, dtype)
-    rows = Rows(
-        functools.reduce(_nan_unless, matched, high), y, weights, None, exponents, X_low, y_low
-    )
+    too_small = arrays.underflows(X, y, dtype)
+    high, X_low = matches[0].applied(*arrays.words(X, dtype))
+    y, y_low = (None, ()) if y is None else matches[1].applied(*arrays.words(y, dtype))
+    rows = Rows(high, y, weights, None, exponents, X_low, y_low)
     if len(X) == 0:  # the same as rows of weight zero, which need no special case later
         rows = rows._replace(weights=arrays.cast(np.zeros(0), bool), exponents=None)
         rows = jax.tree.map(
             lambda a: arrays.on_device(np.zeros((X.shape[1], *a.shape[1:]), a.dtype)), rows
         )
-    return Table(rows, names, target_names, given, len(X))
+    return Table(rows, names, target_names, given, len(X), too_small)
 
 
 def supervised(X: Data, y: Data, weights: Data = None, *, like: Any = None) -> Table:
@@ -185,9 +200,11 @@ def supervised(X: Data, y: Data, weights: Data = None, *, like: Any = None) -> T
     return table(X, y, weights, like=like)
 
 
-def classified(X: Data, y: Data, weights: Data, n_classes: Any) -> tuple[Table, Keys, int]:
+def classified(
+    X: Data, y: Data, weights: Data, n_classes: Any, is_chunk: bool = False
+) -> tuple[Table, Keys, int]:
     """The rows with the labels y, the classes, and their number."""
-    found = table(X, None, weights)
+    found = dataclasses.replace(table(X, None, weights), is_chunk=is_chunk)
     if getattr(y, "ndim", 1) == 2 and y.shape[1] > 1 and not frames.is_frame(y):
         raise ValueError(f"y has shape {y.shape}; pass one label for each row, such as y.argmax(1)")
     classes, count = found.encode(y, "y", n_classes, "n_classes")
@@ -196,8 +213,15 @@ def classified(X: Data, y: Data, weights: Data, n_classes: Any) -> tuple[Table, 
 
 
 def new_rows(X: Data, fit: Any, n_features: int, like: Array, name: str = "X") -> Rows:
-    """With X of (..., n_features), for a fit whose arrays are `like`. Only X has names."""
-    X, matched = matching.to_fit(X, fit) if name == "X" else (X, None)
+    """With X of (..., n_features), matched to the features of a fit whose arrays are `like`."""
+    X, match = matching.to_fit(X, fit, name=name)
+    rows = unnamed_rows(X, n_features, like, name)
+    high, low = match.applied(rows.X, rows.X_low)
+    return Rows(high, X_low=low)
+
+
+def unnamed_rows(X: Data, n_features: int, like: Array, name: str) -> Rows:
+    """Likewise, by position."""
     array = arrays.numeric(X, name)
     if array.ndim == 0 or array.shape[-1] != n_features:
         raise ValueError(
@@ -205,11 +229,7 @@ def new_rows(X: Data, fit: Any, n_features: int, like: Array, name: str = "X") -
             f"pass shape (rows, {n_features})"
         )
     high, low = arrays.words(array, arrays.float_type(like))
-    return Rows(_nan_unless(high, matched), X_low=low)
-
-
-def _nan_unless(X: Array, matched: Array | None) -> Array:
-    return X if matched is None else nan_unless(matched, X)
+    return Rows(high, X_low=low)
 
 
 def places_in(fit: Any, kind: str, value: Data, name: str, n_rows: int) -> Array:

@@ -156,11 +156,17 @@ def decode(ids: Array, table: np.ndarray | None) -> Any:
     return (np.fromiter([*table, None], object) if (places < 0).any() else table)[places]
 
 
-def count(given: Any, name: str, found: Keys, weights: Any) -> int:
-    """The number of classes, groups or folds: as given, or read from concrete ids."""
+def count(given: Any, name: str, found: Keys, weights: Any, in_chunks: bool) -> int:
+    """The number of classes, groups or folds: as given, or read from concrete ids.
+
+    Rows that come `in_chunks` may lack some of the keys.
+    """
     given = None if wants_distinct(given, name) else given
     if found.table is not None:
-        if given is not None and options.integer(given, name) < len(found.table):
+        if given is not None and (
+            options.integer(given, name) < len(found.table)
+            or (given > len(found.table) and not in_chunks)
+        ):
             raise ValueError(
                 f"{name} is {given}, but there are {len(found.table)} keys; leave it out"
             )

@@ -1,10 +1,16 @@
 """Whatever has names is matched by them: a frame's columns, and the entries of a series or dict."""
 
+import string
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from .._math.arithmetic import nan_unless
 from . import digests, frames
-from .arrays import is_vector
+from .arrays import is_concrete, is_vector
 from .messages import listing
 
 Names = tuple[str, ...]
@@ -54,24 +60,77 @@ def _is_numbered(labels: list[Any]) -> bool:
     return labels == list(range(len(labels)))
 
 
-def to_fit(table: Any, fit: Any, kind: str = "feature_names", name: str = "X") -> tuple[Any, Any]:
-    """Columns, or one row, in the order of `fit`; and the outcome of `digests.require`."""
+class Match(NamedTuple):
+    """What only a traced digest can tell of a table's columns."""
+
+    usable: Any = None
+    order: Any = None
+
+    def applied(self, high: Any, low: tuple[Any, ...]) -> tuple[Any, tuple[Any, ...]]:
+        """To the words of that table."""
+        if self.order is not None and high.shape[-1] == len(self.order):
+            high, low = jax.tree.map(lambda word: jnp.take(word, self.order, -1), (high, low))
+        return high if self.usable is None else nan_unless(self.usable, high), low
+
+
+def to_fit(table: Any, fit: Any, kind: str = "feature_names", name: str = "X") -> tuple[Any, Match]:
+    """Columns, or one row, in the order of `fit`."""
     wanted, names = vars(fit).get("_named", {}).get(kind), frames.column_names(table, name)
-    labels = labels_of(table) if names is None and name == "X" else None
+    labels = labels_of(table) if names is None and kind == "feature_names" else None
+    arranged = entries if labels else columns
     if wanted is not None:
-        return entries(table, wanted, name) if labels else columns(table, wanted, name), None
+        return arranged(table, wanted, name), Match()
     if labels and not _is_numbered(labels):
         names = tuple(map(str, labels))
     if names is None:
-        return table, None
-    lost = fit._lost(kind)
+        return table, Match()
+    # A dict that was an argument of `jit` or `vmap` reached the fit with its keys sorted.
+    keys = list(table) if isinstance(table, Mapping) else names
+    order = sorted(
+        range(len(names)), key=(keys if len(set(map(type, keys))) == 1 else names).__getitem__
+    )
+    lost, in_order = fit._lost(kind), tuple(names[place] for place in order)
+    was_sorted = lost == digests.digest(in_order)
     usable = digests.require(
-        (lost == digests.digest(names)) | ((lost == 0) & (not isinstance(table, Mapping))),
+        (lost == digests.digest(names))
+        | was_sorted
+        | ((lost == 0) & (not isinstance(table, Mapping))),
         f"the names of {name}, {listing(list(map(repr, names)))}, cannot be matched to those of "
         f"the fit, which has none or has {digests.LOST}; pass exactly the fitted columns in their "
-        "order, or an array",
+        "order, or an array. Note that JAX sorts the keys of a dict that it transforms",
     )
-    return table, usable
+    if usable is None:
+        return arranged(table, in_order, name) if np.all(was_sorted) else table, Match()
+    return table, Match(
+        usable, jnp.where(jnp.all(was_sorted), np.array(order), np.arange(len(order)))
+    )
+
+
+def may_name_features(table: Any, fit: Any) -> bool:
+    """Whether any name in a frame or in one row could be that of a feature of `fit`."""
+    names = frames.column_names(table) or tuple(map(str, labels_of(table) or ()))
+    if fit.feature_names is not None:
+        return not set(names).isdisjoint(fit.feature_names)
+    lost = fit._lost("feature_names")
+    return _numbers_in(names) is None and not (is_concrete(lost) and lost == 0)
+
+
+def by_number(table: Any, name: str) -> Any:
+    """Columns, or one row, in the order of their numbers if their names are such as "pca0"."""
+    names, arranged = frames.column_names(table, name), columns
+    if names is None:
+        names, arranged = tuple(map(str, labels_of(table) or ())), entries
+    if (numbers := _numbers_in(names)) is None:
+        return table
+    return arranged(table, tuple(names[place] for place in np.argsort(numbers)), name)
+
+
+def _numbers_in(names: Names) -> list[int] | None:
+    """Of names that differ only in a number at their end."""
+    stems = {label.rstrip(string.digits) for label in names}
+    if len(stems) != 1 or not stems.isdisjoint(names):
+        return None
+    return [int(label[len(*stems) :]) for label in names]
 
 
 def places_of(

@@ -6,12 +6,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from .._math.arithmetic import diagonal, promote, safe_sqrt, zero_unless
-from . import arrays
+from .._math.arithmetic import diagonal, promote, reciprocal, safe_sqrt, zero_unless
+from . import arrays, frames, matching
 from .arrays import Data
-
-# How far two entries that should be equal may differ, and how indefinite a matrix may be.
-ROUNDINGS = 32
 
 
 class Symmetric(NamedTuple):
@@ -23,18 +20,27 @@ class Symmetric(NamedTuple):
         """In the working type, or else zeros; and whether it is finite and symmetric."""
         matrix = sum(promote(self.low), promote(self.high))
         frozen = jnp.abs(lax.stop_gradient(matrix))
-        scale = safe_sqrt(diagonal(frozen))
-        # Without a large diagonal, as in an indefinite matrix, the rows' own sizes set the scale.
-        rows = jnp.max(frozen, 1)
-        size = jnp.maximum(scale * scale[:, None], jnp.minimum(rows, rows[:, None]))
-        valid = jnp.all(jnp.abs(matrix - matrix.T) <= ROUNDINGS * self.epsilon * size)
+        # Each column's scale is √ of its diagonal entry. An indefinite matrix may lack those, and
+        # then the other entries set it.
+        others = jnp.max(frozen * reciprocal(safe_sqrt(jnp.max(frozen, 1))), 1)
+        scale = jnp.maximum(safe_sqrt(diagonal(frozen)), others)
+        # An inverse is asymmetric by about κ/20 roundings, so this allows for κ = 1e5 in float32.
+        allowed = jnp.maximum(promote(self.epsilon) ** 0.4, 4 * self.epsilon)
+        valid = jnp.all(jnp.abs(matrix - matrix.T) <= allowed * scale * scale[:, None])
         valid &= jnp.all(lax.is_finite(frozen))
         matrix = zero_unless(valid, matrix)
-        return (matrix + matrix.T) / 2, valid
+        return matrix / 2 + matrix.T / 2, valid
 
 
-def square(value: Data, name: str) -> Any:
-    array = arrays.numeric(value, name)
+def square(value: Data, name: str, names: matching.Names | None = None) -> Any:
+    """As an array. A frame's columns are put in the order of `names`, and its rows in theirs."""
+    value = matching.columns(value, names, name)
+    array, table = arrays.numeric(value, name), frames.indexed(value)
+    arrays.require_known_shape(array, name)
+    if getattr(table, "ndim", 0) == 2:
+        rows, columns = (tuple(map(str, labels)) for labels in table.axes)
+        if set(columns) <= set(rows) and (order := matching.places_of(columns, rows, name, "rows")):
+            array = array[order]
     if array.ndim != 2 or array.shape[0] != array.shape[1] or not array.size:
         raise ValueError(
             f"{name} has shape {array.shape}; pass a square matrix, or map over a batch with "
@@ -46,5 +52,5 @@ def square(value: Data, name: str) -> Any:
 def symmetric(array: Any, dtype: np.dtype) -> Symmetric:
     high, low = arrays.words(array, dtype)
     own = jnp.finfo(array.dtype if array.dtype.kind not in "iub" else np.float64).eps
-    held = float(np.finfo(dtype).eps) ** (1 + arrays.is_concrete(array))
+    held = float(np.finfo(dtype).eps) ** 2
     return Symmetric(high, low, np.asarray(max(float(own), held), dtype))  # type: ignore[arg-type]

@@ -25,8 +25,8 @@ _ADVICE = {
     ),
     Status.INVALID_INPUT: (
         "there is a NaN, infinity or missing value, a negative weight, penalty or prior, a label, "
-        "id or shrinkage out of range, or no row at all, so the results are NaN; mend the value "
-        "or give its row a weight of zero"
+        "id or shrinkage out of range, no row at all, or a given covariance that is not positive "
+        "semi-definite, so the results are NaN; mend the value or give its row a weight of zero"
     ),
     Status.EMPTY_CLASS: (
         "a class has no rows and is never predicted; for labels that do not run from 0 without "

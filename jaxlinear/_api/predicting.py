@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from .._backend import map_rows, on_any_mesh, outside_transformations, run_in_float64
 from .._math.arithmetic import is_float, nan_unless, promote, zero_unless
@@ -18,21 +18,29 @@ from .padding import padded_for_predictions, shortened
 T = TypeVar("T")
 
 
-def for_each_row(model: Callable[..., T]) -> Callable[..., T]:
-    """From `model(fit, row, *options)` to a compiled function of (fit, rows, *options).
+def formula_of(fit: Any, dtype: Any) -> tuple[Any, Array]:
+    """The `_formula` of a fit of this type, or of zeros if it is invalid; and its validity."""
+    valid = ~has(fit.status, Status.INVALID_INPUT)
+    return zero_unless(valid, promote(fit))._formula(dtype), valid
 
-    A row is `Rows` of length 1, and the rows may have any leading axes. Its label, if it has one,
-    picks its member of a batch of fits. An invalid fit gives NaN or −1, and no gradient.
+
+def for_each_row(model: Callable[..., T]) -> Callable[..., T]:
+    """From `model(formula, row, *options)` to a compiled function of (fit, rows, *options).
+
+    The formula is what the fit's `_formula` makes of its fields, once for all rows. A row is `Rows`
+    of length 1, and the rows may have any leading axes. Its label, if it has one, picks its member
+    of a batch of fits. An invalid fit gives NaN or −1, and no gradient.
     """
 
-    def of_row(row: Rows, fit: Any, options: Any, static: Any) -> T:
-        valid = jnp.array(True)
+    def of_row(row: Rows, formula: Any, valid: Array, options: Any, static: Any) -> T:
         if row.labels is not None:
-            valid = (row.labels >= 0) & (row.labels < len(fit.status))
-            fit = jax.tree.map(lambda leaf: leaf.at[row.labels].get(mode="clip"), fit)
-        valid &= ~has(fit.status, Status.INVALID_INPUT)
+            known = (row.labels >= 0) & (row.labels < len(valid))
+            formula, valid = jax.tree.map(
+                lambda leaf: leaf.at[row.labels].get(mode="clip"), (formula, valid)
+            )
+            valid &= known
         row = jax.tree.map(lambda leaf: leaf[None], row._replace(labels=None))
-        found = model(*zero_unless(valid, (promote(fit), row)), *options, **static)
+        found = model(formula, zero_unless(valid, row), *options, **static)
         return jax.tree.map(
             lambda leaf: (
                 nan_unless(valid, leaf[0]) if is_float(leaf) else jnp.where(valid, leaf[0], -1)
@@ -47,8 +55,9 @@ def for_each_row(model: Callable[..., T]) -> Callable[..., T]:
             flat = jax.tree.map(
                 lambda leaf: leaf.reshape(math.prod(shape), *leaf.shape[len(shape) :]), rows
             )
+            formula = fit._for_members(functools.partial(formula_of, dtype=rows.X.dtype))(fit)
             found = map_rows(
-                functools.partial(of_row, static=dict(static)), flat.widened(), fit, options
+                functools.partial(of_row, static=dict(static)), flat.widened(), *formula, options
             )
             return jax.tree.map(lambda leaf: leaf.reshape((*shape, *leaf.shape[1:])), found)
 
@@ -70,6 +79,19 @@ def for_each_row(model: Callable[..., T]) -> Callable[..., T]:
     return call
 
 
-def centre_words(high: Array, low: Array) -> tuple[Array, ...]:
+def rounded_off(field: Array, low: Array, dtype: Any, size: Array | None = None) -> Array:
+    """The hidden `low` words of a public `field`, as far as rounding could have left them.
+
+    The public fields are the model. After an edit or an optimizer's step, a word that is more than
+    a rounding of the field's `size` is dropped, and no gradient ever reaches one.
+    """
+    size = jnp.abs(field) if size is None else size
+    if low.shape[low.ndim - field.ndim :] != field.shape:
+        return jnp.zeros((*low.shape[: low.ndim - field.ndim], *field.shape))
+    return lax.stop_gradient(zero_unless(jnp.abs(low) <= jnp.finfo(dtype).eps * size, low))
+
+
+def centre_words(high: Array, low: Array, dtype: Any) -> tuple[Array, ...]:
     """For `Rows.centred_X`, of a centre that a fit holds as (d,) and its low words, (2, d)."""
+    low = rounded_off(high, low, dtype)
     return high[None], low[:1], low[1:]

@@ -71,6 +71,7 @@ def named(result: T, **names: Any) -> T:
     ids                           the places that a selection's members had in their batch
     by_id                         "groups" or "classes", if moments came from plain ids of those
     run_in                        which members of a rolling batch are expected to be short of rows
+    invalid                       why moments are, where that is known
     """
     known = {name: value for name, value in names.items() if value is not None}
     if known:
@@ -291,7 +292,8 @@ class Result(OfColumns):
         return self
 
     def _explain(self, status: np.ndarray) -> str:
-        return explain(status, keys_of(self).table)
+        cause = names_of(self).get("invalid")
+        return explain(status, keys_of(self).table, cause and {Status.INVALID_INPUT: cause})
 
     def _describe(self, *names: str) -> str:
         status = show(self.status)
@@ -319,3 +321,15 @@ def nan_if_invalid(tree: T) -> T:
         return jax.tree.map(fill, result)
 
     return jax.tree.map(of_one, tree, is_leaf=lambda node: isinstance(node, Result))
+
+
+def with_status_bits(result: T, bits: Array) -> T:
+    """A copy, names and all, whose valid members have these bits too."""
+    copy, fields = object.__new__(type(result)), dict(vars(result))
+    if "status" in fields:
+        valid = ~has(fields["status"], Status.INVALID_INPUT)
+        fields["status"] = fields["status"] | jnp.where(valid, bits, 0)
+    elif "fit" in fields:  # a search has the status of its fit
+        fields["fit"] = with_status_bits(fields["fit"], bits)
+    vars(copy).update(fields)
+    return copy

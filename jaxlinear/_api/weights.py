@@ -20,11 +20,13 @@ def narrowed(weights: Any, dtype: np.dtype) -> tuple[Any, Any]:
     if weights.dtype.kind != "f" or weights.dtype.itemsize <= dtype.itemsize:
         return arrays.cast(weights, dtype), None
     xp: Any = jnp if isinstance(weights, jax.Array) else np
-    exponents = xp.frexp(jax.lax.stop_gradient(weights) if xp is jnp else weights)[1]
+    # Not `frexp`, which reads the bits of a float64, as a TPU may refuse to.
+    sizes = xp.abs(jax.lax.stop_gradient(weights) if xp is jnp else weights)
+    exponents = xp.log2(xp.where((sizes > 0) & xp.isfinite(sizes), sizes, 1)).astype(np.int32)
     excess = exponents - xp.clip(exponents, -MOST_EXPONENT, MOST_EXPONENT)
     if not arrays.is_traced(excess) and not jax.device_get(excess).any():
         return arrays.cast(weights, dtype), None
-    return arrays.cast(xp.ldexp(weights, -excess), dtype), excess
+    return arrays.cast(weights * xp.exp2(-excess.astype(weights.dtype)), dtype), excess
 
 
 def out_of_range(what: str) -> str:

@@ -11,12 +11,14 @@ class Platform(NamedTuple):
     has_float64: bool  # whether float32 data is worked on in float64
     block_bytes: int  # of the largest temporary in one step of a loop over members or rows
     is_cpu: bool
+    # XLA's own QR, eigh and SVD, which a TPU uses, may overflow and stop far short of rounding.
+    has_sure_solvers: bool = True
     exported: bool = False  # `jax.export` refuses some library calls
 
 
 CPU = Platform(True, 9 << 19, True)
 GPU = Platform(True, 1 << 28, False)
-TPU = Platform(False, 1 << 28, False)
+TPU = Platform(False, 1 << 28, False, has_sure_solvers=False)
 
 _current = jax.make_user_context(None)  # part of the key of every tracing cache
 

@@ -95,6 +95,7 @@ def descend(
         raise ValueError("params has no arrays; pass the point to start from")
     dtype = arrays.float_type(*jax.tree.leaves(params))
     params = jax.tree.map(lambda leaf: arrays.cast(leaf, dtype), params)
+    frames.check_order(**{f"args[{i}]": arg for i, arg in enumerate(args)})
     leaves, structure = jax.tree.flatten(args)
     data = list(map(_as_data, leaves))
     fixed = [leaf if array is None else None for leaf, array in zip(leaves, data, strict=True)]

@@ -21,6 +21,7 @@ from .._math.arithmetic import (
     epsilon,
     finite_or_zero,
     norm,
+    normal_noise,
     promote,
     reciprocal,
     safe_sqrt,
@@ -97,7 +98,7 @@ def _equilibrating(times: Operator, like: Array) -> Array:
     """Units that give the Hessian rows of about unit length, by Ruiz's method on random probes."""
 
     def improve(inverse_scale: Array, key: Array) -> tuple[Array, None]:
-        probes = jax.random.normal(key, (len(like), SCALING_PROBES), like.dtype)
+        probes = normal_noise(key, (len(like), SCALING_PROBES), like.dtype)
         sizes = (
             inverse_scale * norm(times(inverse_scale[:, None] * probes), 1) / SCALING_PROBES**0.5
         )

@@ -112,12 +112,16 @@ def run(
     *amounts: Any,
     static: dict[str, Any],
     fewest_rows: int = 1,
+    random_start: bool = False,
     **shared: Any,
 ) -> tuple[T, Trace, str]:
     """`fit(rows, *amounts, controls, settings=, **static)`, with a hint for any warning.
 
     The rows are padded unless they are under `fewest_rows`, or a shuffle or the user would see it.
     """
+    if shared["key"] is not None:
+        shuffles = shared["batch_size"] is not None
+        options.require_use("key", shuffles or random_start, "batch_size or a random start")
     settings, controls = checked(rows.X.dtype, n_rows=len(rows.X), **shared)
     if len(rows.X) >= fewest_rows and not (settings.batch_size or settings.own_gradient):
         rows = padded(rows)

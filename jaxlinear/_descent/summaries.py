@@ -31,7 +31,8 @@ def summarise_for_steps(
         # A triangle only for float64 data, so that every platform packs the same arrays.
         whole: Any = "auto" if rows.X.dtype == np.float64 else "sums"
         frozen = frozen_summary(rows, n_classes, whole if steps_on_moments(rows) else "rows")
-        packed = jax.tree.map(_bits, frozen)
+        # Float64 data's sums pass as they are: a TPU may refuse to show their bits.
+        packed = frozen if rows.X.dtype == np.float64 else jax.tree.map(_bits, frozen)
     else:
         frozen = jax.tree.map(_float, packed)
     summary = differentiable(frozen, rows)

@@ -9,7 +9,7 @@ from jax import Array, lax
 
 from .._factor.tolerances import TRUSTED_ERROR
 from .._linalg.iterations import Operator, conjugate_gradients
-from .._math.arithmetic import is_float, norm, reciprocal, tree_where, zero_unless
+from .._math.arithmetic import is_float, norm, normal_noise, reciprocal, tree_where, zero_unless
 from .._math.implicit import with_derivative
 from .._status import Status, flag, has
 
@@ -74,7 +74,7 @@ def solve_with_bound(
     for too: it has a part along every direction, so it cannot converge while a weak one is missed.
     """
     d = len(targets)
-    probe = zero_unless(used[:, None], jax.random.normal(jax.random.key(0), (d, 1), targets.dtype))
+    probe = zero_unless(used[:, None], normal_noise(jax.random.key(0), (d, 1), targets.dtype))
     tolerance = PROBE_TOLERANCE / d**0.5
     both, residuals = conjugate_gradients(
         times, jnp.hstack([targets, probe]), tolerance, MOST_CHECKING_STEPS

@@ -128,6 +128,7 @@ def check_gradient(
         jax.debug_nans(False),
         jax.transfer_guard("allow"),
     ):
+        frames.check_order(**{f"args[{i}]": arg for i, arg in enumerate(args)})
         params = jax.tree.map(_as_float, params)
         args = jax.tree.map(lambda leaf: _as_float(leaf) if _is_float_data(leaf) else leaf, args)
         paths = jax.tree.leaves_with_path(params)
@@ -210,10 +211,10 @@ def _away(params: Any, distance: Array) -> Any:
     """Each entry grows by a random part of `distance`. Its sign stays, as a loss may need."""
 
     def of_leaf(seed: int, leaf: Array) -> Array:
-        part = jax.random.uniform(jax.random.key(seed), leaf.shape, leaf.dtype, 0.25, 1)
+        part = jax.random.uniform(jax.random.key(seed), leaf.shape, np.float32, 0.25, 1)
         typical = jnp.max(jnp.abs(leaf), initial=0)
         size = jnp.where(leaf != 0, leaf, jnp.where(typical > 0, typical, 1e-4))
-        return leaf + distance.astype(leaf.dtype) * part * size
+        return leaf + distance.astype(leaf.dtype) * part.astype(leaf.dtype) * size
 
     leaves, tree = jax.tree.flatten(params)
     return jax.tree.unflatten(tree, [of_leaf(*pair) for pair in enumerate(leaves)])
@@ -237,10 +238,10 @@ def _as_float(leaf: Any) -> Array:
 @jax.jit
 def _nudged(leaf: Array, seed: int) -> list[Array]:
     """A copy for each probe, moved by a few roundings."""
-    noise = jax.random.uniform(jax.random.key(seed), (PROBES, *leaf.shape), leaf.dtype, -1, 1)
+    noise = jax.random.uniform(jax.random.key(seed), (PROBES, *leaf.shape), np.float32, -1, 1)
     # Whole numbers may be labels or counts, which must keep their meaning.
     size = jnp.where(jnp.all(leaf == jnp.round(leaf)), 0, PROBE_ROUNDINGS * epsilon(leaf))
-    return [leaf * (1 + size * part) for part in noise]
+    return [leaf * (1 + size * part) for part in noise.astype(leaf.dtype)]
 
 
 @jax.jit

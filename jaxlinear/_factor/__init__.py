@@ -1,7 +1,14 @@
 """From rows or moments to a factored covariance, with its rank and its error."""
 
 from .factor import Factor, Method
-from .routes import ROUTE_FOR, summarise, summarise_groups, summarise_whole, summarise_windows
+from .routes import (
+    ROUTE_FOR,
+    route_about,
+    summarise,
+    summarise_groups,
+    summarise_whole,
+    summarise_windows,
+)
 from .solve import factorise, solution
 
 __all__ = [
@@ -9,6 +16,7 @@ __all__ = [
     "Factor",
     "Method",
     "factorise",
+    "route_about",
     "solution",
     "summarise",
     "summarise_groups",

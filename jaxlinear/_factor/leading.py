@@ -5,7 +5,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from .._linalg.iterations import lanczos
-from .._math.arithmetic import epsilon, norm, reciprocal, safe_sqrt
+from .._math.arithmetic import epsilon, norm, normal_noise, reciprocal, safe_sqrt
 from .._math.rows import Rows
 from .._stats.matrix_free import MatrixFreeSummary, centring, covariance_times, relative_weights
 from .._status import Status, flag
@@ -42,7 +42,7 @@ def by_iteration(summary: MatrixFreeSummary, k: int, key: Array | None) -> tuple
     rows = rows._replace(weights=relative_weights(rows, summary))
     passes = MOST_PASSES if key is not None else min(_affordable_passes(rows, k), MOST_PASSES)
     shape = len(inverse_scale), _block_size(rows, k)
-    start = jax.random.normal(jax.random.key(0) if key is None else key, shape, rows.X.dtype)
+    start = normal_noise(jax.random.key(0) if key is None else key, shape, rows.X.dtype)
     tolerance = eps ** (2 / 3)
     values, vectors, residuals, gaps = lanczos(
         lambda vectors: covariance_times(rows, centred, vectors),

@@ -44,7 +44,7 @@ def singular_axes(matrix: Array) -> tuple[Array, Array]:
 def principal_axes(
     rows: Array, k: int, data_epsilon: Array, weighted: WeightedRows | None = None
 ) -> tuple[Array, Array, Array]:
-    """The first k eigenpairs of the cross products of a few rows, and the status of a tie.
+    """The eigenpairs of the cross products of a few rows, and the status of a tie after the kth.
 
     The derivative is that of `weighted` rows with the same products, if they are given.
     """
@@ -59,7 +59,7 @@ def principal_axes(
     values, axes, _ = _differentiable(every, weighted or (rows, jnp.ones(len(rows))), data_epsilon)
     if weighted is not None:
         values = plus_tangent_of(_new_eigenvalue, values, (weighted, axes))
-    return values[:k], axes[:k], kept.status & Status.TIED_EIGENVALUES.value
+    return values, axes, kept.status & Status.TIED_EIGENVALUES.value
 
 
 def _new_eigenvalue(inputs: tuple[WeightedRows, Array]) -> Array:

@@ -6,8 +6,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from .._backend import fallback_if
-from .._math.arithmetic import norm, reciprocal, safe_sqrt, zero_unless
-from .._math.implicit import with_derivative
+from .._math.arithmetic import as_diagonal, diagonal, norm, reciprocal, safe_sqrt, zero_unless
+from .._math.implicit import plus_tangent_of, with_derivative
 from .._stats.summary import Summary
 from .qr import square_factor
 from .tolerances import data_error
@@ -56,3 +56,53 @@ def _correction(known: tuple[Array, ...], inputs: Any, moved: Any) -> tuple[Arra
     )
     turned = fallback_if(jnp.any(sizes == 0), jnp.zeros_like(W), turn)
     return change, turned - W @ change @ W, 2 * jnp.sum(W * change)
+
+
+class Span(NamedTuple):
+    """Wide rows X, and the SVD of `spanning`, which is X times the `amplitudes`."""
+
+    basis: Array  # (d, m): the right vectors, or zero where `is_null`
+    is_null: Array  # (m,)
+    left: Array  # (m, m), with no derivative
+    spanning: Array
+    inside: Array  # X @ basis
+    amplitudes: Array  # (m,), with no derivative
+    shares: Array  # (m,): each row's weight in C
+
+
+def with_lost_directions(roots: Roots, span: Span, penalty: Array) -> tuple[Roots, Array]:
+    """The roots within the basis, and the basis, made right for second derivatives.
+
+    Rows that depend on each other span a new direction as soon as they move, and its variance is
+    of second order. So each null column of the basis, though zero, moves with the part of the rows
+    that leaves the span. The roots gain their first-order change for that part.
+    """
+    root = safe_sqrt(lax.stop_gradient(penalty))
+    null = zero_unless(span.is_null, span.left)
+
+    def leaving(inputs: tuple[Array, Array, Array]) -> Array:
+        spanning, basis, mixes = inputs
+        columns = spanning.T @ mixes
+        return columns - basis @ (basis.T @ columns)
+
+    inputs = span.spanning, span.basis, null * reciprocal(root)
+    new = plus_tangent_of(leaving, jnp.zeros_like(span.basis), inputs)
+    # X is these coordinates times the whole basis.
+    coordinates = span.inside + null * root * reciprocal(span.amplitudes)[:, None]
+    added = coordinates.T @ (span.shares[:, None] * coordinates)
+    added = zero_unless(span.is_null | span.is_null[:, None], added)
+    sizes = diagonal(lax.stop_gradient(roots.matrix))
+    of_root = added * reciprocal(sizes + sizes[:, None])
+    of_inverse = -of_root * reciprocal(sizes) * reciprocal(sizes)[:, None]
+    # Applying a root takes the value outside the span off twice for a column that is zero.
+    outside = as_diagonal(span.is_null.astype(root.dtype))
+    log_det = plus_tangent_of(
+        lambda parts: jnp.sum(parts[0] * (parts[1].T @ parts[1])),
+        roots.log_det,
+        (added * reciprocal(root) * reciprocal(root), new),
+    )
+    return roots._replace(
+        matrix=roots.matrix + of_root + root * outside,
+        inverse=roots.inverse + of_inverse + reciprocal(root) * outside,
+        log_det=log_det,
+    ), span.basis + new

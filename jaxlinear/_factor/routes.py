@@ -14,7 +14,7 @@ from jax import Array, lax
 
 from .._backend import by_target, fallback_if
 from .._linalg.qr import QR
-from .._math.arithmetic import in_range, is_working_type, tree_where
+from .._math.arithmetic import epsilon, in_range, is_working_type, tree_where
 from .._math.rows import Rows
 from .._stats.decay import SortedRows
 from .._stats.groups import Chunks
@@ -40,6 +40,15 @@ T = TypeVar("T")
 # rows        no covariance at all
 Route = Literal["auto", "sums", "qr", "triangle", "residuals", "rows"]
 ROUTE_FOR: dict[Method, Route] = {"auto": "auto", "normal": "sums", "qr": "qr", "svd": "qr"}
+
+
+def route_about(rows: Rows, center: bool, route: Route = "auto") -> Route:
+    """For a fit that takes the means off, or that does not.
+
+    Float64 sums about zero are wide enough for float32 data, but not for data with low words.
+    """
+    lacks_digits = not center and bool(rows.X_low) and not is_working_type(rows.X)
+    return "triangle" if lacks_digits and route in ("auto", "residuals") else route
 
 
 def summarise(
@@ -97,11 +106,13 @@ def _quick_triangle(summary: Summary, for_residuals: bool = False) -> tuple[Arra
     """Whether QR must find it again, and the triangle from the sums."""
     factor = Cholesky(summary, reveals_rank=False)
     found, triangle = factor.inverse, factor.triangle()
-    kept = ~found.deficient & jnp.all(in_range(jnp.append(summary.variances, summary.yy)))
+    # A column of ones is no reason for QR. Its variance is zero, and not through underflow.
+    constant = (summary.variances == 0) & in_range((epsilon(summary.xx) * summary.abs_mean) ** 2)
+    kept = jnp.all(constant | found.independent & in_range(summary.variances))
+    kept &= jnp.all(in_range(summary.yy))
     if for_residuals:
-        kept &= jnp.all(
-            found.error * summary.yy <= summary.data_epsilon * triangle.residual_norm**2
-        )
+        unexplained = jnp.min(triangle.residual_norm**2 / summary.yy, initial=1)
+        kept &= found.error <= summary.data_epsilon * unexplained
     else:
         kept &= found.condition <= QUICK_CONDITION
     return ~kept & (summary.total > 0), triangle

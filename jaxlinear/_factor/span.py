@@ -131,7 +131,7 @@ class DualFactor(Factor[MatrixFreeSummary]):
             """Cut down to the directions that the class means have."""
             F, deficient, error, _ = self._unshrunk_whitening(points, offsets)
             count = min(*offsets.shape, F.shape[1])
-            F = F @ principal_axes(offsets @ F, count, summary.data_epsilon)[1].T
+            F = F @ principal_axes(offsets @ F, count, summary.data_epsilon)[1][:count].T
             spare = found.matrix.shape[1] - count
             return Whitener(jnp.pad(F, [(0, 0), (0, spare)]), deficient, error)
 
@@ -193,8 +193,8 @@ class DualFactor(Factor[MatrixFreeSummary]):
 
 def basis_of(
     rows: Array, most: Array, cut: Array | float = 0.0, eps: Array | float = 0.0
-) -> tuple[Array, Array, Array]:
-    """An orthonormal basis, (d, m), that follows the span of wide rows; σ; and their roundoff.
+) -> tuple[Array, Array, Array, Array]:
+    """An orthonormal basis, (d, m), that follows the span of wide rows; σ; their roundoff; and U.
 
     It has at most `most` directions, and none under `cut` times the largest. The rest are zero.
     One that rounding the rows by `eps` could explain is kept, but held still.
@@ -203,7 +203,7 @@ def basis_of(
     possible = jnp.arange(len(singular)) < most
     singular = zero_unless(possible & (singular > roundoff + cut * singular[0]), singular)
     moves = singular * resolution(rows) > roundoff * eps
-    return _following(rows, left, singular, right, moves), singular, roundoff
+    return _following(rows, left, singular, right, moves), singular, roundoff, left
 
 
 def _following(

@@ -6,15 +6,13 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from .._backend import fallback_if
-from .._linalg.jacobi import jacobi_svd
+from .._linalg.jacobi import LARGEST_ROTATED, jacobi_svd
 from .._linalg.small import short_sum
 from .._linalg.spectral import eigh, svd
 from .._math.arithmetic import finite_or_zero, in_range, norm, safe_sqrt
 from .._stats.summary import Summary
 from .._status import Status, flag
 from .tolerances import DATA_ROUNDINGS, SUM_ROUNDINGS, TRUSTED_ERROR, resolution, wanted_accuracy
-
-ROTATED_ENTRIES = 512**2  # for larger matrices rotations are too slow
 
 
 class Spectrum(NamedTuple):
@@ -37,14 +35,12 @@ def with_status(
     vectors = vectors[: len(values)]
     if summary is None:
         natural = safe_sqrt(values[:1]) + 0 * values
-        mean_error = eps * natural
+        mean_error = rounded = eps * natural
     else:
-        eps = summary.data_epsilon
-        natural, mean_error = (
-            lax.sqrt(short_sum((vectors * a) ** 2)) for a in (summary.std, summary.mean_error)
-        )
+        columns = summary.std, summary.column_epsilon * summary.std, summary.mean_error
+        natural, rounded, mean_error = (lax.sqrt(short_sum((vectors * a) ** 2)) for a in columns)
     values = jnp.where(values > error, values, 0)
-    data_error = DATA_ROUNDINGS * eps * natural
+    data_error = DATA_ROUNDINGS * rounded
     uncertainty = error + data_error * (2 * lax.sqrt(values) + data_error)
     # The bound is about 16 times the likely error. A zero is judged on its columns' own variance.
     vague = jnp.where(
@@ -52,6 +48,7 @@ def with_status(
         (values > 4 * (data_error**2 + mean_error**2)) & (error > 16 * TRUSTED_ERROR * values),
         (natural > 0) & (error > (TRUSTED_ERROR * natural) ** 2),
     )
+    vague |= jnp.isnan(natural)  # the solver has failed
     if summary is not None and values.dtype == jnp.float32:
         # Float32 cannot tell a zero from a variance that float64 would find, unless rows are short.
         vague |= (values == 0) & (natural > 0) & (jnp.arange(len(values)) < summary.count - 1)
@@ -93,7 +90,7 @@ def graded_svd(rows: Array, count: int | None = None) -> tuple[Array, Array, Arr
 def graded_axes(rows: Array, k: int) -> tuple[Array, Array, Array]:
     """The first k + 1 of `graded_svd`, or where that falls short of slow rotations."""
     found = graded_svd(rows, k + 1)[1:]
-    if rows.size > ROTATED_ENTRIES or rows.dtype != jnp.float64:
+    if rows.size > LARGEST_ROTATED**2 or rows.dtype != jnp.float64:
         return found
 
     def by_rotations(rows: Array, known: Array) -> tuple[Array, Array, Array]:

@@ -57,7 +57,7 @@ class SquareFactor(Factor[S]):
     @property
     def _data_errors(self) -> tuple[Array, Array]:
         """The data's epsilon and its mean's error, where no penalty outweighs them."""
-        errors = lax.stop_gradient((self.summary.data_epsilon, self.summary.mean_error))
+        errors = lax.stop_gradient((self.summary.column_epsilon, self.summary.mean_error))
         return errors if self.penalty is None else zero_unless(self._penalties == 0, errors)
 
     def solve(self) -> Solution:

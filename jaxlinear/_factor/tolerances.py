@@ -48,7 +48,7 @@ def dual_accuracy(summary: Summary) -> Array:
 
 def data_error(summary: Summary) -> Array:
     """How far the rounding of the data could move each column."""
-    return jnp.hypot(summary.mean_error, summary.data_epsilon * DATA_ROUNDINGS * summary.std)
+    return jnp.hypot(summary.mean_error, summary.column_epsilon * DATA_ROUNDINGS * summary.std)
 
 
 def separator_floor(data_epsilon: Any) -> Any:

@@ -1,14 +1,17 @@
-"""One-sided Jacobi rotations, with any batch along trailing axes."""
+"""Jacobi rotations. They are slow for large matrices, but keep the digits of small values."""
+
+from collections.abc import Callable
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from .._math.arithmetic import IN_BOUNDS, epsilon, places, reciprocal
+from .._math.arithmetic import IN_BOUNDS, diagonal, epsilon, places, reciprocal
 from .small import computed_once, short_max, short_sum
 
 MAX_SWEEPS = 30
 MOST_COUNTED = 32
+LARGEST_ROTATED = 512  # rows; a larger matrix takes too long for a mere gain in digits
 ORTHOGONAL_ROUNDINGS = 128  # rows whose cosine is this small are orthogonal
 
 
@@ -19,11 +22,9 @@ def jacobi_svd(
 
     Rows are rotated in pairs until all are orthogonal to `accuracy`.
     The vector of a singular value of zero is zero. Unless the rows are `graded`, so is one that is
-    under a rounding of the largest.
+    under a rounding of the largest. A batch may lie along trailing axes.
     """
-    count, eps = len(matrix), epsilon(matrix)
-    # A row left over from cancellation never becomes orthogonal: it only shrinks, to this square.
-    floor = float(jnp.finfo(matrix.dtype).tiny) / eps**1.5 if graded else eps**2 / 256
+    count, eps, floor = len(matrix), epsilon(matrix), _least_square(matrix, graded)
     peak = short_sum(short_sum(jnp.abs(matrix), 1), 0) / count
     rows = matrix * reciprocal(peak)[None, None]
     if count > 1:
@@ -34,6 +35,59 @@ def jacobi_svd(
     return values * peak[None], vectors * reciprocal(values)[:, None]
 
 
+def _least_square(matrix: Array, graded: bool) -> float:
+    """A row left over from cancellation never becomes orthogonal: it shrinks to this square."""
+    eps = epsilon(matrix)
+    return float(jnp.finfo(matrix.dtype).tiny) / eps**1.5 if graded else eps**2 / 256
+
+
+def whole_jacobi_svd(matrix: Array) -> tuple[Array, Array, Array]:
+    """U, σ and Vᵀ of a square matrix. The row of Vᵀ for a singular value of zero is zero."""
+    size, floor = len(matrix), _least_square(matrix, graded=True)
+    peak = jnp.max(jnp.abs(matrix))
+    # The identity is rotated along with the rows, which makes it Uᵀ.
+    both = jnp.hstack([matrix * reciprocal(peak), jnp.eye(size, dtype=matrix.dtype)])
+    rows, turn = jnp.split(_orthogonalize(both, floor, epsilon(matrix), size)[:size], 2, 1)
+    squares = jnp.sum(rows * rows, 1)
+    norms = jnp.sqrt(jnp.where(squares > floor, squares, 0))
+    order = jnp.argsort(-norms)
+    return turn[order].T, norms[order] * peak, (rows * reciprocal(norms)[:, None])[order]
+
+
+def diagonalise(matrix: Array, vectors: Array, negligible: Array | float) -> tuple[Array, Array]:
+    """The eigenvalues of a symmetric matrix, largest first, and its eigenvectors times `vectors`.
+
+    Two-sided rotations go on until each entry off the diagonal is `negligible`, or is a rounding
+    of the geometric mean of its two diagonal entries.
+    """
+    size, spare = len(matrix), len(matrix) % 2
+    half, rounding = (size + 1) // 2, 4 * epsilon(matrix)
+
+    def matter(matrix: Array) -> Array:
+        scale = lax.sqrt(jnp.abs(diagonal(matrix)))
+        large = jnp.abs(matrix + matrix.T) > 2 * (rounding * scale * scale[:, None] + negligible)
+        return large & ~jnp.eye(len(matrix), dtype=bool)
+
+    def rotate(_: int, state: tuple[Array, Array]) -> tuple[Array, Array]:
+        matrix, vectors = state
+        a, b = jnp.split(diagonal(matrix), 2)
+        cross = diagonal(matrix[:half, half:]) + diagonal(matrix[half:, :half])
+        unit = reciprocal(jnp.abs(a) + jnp.abs(b) + jnp.abs(cross))
+        turn = _round(a * unit, b * unit, cross * unit, cross != 0)
+        return turn(turn(matrix).T), turn(vectors)
+
+    def sweep(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        matrix, vectors = lax.fori_loop(0, 2 * half - 1, rotate, state[:2])
+        return (matrix + matrix.T) / 2, vectors, state[2] + 1
+
+    start = jnp.pad(matrix, (0, spare)), jnp.pad(vectors, [(0, spare), (0, 0)]), jnp.int32(0)
+    matrix, vectors, _ = lax.while_loop(
+        lambda state: jnp.any(matter(state[0])) & (state[2] < MAX_SWEEPS), sweep, start
+    )
+    order = jnp.argsort(-diagonal(matrix)[:size])
+    return diagonal(matrix)[order], vectors[order]
+
+
 def two_rows_svd(matrix: Array) -> tuple[Array, Array]:
     """The same for one or two rows, with no loop. A second rotation mends the first's rounding."""
     peak = short_max(jnp.abs(matrix).ravel())
@@ -41,7 +95,7 @@ def two_rows_svd(matrix: Array) -> tuple[Array, Array]:
     for _ in range(2 * (len(rows) - 1)):
         (a, b), cross = short_sum(rows * rows, 1), 2 * short_sum(rows[0] * rows[1])
         slope = jnp.abs(a - b) + lax.sqrt((a - b) ** 2 + cross**2)
-        # Once, as in `_orthogonalize`.
+        # Once, as in `_round`.
         slope, cross = computed_once(jnp.where(slope > 0, slope, 1)), computed_once(cross)
         gain = lax.rsqrt(slope**2 + cross**2)
         cosine = jnp.where(a >= b, slope, cross) * gain
@@ -66,38 +120,55 @@ def _largest_first(norms: Array, rows: Array, count: int) -> tuple[Array, Array]
     return values, short_sum(jnp.where(chosen[:, :, None], rows[None], 0), 1)
 
 
-def _orthogonalize(rows: Array, floor: float, accuracy: Array | float) -> Array:
-    rows = jnp.concatenate([rows, jnp.zeros_like(rows[: len(rows) % 2])])
-    half, eps = len(rows) // 2, epsilon(rows)
-    # A round-robin tournament, in which rows i and i + half meet: row 0 stays, the others move on.
+def _slope(a: Array, b: Array, cross: Array) -> Array:
+    """`cross` over this is the tangent of the angle that rotates `cross` away."""
+    return jnp.abs(b - a) + lax.sqrt((b - a) ** 2 + cross**2)
+
+
+def _round(a: Array, b: Array, cross: Array, wanted: Array) -> Callable[[Array], Array]:
+    """One round of a round-robin tournament, in which rows i and i + half meet.
+
+    It rotates each `wanted` pair so that [[a, cross/2], [cross/2, b]] becomes diagonal. Then row 0
+    stays and the others move on, so that after a whole sweep all are back where they began.
+    """
+    half, slope = len(a), _slope(a, b, cross)
     circle = np.r_[1:half, 2 * half - 1 : half - 1 : -1]
     source = np.zeros(2 * half, np.int32)
     source[circle] = np.roll(circle, 1)
-    sign = np.where(source < half, -1, 1).reshape(-1, *[1] * (rows.ndim - 1)).astype(rows.dtype)
+    sign = np.where(source < half, -1, 1).reshape(-1, *[1] * a.ndim).astype(a.dtype)
 
     def pick(array: Array, index: np.ndarray) -> Array:
         return array.at[index].get(**IN_BOUNDS)
 
+    # Once, since at a tie an FMA in one use and not in another would change all their digits.
+    turns = wanted & (slope > 0)
+    rise = jnp.where(turns, jnp.where(b < a, -cross, cross), 0)
+    turn = computed_once(jnp.stack([jnp.where(turns, slope, 1), rise], 1))
+    turn /= lax.sqrt(turn[:, 0] ** 2 + turn[:, 1] ** 2)[:, None]
+    cosine, sine = pick(turn, source % half).swapaxes(0, 1)[:, :, None]
+    partner = (source + half) % (2 * half)
+    return lambda rows: cosine * pick(rows, source) + sign * sine * pick(rows, partner)
+
+
+def _orthogonalize(
+    rows: Array, floor: float, accuracy: Array | float, width: int | None = None
+) -> Array:
+    """The rows, rotated until their first `width` entries are orthogonal."""
+    rows = jnp.concatenate([rows, jnp.zeros_like(rows[: len(rows) % 2])])
+    half, eps = len(rows) // 2, epsilon(rows)
+
     def rotate(_: int, state: tuple[Array, Array]) -> tuple[Array, Array]:
-        rows, busy = state
-        squares = short_sum(rows * rows, 1)
-        a, b, cross = squares[:half], squares[half:], short_sum(rows[:half] * rows[half:], 1)
+        (rows, busy), seen = state, state[0][:, :width]
+        squares = short_sum(seen * seen, 1)
+        a, b, cross = squares[:half], squares[half:], short_sum(seen[:half] * seen[half:], 1)
         real, size = jnp.minimum(a, b) > floor, 1 / (a + b)
         a, b, cross = a * size, b * size, 2 * cross * size
-        slope = jnp.abs(b - a) + lax.sqrt((b - a) ** 2 + cross**2)
-        turns = real & (slope > 0)
         # Convergence is quadratic, so a sweep with cosines and angles under √accuracy is the last.
-        least = jnp.minimum(a * b, slope**2)
-        busy |= turns & (
+        least = jnp.minimum(a * b, _slope(a, b, cross) ** 2)
+        busy |= real & (
             cross**2 > accuracy / 16 * least + (ORTHOGONAL_ROUNDINGS * eps) ** 2 * a * b
         )
-        # Once, since at a tie an FMA in one use and not in another would change all their digits.
-        rise = jnp.where(turns, jnp.where(b < a, -cross, cross), 0)
-        turn = computed_once(jnp.stack([jnp.where(turns, slope, 1), rise], 1))
-        turn /= lax.sqrt(turn[:, 0] ** 2 + turn[:, 1] ** 2)[:, None]
-        cosine, sine = pick(turn, source % half).swapaxes(0, 1)[:, :, None]
-        partner = pick(rows, (source + half) % (2 * half))
-        return cosine * pick(rows, source) + sign * sine * partner, busy
+        return _round(a, b, cross, real)(rows), busy
 
     idle = jnp.zeros((half, *rows.shape[2:]), bool)
 

@@ -6,22 +6,30 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from .._backend import batch_last, lapack
+from .._backend import batch_last, lapack, platform
 from .._math.arithmetic import norm, places, reciprocal
+from .._math.compensated import power_of_two
 
 # Rounding grows with the length of a block. Bounding it keeps the rank's tolerance free of m.
 LEAF_ROWS = 256
 SMALL = 400  # entries; a library call for each such matrix costs more than its arithmetic
 
 
+def _column_units(matrix: Array) -> Array | float:
+    """XLA's own QR squares the entries as they are, so it gets columns near 1."""
+    return 1.0 if platform().has_sure_solvers else power_of_two(jnp.max(jnp.abs(matrix), 0))
+
+
 def householder(matrix: Array) -> tuple[Array, Array]:
     """The thin QR factorisation."""
-    q, r = lapack(jnp.linalg.qr)(matrix)
-    return q, r
+    units = _column_units(matrix)
+    q, r = lapack(jnp.linalg.qr)(matrix / units)
+    return q, r * units
 
 
 def _upper(matrix: Array) -> Array:
-    return lapack(lambda matrix: jnp.linalg.qr(matrix, mode="r"))(matrix)
+    units = _column_units(matrix)
+    return lapack(lambda matrix: jnp.linalg.qr(matrix, mode="r"))(matrix / units) * units
 
 
 class QR(NamedTuple):

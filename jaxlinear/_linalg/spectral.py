@@ -8,22 +8,28 @@ from jax import Array, lax
 
 from .._backend import batch_last, lapack, platform
 from .._math.arithmetic import as_diagonal, diagonal, epsilon, finite_or_zero, norm
-from .jacobi import jacobi_svd, two_rows_svd
+from .._math.compensated import power_of_two
+from .jacobi import diagonalise, jacobi_svd, two_rows_svd, whole_jacobi_svd
 from .qr import householder
 
 MOST_ROTATED = 16  # rows; with more, the library is faster than Jacobi rotations
-MOST_GRADED = 512  # above this size the SVD that keeps small values' digits is too slow
+MOST_QR_ITERATED = 512  # above this size the SVD that keeps small values' digits is too slow
 
 
 def eigh(matrix: Array) -> tuple[Array, Array]:
-    """Errors are roundings of the largest value."""
-    vectors, values = lapack(partial(lax.linalg.eigh, symmetrize_input=False))(
-        finite_or_zero(matrix)
-    )
-    if platform().has_float64:
+    """Errors are roundings of the largest value. If the library fails, the results are NaN."""
+    matrix, library = finite_or_zero(matrix), partial(lax.linalg.eigh, symmetrize_input=False)
+    if platform().has_sure_solvers:
+        vectors, values = lapack(library)(matrix)
         return values[::-1], vectors.T[::-1]
-    order = jnp.argsort(-values)  # XLA's own solvers, which a TPU uses, do not always sort
-    return values[order], vectors.T[order]
+    # XLA's own solver overflows on large entries, and stops at 1e-6 of the norm in any type. So it
+    # gets entries near 1, and rotations take off whatever residual it leaves.
+    unit = power_of_two(jnp.max(jnp.abs(matrix)))
+    matrix /= unit
+    vectors, values = library(matrix)
+    negligible = 2 * epsilon(matrix) * jnp.max(jnp.abs(values))
+    values, vectors = diagonalise(vectors.T @ matrix @ vectors, vectors.T, negligible)
+    return values * unit, vectors
 
 
 def graded_eigh(matrix: Array, accuracy: Array) -> tuple[Array, Array]:
@@ -70,14 +76,14 @@ def svd(matrix: Array, count: int | None = None) -> SVD:
 
 
 def _square_svd(matrix: Array) -> tuple[Array, Array, Array]:
-    """By QR iteration where LAPACK offers that, since it keeps the digits of small values."""
-    graded = platform().is_cpu and not platform().exported and len(matrix) <= MOST_GRADED
+    """By LAPACK's QR iteration or by rotations, since both keep the digits of small values."""
+    if not platform().has_sure_solvers:
+        left, values, right = whole_jacobi_svd(matrix)
+        return left, values, jnp.where(values[:, None] > 0, right, householder(right.T)[0].T)
+    graded = platform().is_cpu and not platform().exported and len(matrix) <= MOST_QR_ITERATED
     algorithm = lax.linalg.SvdAlgorithm.QR if graded else None
     left, values, right = lapack(partial(lax.linalg.svd, algorithm=algorithm))(matrix)
-    if platform().has_float64:
-        return left, values, right
-    order = jnp.argsort(-values)
-    return left[:, order], values[order], right[order]
+    return left, values, right
 
 
 def _with_small_entries(upper: Array, left: Array, values: Array, right: Array) -> Array:

@@ -98,3 +98,8 @@ def norm(x: Array, axis: int = 0) -> Array:
     """Euclidean norms along an axis, with no overflow or underflow in the squares."""
     peak = jnp.max(jnp.abs(lax.stop_gradient(x)), axis, keepdims=True, initial=0)
     return jnp.squeeze(peak, axis) * safe_sqrt(jnp.sum((x * reciprocal(peak)) ** 2, axis))
+
+
+def normal_noise(key: Array, shape: tuple[int, ...], dtype: Any) -> Array:
+    """It is drawn in float32, since a TPU may refuse to make float64 out of random bits."""
+    return jax.random.normal(key, shape, np.float32).astype(dtype)

@@ -48,10 +48,9 @@ def subtract(a: DoubleWord, b: DoubleWord) -> DoubleWord:
 
 
 def _halves(x: Array) -> tuple[Array, Array]:
-    # A bit mask, because the compiler fuses the usual multiply-and-subtract split into an FMA.
+    # The compiler would fuse the usual multiply-and-subtract split into an FMA.
     info = jnp.finfo(x.dtype)
-    bits = lax.bitcast_convert_type(x, jnp.dtype(f"int{info.bits}"))
-    upper = lax.bitcast_convert_type(bits & -(1 << (info.nmant + 2) // 2), x.dtype)
+    upper = lax.reduce_precision(x, info.nexp, (info.nmant - 1) // 2)
     return upper, x - upper
 
 

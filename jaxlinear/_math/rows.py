@@ -127,22 +127,21 @@ class Rows(NamedTuple):
     def with_absent(
         self, x_centre: Sequence[Array], y_centre: Sequence[Array]
     ) -> tuple[Array, Array, Array]:
-        """Centred X and y, and the weights, for sums that have a derivative at a weight of zero.
+        """Centred X and y, and the weights, for sums that have a derivative at a weight of zero."""
+        rows = self.with_usable_absent(x_centre, y_centre)
+        weights = zero_unless(rows.present, self.weights) if self.weighted else self.row_weights()
+        weights = jnp.asarray(weights, x_centre[0].dtype)
+        return rows.centred_X(x_centre), rows.centred_y(y_centre), weights
 
-        So an absent row keeps its values, unless they are missing or too large to multiply.
-        """
-        rows, dtype = self, x_centre[0].dtype
-        if self.weights is not None and self.weighted:
-            moderate = is_moderate(self.X, self.of_class(x_centre[0])) & is_moderate(
-                self.targets, y_centre[0]
-            )
-            if self.labels is not None:
-                moderate &= (self.labels >= 0) & (self.labels < len(x_centre[0]))
-            rows = self._replace(weights=self.present | moderate)
-            weights = zero_unless(rows.present, self.weights)
-        else:
-            weights = self.row_weights()
-        return rows.centred_X(x_centre), rows.centred_y(y_centre), weights.astype(dtype)
+    def with_usable_absent(self, x_centre: Sequence[Array], y_centre: Sequence[Array]) -> "Rows":
+        """A row whose weight could grow is present, unless its values are missing or huge."""
+        if not self.weighted:
+            return self
+        moderate = is_moderate(self.X, self.of_class(x_centre[0]))
+        moderate &= is_moderate(self.targets, y_centre[0])
+        if self.labels is not None:
+            moderate &= (self.labels >= 0) & (self.labels < len(x_centre[0]))
+        return self._replace(weights=self.present | moderate)
 
     def of_class(self, table: Array) -> Array:
         """Each row's entry of `table`, (classes, c), or one row for all."""

@@ -50,11 +50,20 @@ def _places(own: Array, length: int) -> tuple[Array, Array]:
     return jnp.zeros(length, jnp.int32).at[goals].set(index, mode="drop"), counts[-1]
 
 
+def unused_count(n_folds: Any) -> ValueError:
+    return ValueError(
+        f"n_folds is {n_folds}, but it only counts the ids in an array of folds; for that many "
+        f"folds pass folds={n_folds} instead"
+    )
+
+
 def folds_of(given: Data, n_folds: Any, table: Table, rows: Rows) -> tuple[Folds, Array | None]:
     """For the table's padded `rows`, with each one's fold unless a count is `given`."""
     m = len(rows.X)
     if not hasattr(given, "__len__") or getattr(given, "ndim", 1) == 0 or isinstance(given, str):
         count = options.integer(given, "folds", 2, len(table.rows.X), ", the number of rows")
+        if n_folds is not None and options.integer(n_folds, "n_folds") != count:
+            raise unused_count(n_folds)
         return Folds(count, -(-m // count)), None
     if n_folds is None and not arrays.is_traced(given):  # empty folds would only cost time
         ids = labels.encode(given, "folds", table.n_rows).codes

@@ -1,28 +1,28 @@
 """Whitening by the symmetric inverse root of the covariance (ZCA)."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
 
-from .._api import arrays, inputs, options
+from .._api import arrays, inputs, matching, options
 from .._api.arrays import Data
 from .._api.fitting import compiled_fit
 from .._api.padding import padded
-from .._api.predicting import centre_words, for_each_row
+from .._api.predicting import centre_words, for_each_row, formula_of, rounded_off
 from .._api.result import Result, digest_field, pytree
-from .._factor import summarise, summarise_whole
-from .._factor.roots import roots_of
+from .._factor import route_about, summarise, summarise_whole
+from .._factor.roots import Span, roots_of, with_lost_directions
 from .._factor.span import basis_of
-from .._factor.tolerances import TRUSTED_ERROR, unrepresentable
+from .._factor.tolerances import DATA_ROUNDINGS, TRUSTED_ERROR, unrepresentable
 from .._math.arithmetic import (
     epsilon,
+    finite_or_zero,
     nan_unless,
     norm,
     promote,
     reciprocal,
     safe_sqrt,
-    zero_unless,
 )
 from .._math.compensated import low_word, split
 from .._math.rows import Rows
@@ -30,7 +30,7 @@ from .._moments import Moments, fit_from, sums_of
 from .._stats.matrix_free import MatrixFreeSummary
 from .._stats.stored import Stored, load
 from .._stats.summary import Summary
-from .._status import Status, flag, has, unless_invalid
+from .._status import Status, flag, unless_invalid
 from .regression.solve import amounts
 
 
@@ -66,8 +66,17 @@ class Whitening(Result):
         return _transform(self, self._rows(X, "transform"))
 
     def inverse_transform(self, whitened: Data) -> Array:
-        """The rows, (m, d), that `transform` turns into these."""
-        return _restore(self, self._rows(whitened, "inverse_transform", "whitened"))
+        """The rows, (m, d), that `transform` turns into these.
+
+        A frame's columns are matched to the features, unless all of their names are others.
+        """
+        self._require_single("inverse_transform")
+        if matching.may_name_features(whitened, self):
+            rows = inputs.new_rows(whitened, self, len(self.mean), self.mean, "whitened")
+        else:
+            whitened = matching.by_number(whitened, "whitened")
+            rows = inputs.unnamed_rows(whitened, len(self.mean), self.mean, "whitened")
+        return _restore(self, rows)
 
     def mahalanobis(self, X: Data) -> Array:
         """The squared distance of each row from the mean, (x − mean)ᵀC⁻¹(x − mean): (m,)."""
@@ -80,9 +89,18 @@ class Whitening(Result):
         center = options.boolean(center, "center")
         return inputs.report(fit_from(m, _from_moments, alpha, center=center))
 
-    def _rows(self, X: Data, method: str, name: str = "X") -> Rows:
+    def _rows(self, X: Data, method: str) -> Rows:
         self._require_single(method)
-        return inputs.new_rows(X, self, len(self.mean), self.mean, name)
+        return inputs.new_rows(X, self, len(self.mean), self.mean)
+
+    def _formula(self, dtype: Any) -> "_Roots":
+        root, inverse, basis = (
+            None if words is None else words[0] + rounded_off(*words, dtype)
+            for words in (self._root, self._inverse, self._basis)
+        )
+        return _Roots(
+            centre_words(self.mean, self._mean_low, dtype), root, inverse, basis, self._alpha
+        )
 
     def __repr__(self) -> str:
         return self._describe("mean", "log_det")
@@ -113,7 +131,7 @@ def whitening(X: Data, alpha: Any = 0.0, *, weights: Data = None, center: bool =
 
 @compiled_fit("center")
 def _from_rows(rows: Rows, alpha: Array, *, center: bool) -> Whitening:
-    summary = summarise(rows).centred_if(center)
+    summary = summarise(rows, route=route_about(rows, center)).centred_if(center)
     if not isinstance(summary, MatrixFreeSummary):
         return _whitening(summary, summary, None, alpha, rows.X.dtype)
     X, _, shares = summary.centred_rows()
@@ -122,14 +140,18 @@ def _from_rows(rows: Rows, alpha: Array, *, center: bool) -> Whitening:
     amplitudes = lax.stop_gradient(jnp.where(shares > 0, safe_sqrt(shares), faint))
     most = len(X) if rows.weighted else summary.most_rank
     spanning, eps = amplitudes[:, None] * X, summary.data_epsilon
-    basis, singular, roundoff = basis_of(spanning, jnp.asarray(most), eps=eps)
+    # A direction that is rounding, and far under α too, is left to `with_lost_directions`.
+    unfelt = safe_sqrt(eps * alpha) * reciprocal(4 * norm(summary.std))
+    cut = lax.stop_gradient(jnp.minimum(DATA_ROUNDINGS * eps, finite_or_zero(unfelt)))
+    basis, singular, roundoff, left = basis_of(spanning, jnp.asarray(most), cut, eps)
     # Beside a far row, the spread of the others may be lost in rounding and still outweigh α.
     sizes = jnp.hypot(singular, safe_sqrt(lax.stop_gradient(alpha * (1 - summary.squared_shares))))
     real = (jnp.arange(len(X)) < summary.most_rank) & (sizes > 0)
     lost = jnp.any(real & (roundoff > 8 * TRUSTED_ERROR * sizes))
-    reduced = summarise_whole(Rows(X @ basis, weights=shares)).about_zero()
-    reduced = reduced.replace(data_epsilon=eps)
-    return _whitening(summary, reduced, basis, alpha, rows.X.dtype, lost)
+    inside = X @ basis
+    reduced = summarise_whole(Rows(inside, weights=shares)).about_zero().replace(data_epsilon=eps)
+    span = Span(basis, singular == 0, left, spanning, inside, amplitudes, shares)
+    return _whitening(summary, reduced, span, alpha, rows.X.dtype, lost)
 
 
 @compiled_fit("center")
@@ -141,19 +163,24 @@ def _from_moments(sums: Stored, alpha: Array, *, center: bool) -> Whitening:
 def _whitening(
     summary: Summary,
     within: Summary,
-    basis: Array | None,
+    span: Span | None,
     alpha: Array,
     dtype: Any,
     lost: Array | bool = False,
 ) -> Whitening:
-    """`within` is of the rows in the `basis`, if any, which may have `lost` a direction."""
+    """`within` is of the rows in the basis of any `span`, which may have `lost` a direction."""
     alpha, usable = amounts(alpha)
     spare = 1 - summary.squared_shares  # one row has no spread, whatever it is divided by
-    roots = roots_of(within.times(1 / jnp.where(spare > epsilon(spare), spare, 1)), alpha)
+    unbiased = 1 / jnp.where(spare > epsilon(spare), spare, 1)
+    roots, basis = roots_of(within.times(unbiased), alpha), None
+    lost |= summary.out_of_range | unrepresentable(jnp.max(roots.inverse), dtype)
+    if span is not None:
+        roots, basis = with_lost_directions(
+            roots, span._replace(shares=span.shares * unbiased), alpha
+        )
     outside = len(summary.xx) - len(within.xx)
     log_det = roots.log_det + outside * jnp.log(jnp.where(alpha > 0, alpha, 1))
     deficient = (roots.rank < len(within.xx)) | ((alpha == 0) & (outside > 0))
-    lost |= summary.out_of_range | jnp.any(unrepresentable(jnp.max(roots.inverse), dtype))
     # One row has all but a rounding of the weight.
     lost |= (summary.count > 1) & (TRUSTED_ERROR * spare < 16 * epsilon(spare))
     status = (
@@ -176,12 +203,22 @@ def _whitening(
     )
 
 
-def _times(fit: Whitening, X: Array, inverse: bool) -> Array:
+class _Roots(NamedTuple):
+    """The fields of a `Whitening`, with their words added up."""
+
+    mean: tuple[Array, ...]  # words of (1, d)
+    root: Any
+    inverse: Any
+    basis: Array | None
+    alpha: Array
+
+
+def _times(fit: _Roots, X: Array, inverse: bool) -> Array:
     """X C^(1/2), or X C^(−1/2)."""
-    matrix, outside = jnp.add(*(fit._inverse if inverse else fit._root)), safe_sqrt(fit._alpha)
-    if fit._basis is None:
+    matrix, basis, outside = fit.inverse if inverse else fit.root, fit.basis, safe_sqrt(fit.alpha)
+    if basis is None:
         return X @ matrix
-    basis, outside = jnp.add(*fit._basis), reciprocal(outside) if inverse else outside
+    outside = reciprocal(outside) if inverse else outside
     inside = X @ basis
     rest = X - inside @ basis.T
     # Projected twice, or the rounding of a huge column would count as lying outside.
@@ -190,12 +227,12 @@ def _times(fit: Whitening, X: Array, inverse: bool) -> Array:
 
 @compiled_fit()
 def _matrix(fit: Whitening) -> Array:
-    valid = ~has(fit.status, Status.INVALID_INPUT)
-    return nan_unless(valid, _times(zero_unless(valid, promote(fit)), jnp.eye(len(fit.mean)), True))
+    roots, valid = formula_of(fit, fit.mean.dtype)
+    return nan_unless(valid, _times(roots, jnp.eye(len(fit.mean)), True))
 
 
-def _whitened(fit: Whitening, row: Rows) -> Array:
-    return _times(fit, row.centred_X(centre_words(fit.mean, fit._mean_low)), True)
+def _whitened(fit: _Roots, row: Rows) -> Array:
+    return _times(fit, row.centred_X(fit.mean), True)
 
 
 _transform = for_each_row(_whitened)
@@ -203,5 +240,5 @@ _mahalanobis = for_each_row(lambda fit, row: jnp.sum(_whitened(fit, row) ** 2, 1
 
 
 @for_each_row
-def _restore(fit: Whitening, row: Rows) -> Array:
-    return (_times(fit, promote(row.X), False) + fit._mean_low[0]) + fit.mean
+def _restore(fit: _Roots, row: Rows) -> Array:
+    return (_times(fit, promote(row.X), False) + fit.mean[1]) + fit.mean[0]

@@ -59,6 +59,8 @@ class Summary:
     xy: Array  # (d, t)
     yy: Array  # (t,)
     y_finite: Array  # (t,); a target that is not holds zeros
+    # (d,), after `about`: the share of `data_epsilon` that is left of each column's rounding.
+    rounded_share: Array | None = dataclasses.field(default=None, kw_only=True)
 
     def replace(self, **fields: Any) -> Self:
         return dataclasses.replace(self, **fields)
@@ -120,6 +122,11 @@ class Summary:
         return self.mean_epsilon[1] * jnp.abs(lax.stop_gradient(self.y_mean))
 
     @property
+    def column_epsilon(self) -> Array:
+        """The rounding of each column's values, relative to its `std`."""
+        return self.data_epsilon * (1 if self.rounded_share is None else self.rounded_share)
+
+    @property
     def varies(self) -> Array:
         """Whether each column's values differ by more than their rounding."""
         return self.std > self.mean_error
@@ -150,8 +157,10 @@ class Summary:
         return jnp.maximum(found, 0), lax.stop_gradient(rounding)
 
     def without_targets(self) -> "Summary":
-        none = jax.tree.map(lambda a: a[..., :0], (self.y_centre, self.xy, self.yy, self.y_finite))
-        return Summary(*list(self.sums().values())[: -len(none)], *none)
+        none = jax.tree.map(
+            lambda a: a[..., :0], {name: getattr(self, name) for name in OF_TARGETS}
+        )
+        return Summary(**self.sums() | none)
 
     def of_target(self, index: Array) -> Self:
         """With that target alone."""
@@ -165,7 +174,12 @@ class Summary:
             for own, new in [(self.x_centre, x_centre), (self.y_centre, y_centre)]
         )
         rounding = self.rounding + epsilon(X) * X[0] ** 2
-        return self.replace(x_centre=x_centre, y_centre=y_centre, rounding=rounding).with_rows(X, y)
+        # Data that came with low words knows that distance far better than to `data_epsilon`.
+        better = jnp.where(self.mean_epsilon[0] > 0, self.mean_epsilon[0] / self.data_epsilon, 1)
+        std, distance, better = lax.stop_gradient((self.std, X[0], better))
+        share = ratio(jnp.hypot(std, better * distance), jnp.hypot(std, distance))
+        moved = self.replace(x_centre=x_centre, y_centre=y_centre, rounding=rounding)
+        return moved.replace(rounded_share=share).with_rows(X, y)
 
     def about_zero(self) -> Self:
         """For a fit with no intercept."""

@@ -59,7 +59,8 @@ def _scale(rows: Rows, n_classes: int) -> Array:
 
 
 def _origins(rows: Rows, scale: Array, n_classes: int) -> Origins:
-    if rows.weights is None and not (rows.X_low or rows.y_low or is_working_type(rows.X)):
+    plain = rows.weights is None and rows.labels is None and not (rows.X_low or rows.y_low)
+    if plain and not is_working_type(rows.X):
         return _typical_row(rows)
     origins = jnp.zeros((1, rows.X.shape[1])), jnp.zeros((1, rows.targets.shape[1]))
     # Beside a heavy row, the roundings of a first mean can be far more than the spread.

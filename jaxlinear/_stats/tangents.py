@@ -73,7 +73,8 @@ def moved_sums(summary: Summary, rows: Rows, moved: Rows) -> tuple[Array, Array,
 
     rows, moved, n_classes = clean(rows), clean(moved), len(summary.weights)
     z, e, w = rows.with_absent(*summary.centres)
-    dx, dy, w = *promote((rows.masked(moved.X), rows.masked(moved.targets))), w[:, None]
+    usable = rows.with_usable_absent(*summary.centres)  # a second derivative moves w and x at once
+    dx, dy, w = *promote((usable.masked(moved.X), usable.masked(moved.targets))), w[:, None]
     half = cross(w * z, dx)
     x, y = rows.class_sums(w * dx, n_classes), jnp.sum(w * dy, 0, keepdims=True)
     xx, yy = half + half.T, 2 * jnp.sum(w * e * dy, 0)

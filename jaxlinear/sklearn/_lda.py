@@ -14,7 +14,7 @@ from sklearn.utils.multiclass import check_classification_targets
 
 from .._api import keys, matching, options
 from .._models.lda.closed_form import lda
-from .._models.lda.fit import LDAFit
+from .._models.lda.fit import LDAFit, centre_and_slopes
 from .._moments import class_moments
 from ._base import Transformer
 
@@ -148,13 +148,14 @@ class LinearDiscriminantAnalysis(ClassifierMixin, Transformer):
 
     def _store(self, solve: Callable[..., LDAFit]) -> None:
         fit = self._keep(solve())
-        self.priors_, self.means_, self.xbar_ = fit.priors, fit.means, fit._centre
+        self.priors_, self.means_ = fit.priors, fit.means
+        self.xbar_, coef = map(np.array, centre_and_slopes(fit))
         self.scalings_ = fit.directions.T
         every = fit if self.n_components is None else solve(n_components=None)
         self.explained_variance_ratio_ = fit.eigenvalues / (
             np.sum(np.asarray(every.eigenvalues)) or 1
         )
-        coef, intercept = fit._coef, np.array(fit.decision_function(np.zeros_like(self.xbar_)))
+        intercept = np.array(fit.decision_function(np.zeros_like(self.xbar_)))
         binary = len(self.classes_) == 2
         self.coef_, self.intercept_ = (
             np.diff(part, axis=0) if binary else part for part in (coef, intercept)

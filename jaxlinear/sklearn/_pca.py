@@ -9,7 +9,7 @@ import numpy as np
 from sklearn.utils import check_array, check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from .._api import options
+from .._api import matching, options
 from .._models.pca.closed_form import pca
 from .._models.pca.fit import PCAFit
 from .._moments import moments
@@ -86,8 +86,9 @@ class PCA(Transformer):
     def inverse_transform(self, X: Any) -> np.ndarray:
         """The rows that have the scores X."""
         check_is_fitted(self, "_fit")
+        scores = matching.by_number(X, "X")
         with jax.enable_x64(True):
-            return np.array(self._fit.inverse_transform(check_array(X, dtype=FLOATS)))
+            return np.array(self._fit.inverse_transform(check_array(scores, dtype=FLOATS)))
 
     def get_covariance(self) -> np.ndarray:
         """That of probabilistic PCA: the components' variances, and `noise_variance_` elsewhere."""

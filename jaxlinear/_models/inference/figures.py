@@ -176,7 +176,6 @@ def figures(
 
     centre, *centre_low = split(model.centred.x_centre, dtype, 3)
     whiten = model.inverse.factor * span.inverse_scale[:, None]
-    slopes = model.slopes * span.inverse_scale[:, None] * model.unit
     return Inference(
         theta=known(valid, theta),
         stderr=known(each, stderr),
@@ -197,8 +196,7 @@ def figures(
         _span=tuple(span),  # type: ignore[arg-type]
         _target_unit=model.unit,
         _df_tests=df_tests,
-        _level=tuple(word[0] for word in split(model.centred.y_centre, dtype)),  # type: ignore[arg-type]
-        _slopes=(slopes, low_word(slopes, dtype)),
+        _digits=zero_unless(valid, fit._digits),
         _low=(jnp.vstack(centre_low), low_word(whiten, dtype)),
         _cov=cov,
     )

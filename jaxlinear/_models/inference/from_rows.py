@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from ..._backend import chunked_vmap
-from ..._factor import summarise, summarise_groups, summarise_windows
+from ..._factor import route_about, summarise, summarise_groups, summarise_windows
 from ..._math.arithmetic import nan_unless
 from ..._math.rows import Rows
 from ..._stats.decay import Timeline, aged_rows, sorted_rows
@@ -33,12 +33,13 @@ def of_table(
     for _, known in clusters:  # a row of no cluster is invalid, like one with a missing value
         known = known.reshape(-1, *[1] * len(rows.target_shape))
         rows = rows._replace(y=nan_unless(known, jnp.asarray(rows.y)))
+    route = route_about(rows, intercept)
     if grouped:
         chunks = into_chunks(rows, len(fit.status))
-        summaries = summarise_groups(chunks)
+        summaries = summarise_groups(chunks, route)
     else:
         chunks = as_one_chunk(rows)
-        summaries, fit = jax.tree.map(lambda leaf: leaf[None], (summarise(rows), fit))
+        summaries, fit = jax.tree.map(lambda leaf: leaf[None], (summarise(rows, route=route), fit))
     models = jax.vmap(model_of)(summaries, fit)
     sums, columns, residuals = jax.vmap(partial(of_rows, intercept=intercept, cov=cov))(
         chunks.rows, chunks.spread_out(models)
@@ -100,7 +101,8 @@ def of_windows(
         return of_table(seen, fit, own, cov=cov, lags=lags)
 
     if cov == "classical":
-        found = summarise_windows(classical, table, window, fits, route="residuals")
+        route = route_about(rows, fits._has_intercept, "residuals")
+        found = summarise_windows(classical, table, window, fits, route=route)
     else:
         ends = lax.iota(jnp.int32, len(rows.X))
         index_in_group = ends if table.index_in_group is None else table.index_in_group

@@ -120,7 +120,10 @@ def residual_roundoff(model: Model) -> tuple[Array, Array]:
     size = jnp.hypot(1, norm(model.slopes))
     of_means = model.slopes * (centred.mean_error * model.span.inverse_scale)[:, None]
     of_means = jnp.hypot(norm(of_means), centred.y_mean_error / model.unit)
-    return jnp.hypot(centred.data_epsilon * size, of_means) / 2, found.residual_error * size
+    of_spread = jnp.hypot(
+        centred.data_epsilon, norm(model.slopes * centred.column_epsilon[..., None])
+    )
+    return jnp.hypot(of_spread, of_means) / 2, found.residual_error * size
 
 
 def has_constant(model: Model, sums: RowSums) -> Array:

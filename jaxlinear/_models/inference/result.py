@@ -28,6 +28,7 @@ from ..._api.result import (
 from ..._math.arithmetic import epsilon, nan_unless, promote, safe_sqrt
 from ..._math.rows import Rows
 from ..._status import Status
+from ..regression.line import Digits, Line, digits_from_level, line_of
 from . import wald
 from .design import RowSpace
 from .distributions import t_critical
@@ -92,10 +93,8 @@ class Inference(Result):
     _span: tuple[Array, Array, Array]
     _target_unit: Array  # (t,): the unit that `_covariance` is in
     _df_tests: Array
-    # For intervals: the fitted value at the centre and the slopes, each in two words, and the
-    # digits that rounding took off the centre, (2, d), and `_whiten`.
-    _level: tuple[Array, Array]  # (t,)
-    _slopes: tuple[Array, Array]  # (d, t)
+    _digits: Digits  # the fit's
+    # The digits that rounding took off the centre, (2, d), and `_whiten`.
     _low: tuple[Array, Array]
     _cov: str = static()
     _digest: Array = digest_field()
@@ -154,6 +153,7 @@ class Inference(Result):
         self._require_single("prediction_interval")
         rows = inputs.new_rows(X, self, len(self._centre), self._centre)
         if weights is not None:
+            options.require_use("weights", options.boolean(noise, "noise"), "noise=True")
             frames.check_order(X=X, weights=weights)
             weights, shape = arrays.numeric(weights, "weights"), rows.X.shape[:-1]
             weights = arrays.per_row(weights, "weights", *shape) if len(shape) == 1 else weights
@@ -179,17 +179,27 @@ class Inference(Result):
             named(self, feature_names=state.pop("_names"))
             state["_target_unit"] = np.ones(self._covariance.shape[:-2], self._covariance.dtype)
             state["_df_tests"] = self.df_resid
-        if "_low" not in state:  # releases up to 0.3
-            theta, centre = jax.device_get((self.theta, self._centre))
-            d, axes = centre.shape[-1], len(self.batch_shape)
-            theta = theta.reshape(*theta.shape[: axes + 1], self._target_unit.shape[-1])
-            level = np.sum(centre[..., None].astype(float) * theta[..., -d:, :], -2)
-            level += np.sum(theta[..., :-d, :], -2)
-            high = level.astype(theta.dtype)
-            state["_level"] = high, (level - high).astype(theta.dtype)
-            state["_slopes"] = theta[..., -d:, :], zeros_like(theta[..., -d:, :])
-            state["_low"] = np.stack([zeros_like(centre)] * 2, -2), zeros_like(self._whiten)
-            self._add_digest(state)
+        if "_digits" in state:
+            return
+        theta, centre = jax.device_get((self.theta, self._centre))
+        axis = len(self.batch_shape)
+        ones, coef = np.split(theta, [-centre.shape[-1]], axis)
+        intercept = ones.sum(axis)
+        if "_low" in state:  # release 0.4
+            slopes, level = jax.device_get((state.pop("_slopes"), state.pop("_level")))
+            low = ((slopes[0] - coef.reshape(slopes[0].shape)) + slopes[1]).reshape(coef.shape)
+            state["_digits"] = digits_from_level(coef, intercept, centre, low, level)
+            return
+        no_words = np.stack([zeros_like(intercept)] * 2, axis)
+        state["_digits"] = centre, zeros_like(coef), no_words
+        state["_low"] = np.stack([zeros_like(centre)] * 2, -2), zeros_like(self._whiten)
+        self._add_digest(state)
+
+    def _formula(self, dtype: Any) -> tuple["Inference", Line, tuple[Array, ...]]:
+        """With the fitted line, and the words of the centre."""
+        ones, coef = jnp.split(self.theta, [len(self.theta) - len(self._centre)])
+        line = line_of(coef, jnp.sum(ones, 0), self._digits, dtype)
+        return self, line, centre_words(self._centre, self._low[0], dtype)
 
     def _probability(self, level: Any) -> Array:
         if isinstance(level, int | float) and not 0 < level < 1:
@@ -232,9 +242,9 @@ def fitted_variance(contrasts: Array, covariance: Array) -> Array:
 
 
 @for_each_row
-def _predict(result: Inference, row: Rows, level: Array, *, noise: bool) -> tuple[Array, Array]:
-    X = row._replace(weights=None).centred_X(centre_words(result._centre, result._low[0]))
-    fitted = (X @ sum(result._slopes) + result._level[1]) + result._level[0]
+def _predict(formula: Any, row: Rows, level: Array, *, noise: bool) -> tuple[Array, Array]:
+    (result, line, centre), unweighted = formula, row._replace(weights=None)
+    X, fitted = unweighted.centred_X(centre), line.at(unweighted)
     contrasts = jnp.pad(X @ (result._whiten + result._low[1]), [(0, 0), (1, 0)], constant_values=1)
     stderr = safe_sqrt(fitted_variance(contrasts, result._covariance)) * result._target_unit
     if noise:

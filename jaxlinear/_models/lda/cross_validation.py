@@ -90,7 +90,7 @@ def lda_cv(
         k=component_count(n_components, n_classes, min(table.rows.X.shape)),
     )
     result = dataclasses.replace(result, fit=flagged_at_ties(result.fit, result.fit.eigenvalues))
-    table.deliver(result, amounts={"priors": priors}, **key_names(classes, "classes"))
+    result = table.deliver(result, amounts={"priors": priors}, **key_names(classes, "classes"))
     named(result.fit, **names_of(result))
     return result
 

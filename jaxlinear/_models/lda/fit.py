@@ -5,35 +5,38 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from ..._api import arrays, digests, inputs, keys, labels, matching, options
 from ..._api.arrays import Data
 from ..._api.fitting import compiled_fit
 from ..._api.keys import Keys
 from ..._api.padding import padded
-from ..._api.predicting import centre_words, for_each_row
+from ..._api.predicting import for_each_row, formula_of, rounded_off
 from ..._api.result import Result, digest_field, names_of, pytree, zeros_like
 from ..._factor.pairs import flagged_at_ties
-from ..._math.arithmetic import nan_unless, reciprocal, zero_unless
-from ..._math.compensated import low_word, split
-from ..._math.implicit import plus_tangent_of
+from ..._factor.tolerances import unrepresentable
+from ..._linalg.small import short_max
+from ..._math.arithmetic import nan_unless, promote, reciprocal, zero_unless
+from ..._math.compensated import DoubleWord, exact, low_word, split
+from ..._math.implicit import with_derivative_of
 from ..._math.rows import Rows
 from ..._moments import ClassMoments, fit_from, n_features, sums_of
 from ..._stats.stored import Stored, load
 from ..._stats.summary import Summary
-from ..._status import Status, has
+from ..._status import Status, flag
 from .classes import Classes, weigh_classes
+from .rule import Rule, slopes_along
 from .shrinkage import Shrunk, by_amount
 from .solve import Discriminants, discriminants
-
-# A likelihood ratio is cut to e to this power, so that a derivative stays finite in float32.
-MOST_LOG_RATIO = 60
 
 
 @pytree
 class LDAFit(Result):
     """A fitted linear discriminant.
+
+    A row goes to the class with the largest log(prior) − ‖D(x − mean)‖²/2, where D is `directions`
+    and any more that `n_components` left out.
 
     Attributes:
         directions: (k, d), each with unit within-class variance, the best first.
@@ -48,11 +51,13 @@ class LDAFit(Result):
     means: Array
     priors: Array
     status: Array
-    _centre: Array  # (d,)
-    _coef: Array  # (classes, d): the slope of each class's score
-    _offsets: Array  # (classes, d): the means less the centre
-    # The digits that rounding took off the centre, (2, d), and the directions, slopes and offsets.
-    _low: tuple[Array, Array, Array, Array]
+    # The digits that rounding took off the directions, the means, (2, classes, d), and the priors.
+    _low: tuple[Array, Array, Array]
+    _dropped: Array | None  # the directions after the kth
+    # Two words of (classes, d): what the directions miss of the scores' slopes. That is rounding,
+    # but for a class whose prior is zero. The second word also carries the derivative that the
+    # directions miss, as they do at a tie.
+    _rest: tuple[Array, Array]
     _labels: Array  # (classes + 1,): whole numbers that are labels, or else places; then −1's label
     _digest: Array = digest_field()
 
@@ -62,7 +67,7 @@ class LDAFit(Result):
         return self._classes(self.priors.shape[-1])
 
     def transform(self, X: Data) -> Array:
-        """X, (m, d), centred and projected on the directions: (m, k)."""
+        """(X − priors @ means) @ directions.T, (m, k), for X of (m, d)."""
         return _transform(self, self._rows(X, "transform"))
 
     def decision_function(self, X: Data) -> Array:
@@ -129,7 +134,7 @@ class LDAFit(Result):
 
     def _rows(self, X: Data, method: str) -> Rows:
         self._require_single(method)
-        return inputs.new_rows(X, self, len(self._centre), self._centre)
+        return inputs.new_rows(X, self, self.means.shape[-1], self.means)
 
     def _stamp(self, names: dict[str, Any]) -> None:
         super()._stamp(names)
@@ -137,16 +142,52 @@ class LDAFit(Result):
             whole = np.append(whole, min(whole.min(), 0) - 1)
             vars(self)["_labels"] = digests.overwritten(self._labels, True, whole)
 
+    def _formula(self, dtype: Any) -> Rule:
+        fields = self.directions, self.means, self.priors
+        lows = [rounded_off(*pair, dtype) for pair in zip(fields, self._low, strict=True)]
+        directions, priors = self.directions + lows[0], self.priors + lows[2]
+        shares = priors * reciprocal(jnp.sum(priors))
+        origin = lax.stop_gradient(self.means[jnp.argmax(priors)])
+        offsets = ((self.means - origin) + lows[1][0]) + lows[1][1]
+        shift = shares @ offsets
+        dropped = directions[:0] if self._dropped is None else lax.stop_gradient(self._dropped)
+        high, low = self._rest
+        rest = lax.stop_gradient(high) + with_derivative_of(low, rounded_off(high, low, dtype))
+        slopes = slopes_along(jnp.vstack([directions, dropped]), offsets - shift)
+        slopes += rest - shares @ rest
+        centre = origin[None], shift[None]
+        return Rule(centre, offsets - shift, slopes, directions, priors, self._labels)
+
     def _upgrade(self, state: dict[str, Any]) -> None:
-        if "_low" not in state:  # releases up to 0.3
-            means, centre = jax.device_get((self.means, self._centre))
-            state["_offsets"] = offsets = means - centre[..., None, :]
-            lost = (means.astype(float) - centre[..., None, :] - offsets).astype(means.dtype)
-            centre_low = np.stack([zeros_like(centre)] * 2, -2)
-            state["_low"] = centre_low, zeros_like(self.directions), zeros_like(means), lost
+        """Releases up to 0.4 held the centre, the offsets and the slopes apart from the rest."""
+        if "_rest" in state:
+            return
+        fields = self.directions, self.means, self.priors, state.pop("_centre"), state.pop("_coef")
+        directions, means, priors, centre, slopes = (
+            np.asarray(field, np.longdouble) for field in jax.device_get(fields)
+        )
+        dtype, low, means_low = self.means.dtype, 0 * directions, 0 * means
+        if "_low" in state:
+            centre_low, low, slopes_low, offsets_low = jax.device_get(self._low)
+            means_low = (centre[..., None, :] - means) + jax.device_get(state.pop("_offsets"))
+            means_low += np.sum(centre_low, -2, np.longdouble, keepdims=True) + offsets_low
+            slopes += slopes_low
+        else:  # releases up to 0.3
             places = np.append(np.arange(means.shape[-2]), -1).astype(np.int32)
             state["_labels"] = np.tile(places, (*self.batch_shape, 1))
             self._add_digest(state)
+
+        def words(array: Any) -> tuple[Any, Any]:
+            return array.astype(dtype), (array - array.astype(dtype)).astype(dtype)
+
+        offsets = (means - centre[..., None, :]) + means_low
+        offsets -= priors[..., None, :] @ offsets / priors.sum(-1)[..., None, None]
+        directions += low
+        *_, n_classes, d = means.shape
+        spare = min(n_classes - 1, d) - directions.shape[-2]
+        state["_low"] = low.astype(dtype), np.stack(words(means_low), -3), zeros_like(self.priors)
+        state["_dropped"] = np.zeros((*self.batch_shape, spare, d), dtype) if spare else None
+        state["_rest"] = words(slopes - offsets @ directions.mT @ directions)
 
     def __repr__(self) -> str:
         return self._describe("directions", "eigenvalues", "priors")
@@ -155,8 +196,6 @@ class LDAFit(Result):
 def labelled(X: Data, y: Data, weights: Data, n_classes: Any) -> tuple[inputs.Table, Keys, int]:
     """The table, its classes and their number."""
     table, classes, count = inputs.classified(X, y, weights, n_classes)
-    if not isinstance(n_classes, str | None) and count != n_classes:
-        raise ValueError(f"n_classes is {n_classes}, but y has {count} labels; leave it out")
     if count < 2 and n_classes is None and classes.table is None:
         raise ValueError(
             "y holds no label above 0, but plain integers are places from 0 and LDA needs two "
@@ -191,11 +230,27 @@ def check_options(
 
 def lda_fit(found: Discriminants, classes: Classes, dtype: Any) -> LDAFit:
     """`dtype` is the type that the fit will be rounded to."""
-    (eigenvalues, directions, coef, status), offsets = found, classes.offsets
-    centre, *centre_low = split(classes.centre, dtype, 3)
-    low = jnp.vstack(centre_low), *(low_word(part, dtype) for part in (directions, coef, offsets))
-    figures = directions, eigenvalues, classes.centre.value + offsets, classes.priors, status
-    return LDAFit(*figures, centre[0], coef, offsets, low, jnp.append(jnp.arange(len(coef)), -1))  # type: ignore[arg-type]
+    (eigenvalues, every, slopes, status), (priors, centre, offsets, _) = found, classes
+    k, most = len(eigenvalues), min(len(offsets) - 1, offsets.shape[1])
+    every = jnp.pad(every[:most], [(0, max(most - len(every), 0)), (0, 0)])
+    directions, dropped = every[:k], lax.stop_gradient(promote(split(exact(every[k:]), dtype)[0]))
+    means, *means_low = split(DoubleWord(centre.high, centre.low + offsets), dtype, 3)
+    rest = slopes - slopes_along(jnp.vstack([directions, dropped]), offsets)
+    rest_high, rest_low = promote(split(exact(lax.stop_gradient(rest)), dtype))
+    lost = unrepresentable(eigenvalues[0], dtype) | unrepresentable(
+        short_max(jnp.abs(slopes).ravel()), dtype
+    )
+    return LDAFit(
+        directions,
+        eigenvalues,
+        means,
+        priors,
+        status | flag(lost & classes.valid, Status.ILL_CONDITIONED),
+        (low_word(directions, dtype), jnp.stack(means_low), low_word(priors, dtype)),
+        dropped if k < most else None,
+        (rest_high, with_derivative_of(rest, rest_low)),
+        jnp.append(jnp.arange(len(offsets)), -1),
+    )
 
 
 def from_summary(
@@ -211,75 +266,26 @@ def _from_moments(sums: Stored, priors: Array | None, shrinkage: Array | None, *
     return from_summary(summary, by_amount(summary, shrinkage), priors, k, sums["size"][0].dtype)
 
 
-def _centred(fit: LDAFit, rows: Rows) -> tuple[Array, Array, Array]:
-    """X and the class means less the centre, and the slopes of the scores."""
-    centre_low, _, coef_low, offsets_low = fit._low
-    X = rows.centred_X(centre_words(fit._centre, centre_low))
-    return X, fit._offsets + offsets_low, fit._coef + coef_low
+_transform = for_each_row(Rule.transform)
+_decision_function = for_each_row(Rule.scores)
+_log_probabilities = for_each_row(lambda rule, row: rule.posterior(row)[0])
+_probabilities = for_each_row(lambda rule, row: rule.posterior(row)[1])
+_predict = for_each_row(Rule.likeliest)
+_predict_label = for_each_row(lambda rule, row: rule.labels[rule.likeliest(row)])
 
 
-@for_each_row
-def _transform(fit: LDAFit, row: Rows) -> Array:
-    return _centred(fit, row)[0] @ (fit.directions + fit._low[1]).T
-
-
-def _log_priors(fit: LDAFit) -> Array:
-    return jnp.where(fit.priors > 0, jnp.log(jnp.where(fit.priors > 0, fit.priors, 1)), -jnp.inf)
-
-
-def _scores(fit: LDAFit, rows: Rows) -> Array:
-    X, offsets, coef = _centred(fit, rows)
-    return X @ coef.T - (jnp.sum(coef * offsets, 1) / 2 - _log_priors(fit))
-
-
-def _log_likelihoods(fit: LDAFit, rows: Rows) -> Array:
-    """Measured from each row's best class, so that a far class costs no digits."""
-    (X, offsets, coef), best = _centred(fit, rows), jnp.argmax(_scores(fit, rows), 1)
-    apart = jax.lax.map(
-        lambda own: jnp.sum((coef - own[0]) * (offsets - own[1]), 1) / 2,
-        (coef, offsets),
-        batch_size=32,
-    )
-    return (X - offsets[best]) @ coef.T - apart[best]
-
-
-def _posterior(fit: LDAFit, rows: Rows) -> tuple[Array, Array]:
-    """Log-probabilities and probabilities, with their derivatives at a prior of zero."""
-    likelihoods = _log_likelihoods(fit, rows)
-    odds = likelihoods + _log_priors(fit)
-    logs = jax.nn.log_softmax(odds)
-
-    def of_zero_priors(inputs: tuple[Array, Array, Array]) -> tuple[Array, Array]:
-        priors, ratios, probabilities = inputs
-        gained = zero_unless(priors == 0, priors) * jnp.exp(jnp.minimum(ratios, MOST_LOG_RATIO))
-        total = jnp.sum(gained, 1, keepdims=True)
-        return -total + 0 * gained, gained - total * probabilities
-
-    ratios = likelihoods - jax.nn.logsumexp(odds, 1, keepdims=True)
-    found = logs, jnp.exp(logs)
-    return plus_tangent_of(of_zero_priors, found, (fit.priors, ratios, found[1]))
-
-
-def _likeliest(fit: LDAFit, rows: Rows) -> Array:
-    odds = _log_likelihoods(fit, rows) + _log_priors(fit)
-    return jnp.where(jnp.isfinite(jnp.max(odds, 1)), jnp.argmax(odds, 1), -1)
-
-
-_decision_function = for_each_row(_scores)
-_log_probabilities = for_each_row(lambda fit, row: _posterior(fit, row)[0])
-_probabilities = for_each_row(lambda fit, row: _posterior(fit, row)[1])
-_predict = for_each_row(_likeliest)
-
-
-@for_each_row
-def _predict_label(fit: LDAFit, row: Rows) -> Array:
-    return fit._labels[_likeliest(fit, row)]
+@compiled_fit()
+def centre_and_slopes(fit: LDAFit) -> tuple[Array, Array]:
+    """For the estimator: (d,), and those of the classes' scores, (classes, d)."""
+    rule = formula_of(fit, fit.means.dtype)[0]
+    return jnp.add(*rule.centre)[0], rule.slopes
 
 
 @compiled_fit()
 def _score(rows: Rows, fit: LDAFit) -> Array:
-    predicted = _likeliest(fit, rows._replace(weights=None, labels=None))
-    known = (predicted >= 0) & (rows.labels >= 0) & ~has(fit.status, Status.INVALID_INPUT)  # type: ignore[operator]
+    rule, valid = formula_of(fit, rows.X.dtype)
+    predicted = rule.likeliest(rows._replace(weights=None, labels=None))
+    known = (predicted >= 0) & (rows.labels >= 0) & valid  # type: ignore[operator]
     weights = zero_unless(known, jnp.ones(len(known)) if rows.weights is None else rows.weights)
     weights = weights.astype(float)
     weights *= reciprocal(jnp.max(weights))

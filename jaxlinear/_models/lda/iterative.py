@@ -4,7 +4,6 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -22,7 +21,7 @@ from ..._descent.verdict import Ending, solve_with_bound, with_derivative_of_opt
 from ..._factor.pairs import flagged_at_ties, oriented, principal_axes
 from ..._factor.tolerances import NEGLIGIBLE, separator_floor
 from ..._linalg.iterations import Operator
-from ..._math.arithmetic import norm, reciprocal, safe_sqrt
+from ..._math.arithmetic import norm, normal_noise, reciprocal, safe_sqrt
 from ..._math.rows import Rows
 from ..._stats.summary import Summary
 from ..._status import Status, flag, unless_invalid
@@ -66,15 +65,16 @@ def lda_gd(
     rows = table.rows
     *amounts, auto = check_options(classes.table, n_classes, priors, shrinkage, table.dtype)
     k = component_count(n_components, n_classes, min(rows.X.shape))
+    most = min(n_classes - 1, *rows.X.shape)
     if init is not None:
         init = arrays.matrix(getattr(init, "directions", init), "init")
-        shape = (min(len(init), n_classes - 1, *rows.X.shape), rows.X.shape[1])
+        shape = (min(len(init), most), rows.X.shape[1])
         init = arrays.shaped(init, "init", shape, rows.X.dtype)
     fit, trace, hint = run(
         _fit, rows, *amounts, static={"auto": auto, "n_classes": n_classes, "k": k},
         fewest_rows=n_classes, init=init, optimizer=optimizer, steps=steps, tol=tol,
         gradient=gradient, batch_size=batch_size, key=key, progress=progress,
-        keep_iterates=keep_iterates,
+        keep_iterates=keep_iterates, random_start=init is None or len(init) < most,
     )  # fmt: skip
     return table.deliver(
         flagged_at_ties(fit, fit.eigenvalues),
@@ -113,7 +113,7 @@ def _fit(
     n_classes: int,
 ) -> tuple[LDAFit, Trace, Array]:
     shape = rows.X.shape[1], min(n_classes - 1, *rows.X.shape)
-    noise = jax.random.normal(controls.key, shape, rows.X.dtype)
+    noise = normal_noise(controls.key, shape, rows.X.dtype)
     problem, static = (rows, priors, shrinkage), {"auto": auto, "n_classes": n_classes}
     scatters, start, share, valid, packed = _prepare(*problem, noise, controls.init, **static)
     objective = ratio_objective(
@@ -215,7 +215,7 @@ def _with_status(
         values, axes, status = principal_axes(scatters.between_rows @ basis, k, eps)
         directions, basis = axes @ basis.T * inverse_scale, basis * inverse_scale[:, None]
         coef = classes.offsets @ basis @ basis.T
-        return Discriminants(values, oriented(directions, eps), coef, status)
+        return Discriminants(values[:k], oriented(directions, eps), coef, status)
 
     found = best_in(ending.params)
     doubt: Any
@@ -230,14 +230,15 @@ def _with_status(
     unique = status & (Status.RANK_DEFICIENT | Status.TIED_EIGENVALUES).value == 0
 
     std = reciprocal(inverse_scale)
-    alike = jnp.sum(found.directions * exact.directions * std**2, 1)
-    signs = jnp.where(alike < 0, -1.0, 1.0)[:, None]
+    best = exact.directions[:k]
+    alike = jnp.sum(found.directions[:k] * best * std**2, 1)
+    signs = jnp.where(jnp.pad(alike, (0, len(found.directions) - k)) < 0, -1.0, 1.0)[:, None]
     # The run does not see a class whose prior is zero.
     coef = jnp.where(classes.priors[:, None] > 0, found.coef, exact.coef)
     found = found._replace(directions=signs * found.directions, coef=coef)
     least = NEGLIGIBLE**2 * exact.eigenvalues[0]
-    turned = norm((found.directions - exact.directions) * std, 1)
-    turned *= reciprocal(norm(exact.directions * std, 1))
+    turned = norm((found.directions[:k] - best) * std, 1)
+    turned *= reciprocal(norm(best * std, 1))
     moved = jnp.abs(found.eigenvalues - exact.eigenvalues)
     moved *= reciprocal(jnp.maximum(exact.eigenvalues, least))
     slopes = norm(((found.coef - exact.coef) * std).ravel())

@@ -18,7 +18,7 @@ from .shrinkage import Shrunk
 
 class Discriminants(NamedTuple):
     eigenvalues: Array  # (k,)
-    directions: Array  # (k, d)
+    directions: Array  # all of them, also those after the kth
     coef: Array  # (classes, d): C⁻¹ times each offset
     status: Array
 
@@ -44,5 +44,5 @@ def discriminants(summary: Summary, shrunk: Shrunk, classes: Classes, k: int) ->
     directions, coef = oriented(dot(axes, F.T), eps), dot(offsets, F.T)
 
     status |= classes.status | flag(found.deficient, Status.RANK_DEFICIENT)
-    status |= flag(~(found.error_along(directions) <= TRUSTED_ERROR), Status.ILL_CONDITIONED)
-    return Discriminants(values, directions, coef, unless_invalid(classes.valid, status))
+    status |= flag(~(found.error_along(directions[:k]) <= TRUSTED_ERROR), Status.ILL_CONDITIONED)
+    return Discriminants(values[:k], directions, coef, unless_invalid(classes.valid, status))

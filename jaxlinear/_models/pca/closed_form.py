@@ -7,8 +7,9 @@ from ..._api.arrays import Data
 from ..._api.fitting import compiled_fit
 from ..._api.padding import padded
 from ..._factor import ROUTE_FOR, Method, factorise, summarise
+from ..._factor.pairs import flagged_at_ties
 from ..._math.rows import Rows
-from .fit import PCAFit, component_count, pca_fit, rescaled, with_ties_flagged
+from .fit import PCAFit, component_count, pca_fit, rescaled
 
 METHODS: dict[str, Method] = {"auto": "auto", "covariance": "normal", "svd": "svd"}
 
@@ -57,7 +58,7 @@ def pca(
         whiten=options.boolean(whiten, "whiten"),
         method=METHODS.get(method, "auto"),
     )
-    return table.deliver(with_ties_flagged(fit))
+    return table.deliver(flagged_at_ties(fit, fit.explained_variance))
 
 
 def components_of(rows: Rows, n_components: int | None) -> int:

@@ -1,15 +1,16 @@
 """The result of a PCA."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
-from ..._api import inputs, options
+from ..._api import inputs, matching, options
 from ..._api.arrays import Data
 from ..._api.fitting import compiled_fit
-from ..._api.predicting import centre_words, for_each_row
+from ..._api.predicting import centre_words, for_each_row, rounded_off
 from ..._api.result import Result, digest_field, pytree, zeros_like
 from ..._factor import factorise, tolerances
 from ..._factor.factor import Axes
@@ -44,7 +45,7 @@ class PCAFit(Result):
     explained_variance: Array
     explained_variance_ratio: Array
     status: Array
-    _score_scale: Array  # (k,): what scores are divided by; 0 for an empty whitened component
+    _is_empty: Array  # (k,): whether a whitened component's variance is only rounding
     # (k, k) if whitened: the scores' correlations. They are zero, but change within a tie.
     _correlations: Array | None
     _mean_low: Array  # (2, d), and (k, d): the digits that rounding took off
@@ -52,15 +53,22 @@ class PCAFit(Result):
     _digest: Array = digest_field()
 
     def transform(self, X: Data) -> Array:
-        """Scores, (m, k), of X, (m, d)."""
+        """Scores, (m, k), of X, (m, d): (X − mean) / scale @ components.T.
+
+        If the fit whitens, they are then divided by √explained_variance.
+        """
         self._require_single("transform")
         return _transform(self, inputs.new_rows(X, self, len(self.mean), self.mean))
 
     def inverse_transform(self, scores: Data) -> Array:
-        """The rows, (m, d), that have these scores, (m, k), and nothing outside the components."""
+        """The rows, (m, d), that have these scores, (m, k), and nothing outside the components.
+
+        A frame's columns that are numbered, such as "pca0" or "PC1", are taken in that order.
+        """
         self._require_single("inverse_transform")
+        scores = matching.by_number(scores, "scores")
         return _restore(
-            self, inputs.new_rows(scores, self, len(self.components), self.mean, "scores")
+            self, inputs.unnamed_rows(scores, len(self.components), self.mean, "scores")
         )
 
     @classmethod
@@ -83,7 +91,7 @@ class PCAFit(Result):
             standardize=options.boolean(standardize, "standardize"),
             whiten=options.boolean(whiten, "whiten"),
         )
-        return inputs.report(with_ties_flagged(fit))
+        return inputs.report(flagged_at_ties(fit, fit.explained_variance))
 
     def _upgrade(self, state: dict[str, Any]) -> None:
         state.setdefault("_correlations", None)  # release 0.1
@@ -91,14 +99,25 @@ class PCAFit(Result):
             state["_mean_low"] = np.stack([zeros_like(self.mean)] * 2, -2)
             state["_components_low"] = zeros_like(self.components)
             self._add_digest(state)
+        if "_score_scale" in state:  # releases up to 0.4
+            scale = jax.device_get(state.pop("_score_scale"))
+            state["_is_empty"] = scale == 0
+            if self._correlations is None and np.any(np.nan_to_num(scale, nan=1) != 1):
+                state["_correlations"] = zeros_like(scale[..., None] * scale[..., None, :])
+
+    def _formula(self, dtype: Any) -> "_Projection":
+        axes = self.components + rounded_off(self.components, self._components_low, dtype)
+        mean = centre_words(self.mean, self._mean_low, dtype)
+        if self._correlations is None:
+            return _Projection(mean, axes * reciprocal(self.scale), axes * self.scale)
+        k = len(axes)  # it may have been cut down to its first components
+        sizes = zero_unless(~self._is_empty[:k], safe_sqrt(self.explained_variance[:k]))[:, None]
+        moving = (self._correlations - lax.stop_gradient(self._correlations))[:k, :k]
+        forward = _mixed(moving, axes * reciprocal(self.scale) * reciprocal(sizes), -0.5)
+        return _Projection(mean, forward, _mixed(moving, axes * self.scale * sizes, 0.5))
 
     def __repr__(self) -> str:
         return self._describe("components", "explained_variance", "explained_variance_ratio")
-
-
-def with_ties_flagged(fit: PCAFit) -> PCAFit:
-    """Whitened scores have their true derivative at a tie, so those need no flag."""
-    return fit if fit._correlations is not None else flagged_at_ties(fit, fit.explained_variance)
 
 
 def component_count(n_components: int | None, most: int, limit: str) -> int:
@@ -133,14 +152,12 @@ def pca_fit(
     total = with_derivative_of(jnp.sum(scaled.variances), jnp.sum(scaled.std**2))
     lost = summary.out_of_range | ~jnp.isfinite(total) | jnp.any(unrepresentable(variance, dtype))
     status |= flag(lost, Status.ILL_CONDITIONED)
-    score_scale, correlations = jnp.ones_like(values), None
+    is_empty, correlations = jnp.zeros(len(values), bool), None
     if whiten:
-        score_scale = zero_unless(
-            values > vectors**2 @ tolerances.data_error(scaled) ** 2, safe_sqrt(variance)
-        )
-        unit = zero_unless(score_scale > 0, reciprocal(safe_sqrt(values)))
+        is_empty = ~(values > vectors**2 @ tolerances.data_error(scaled) ** 2)
+        unit = zero_unless(~is_empty, reciprocal(safe_sqrt(values)))
         correlations = couplings * unit * unit[:, None]
-        status |= flag(jnp.any(score_scale == 0), Status.RANK_DEFICIENT)
+        status |= flag(jnp.any(is_empty), Status.RANK_DEFICIENT)
     scale = column_scale(summary, standardize)
     mean, *mean_low = split(summary.x_centre, dtype, 3)
     return PCAFit(
@@ -150,7 +167,7 @@ def pca_fit(
         variance,
         values * reciprocal(total),
         unless_invalid(summary.valid, status),
-        score_scale,
+        is_empty,
         correlations,
         jnp.vstack(mean_low),
         low_word(vectors, dtype),
@@ -164,23 +181,24 @@ def _from_moments(sums: Stored, *, k: int, center: bool, standardize: bool, whit
     return pca_fit(axes, summary, standardize, whiten, dtype)
 
 
-def _mixed(fit: PCAFit, axes: Array, power: float) -> Array:
+class _Projection(NamedTuple):
+    mean: tuple[Array, ...]  # words of (1, d)
+    forward: Array  # (k, d): from centred rows to scores
+    back: Array  # (k, d)
+
+
+def _mixed(correlations: Array, axes: Array, power: float) -> Array:
     """`axes`, times (I + correlations) to this power as far as two derivatives can tell."""
-    if fit._correlations is None:
-        return axes
-    once = fit._correlations @ axes
-    series = axes + power * (once + (power - 1) / 2 * (fit._correlations @ once))
+    once = correlations @ axes
+    series = axes + power * (once + (power - 1) / 2 * (correlations @ once))
     return with_derivative_of(series, axes)
 
 
 @for_each_row
-def _transform(fit: PCAFit, row: Rows) -> Array:
-    axes = (fit.components + fit._components_low) * reciprocal(fit.scale)
-    axes = _mixed(fit, axes * reciprocal(fit._score_scale)[:, None], -0.5)
-    return row.centred_X(centre_words(fit.mean, fit._mean_low)) @ axes.T
+def _transform(fit: _Projection, row: Rows) -> Array:
+    return row.centred_X(fit.mean) @ fit.forward.T
 
 
 @for_each_row
-def _restore(fit: PCAFit, scores: Rows) -> Array:
-    axes = _mixed(fit, fit.components * fit.scale * fit._score_scale[:, None], 0.5)
-    return (promote(scores.X) @ axes + fit._mean_low[0]) + fit.mean
+def _restore(fit: _Projection, scores: Rows) -> Array:
+    return (promote(scores.X) @ fit.back + fit.mean[1]) + fit.mean[0]

@@ -19,14 +19,22 @@ from ..._descent.trace import Trace, exported
 from ..._descent.verdict import Ending, with_derivative_of_optimum
 from ..._factor import factorise, summarise
 from ..._factor.factor import Axes
-from ..._factor.pairs import oriented
+from ..._factor.pairs import flagged_at_ties, oriented
 from ..._factor.tolerances import TRUSTED_ERROR
-from ..._math.arithmetic import as_diagonal, diagonal, epsilon, norm, reciprocal, zero_unless
+from ..._math.arithmetic import (
+    as_diagonal,
+    diagonal,
+    epsilon,
+    norm,
+    normal_noise,
+    reciprocal,
+    zero_unless,
+)
 from ..._math.rows import Rows
 from ..._stats.summary import Summary, of_covariance
 from ..._status import Status
 from .closed_form import components_of
-from .fit import PCAFit, column_scale, pca_fit, rescaled, with_ties_flagged
+from .fit import PCAFit, column_scale, pca_fit, rescaled
 
 
 def pca_gd(
@@ -65,10 +73,11 @@ def pca_gd(
     flags = {"center": center, "standardize": standardize, "whiten": whiten}
     fit, trace, hint = run(
         _fit, rows, static={"k": k} | {name: options.boolean(flags[name], name) for name in flags},
-        fewest_rows=k + 1, init=init, optimizer=optimizer, steps=steps, tol=tol, gradient=gradient,
-        batch_size=batch_size, key=key, progress=progress, keep_iterates=keep_iterates,
+        fewest_rows=k + 1, random_start=init is None, init=init, optimizer=optimizer, steps=steps,
+        tol=tol, gradient=gradient, batch_size=batch_size, key=key, progress=progress,
+        keep_iterates=keep_iterates,
     )  # fmt: skip
-    return table.deliver(with_ties_flagged(fit), hint=hint), trace
+    return table.deliver(flagged_at_ties(fit, fit.explained_variance), hint=hint), trace
 
 
 def _fit(
@@ -82,9 +91,7 @@ def _fit(
     whiten: bool,
 ) -> tuple[PCAFit, Trace, Array]:
     shape, dtype = (rows.X.shape[1], k), rows.X.dtype
-    start = (
-        jax.random.normal(controls.key, shape, dtype) if controls.init is None else controls.init.T
-    )
+    start = normal_noise(controls.key, shape, dtype) if controls.init is None else controls.init.T
     covariance, start, total, valid, packed = _prepare(
         rows, start, center=center, standardize=standardize
     )

@@ -4,35 +4,17 @@ from typing import Any
 
 from jax import Array
 
-from ..._api import arrays, complex_data, inputs, options
+from ..._api import inputs, options
 from ..._api.arrays import Data
 from ..._api.fitting import compiled_fit
 from ..._api.padding import padded
-from ..._factor import ROUTE_FOR, Method, summarise
+from ..._factor import ROUTE_FOR, Method, route_about, summarise
 from ..._math.rows import Rows
 from .fit import LinearFit, linear_fit
 from .precise import exactly
 from .solve import estimate
 
 METHODS = *ROUTE_FOR, "precise"
-
-
-def normal_equation(X: Data, y: Data) -> Array:
-    """θ that minimises ‖y − Xθ‖², for X exactly as given: no intercept is added.
-
-    X and y may be complex. Inside a transformation nothing can warn, so use `lstsq` there to see
-    the status.
-
-    >>> import jaxlinear as jl
-    >>> jl.normal_equation([[1, 0], [1, 1], [1, 2]], [1, 3, 5]).round(4).tolist()
-    [1.0, 2.0]
-    """
-    if not (complex_data.is_complex(X) or complex_data.is_complex(y)):
-        return _fit(inputs.supervised(X, y), None, None, False, "auto").coef
-    X, y = complex_data.parts(X, "X"), complex_data.parts(y, "y")
-    arrays.per_row(y[0], "y", len(arrays.matrix(X[0])), most_axes=2)
-    real = complex_data.as_real(X, y)
-    return real.solution(normal_equation(real.X, real.y))
 
 
 def ols(
@@ -100,7 +82,10 @@ def least_squares(
     intercept: bool,
     method: Method,
 ) -> LinearFit:
-    summary, dtype = summarise(rows, route=ROUTE_FOR[method]), rows.X.dtype
+    summary, dtype = (
+        summarise(rows, route=route_about(rows, intercept, ROUTE_FOR[method])),
+        rows.X.dtype,
+    )
     found = estimate(summary, alpha, intercept, dtype, penalty_weights, method)
     return linear_fit(found, intercept, rows.target_shape, dtype)
 

@@ -13,7 +13,7 @@ from ..._api.arrays import Data
 from ..._api.fitting import compiled_fit
 from ..._api.padding import padded
 from ..._api.result import Result, is_concrete, named, names_of, on_host, pytree
-from ..._factor import summarise
+from ..._factor import route_about, summarise
 from ..._factor.tolerances import TRUSTED_ERROR, unrepresentable
 from ..._math.arithmetic import norm, promote, reciprocal, safe_sqrt, zero_unless
 from ..._math.compensated import power_of_two
@@ -95,6 +95,8 @@ def ridge_cv(
     rows, layout, ids = padded(table.rows), None, None
     if folds is not None:
         layout, ids = folds_of(folds, n_folds, table, rows)
+    elif n_folds is not None:
+        raise folding.unused_count(n_folds)
     candidates = Candidates(
         arrays.grid(table.penalty(alphas), "alphas", table.dtype),
         table.penalty_weights(penalty_weights),
@@ -106,7 +108,9 @@ def ridge_cv(
         per_target=options.boolean(per_target, "per_target") and len(rows.target_shape) == 1,
         intercept=options.boolean(intercept, "intercept"),
     )
-    table.deliver(result, amounts=dict(zip(("alphas", "penalty_weights"), candidates, strict=True)))
+    result = table.deliver(
+        result, amounts=dict(zip(("alphas", "penalty_weights"), candidates, strict=True))
+    )
     named(result.fit, **names_of(result))
     return result
 
@@ -122,7 +126,10 @@ def _search(
         valid &= folding.usable(ids, rows.present, folds.count)
         rows = rows._replace(labels=ids)
         sums = None if rows.wide else folding.fold_sums(plain, ids, folds)
-    summary = summarise(plain) if sums is None else sums.summary_of(plain)
+    route = route_about(rows, intercept)
+    summary = (
+        summarise(plain, route=route) if sums is None or route != "auto" else sums.summary_of(plain)
+    )
     valid &= summary.valid & (summary.count > 1)
     alphas, weights = candidates = jax.tree.map(lambda part: jnp.where(valid, part, 1), candidates)
 

@@ -1,7 +1,9 @@
 """The result of a regression."""
 
+import math
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -10,21 +12,21 @@ from ..._api import arrays, frames, inputs, matching, options, tables
 from ..._api.arrays import Data
 from ..._api.fitting import compiled_fit
 from ..._api.padding import padded
-from ..._api.predicting import for_each_row
+from ..._api.predicting import for_each_row, formula_of
 from ..._api.result import Result, digest_field, names_of, pytree, static, zeros_like
-from ..._linalg.small import dot
-from ..._math.arithmetic import nan_unless, promote, reciprocal, safe_sqrt, zero_unless
-from ..._math.compensated import low_word, split
+from ..._math.arithmetic import nan_unless, reciprocal, safe_sqrt
 from ..._math.rows import Rows
 from ..._moments import Moments, fit_from, sums_of
 from ..._stats.stored import Stored, load
-from ..._status import Status, has
+from .line import Digits, Line, digits_from_level, digits_of, line_of
 from .solve import Estimate, estimate
 
 
 @pytree
 class LinearFit(Result):
     """A fitted linear model, y ≈ X @ coef + intercept.
+
+    Predictions follow that formula also after `coef` or `intercept` has been edited or trained.
 
     Attributes:
         coef: (d,), or (d, targets) if y had two axes.
@@ -40,11 +42,7 @@ class LinearFit(Result):
     rank: Array
     condition: Array
     status: Array
-    # Predictions start from a point near the mean, with the digits that rounding took off.
-    _origin: Array  # (d,)
-    _level: Array  # the prediction there
-    _level_low: Array
-    _coef_low: Array
+    _digits: Digits
     _has_intercept: bool = static()
     _digest: Array = digest_field()
 
@@ -88,10 +86,9 @@ class LinearFit(Result):
         self._require_single("score")
         rows = inputs.supervised(X, y, weights, like=self).rows
         self._rows(rows.X)
-        if (found := int(np.prod(rows.target_shape))) != self.intercept.size:
-            raise ValueError(
-                f"y has {found} targets but the fit has {self.intercept.size}; pass the same ones"
-            )
+        found, fitted = (math.prod(shape) for shape in (rows.target_shape, self.coef.shape[1:]))
+        if found != fitted:
+            raise ValueError(f"y has {found} targets but the fit has {fitted}; pass the same ones")
         return _score(
             padded(rows),
             self,
@@ -111,11 +108,21 @@ class LinearFit(Result):
     def _rows(self, X: Data) -> Rows:
         return inputs.new_rows(X, self, self._n_features, self.coef)
 
+    def _formula(self, dtype: Any) -> tuple[Line, Array]:
+        """With an array that has the shape of one row's targets."""
+        return line_of(self.coef, self.intercept, self._digits, dtype), self.coef[0]
+
     def _upgrade(self, state: dict[str, Any]) -> None:
-        if "_origin" not in state:  # releases up to 0.3
-            origin = np.zeros((*self.batch_shape, self._n_features), self.coef.dtype)
-            state |= {"_origin": origin, "_level": self.intercept}
-            state |= {"_level_low": zeros_like(self.intercept), "_coef_low": zeros_like(self.coef)}
+        if "_digits" in state:
+            return
+        coef, intercept = jax.device_get((self.coef, self.intercept))
+        origin = np.zeros((*self.batch_shape, self._n_features), coef.dtype)
+        # Releases up to 0.3 had none of these.
+        lacking = {"_origin": origin, "_coef_low": zeros_like(coef), "_level": intercept}
+        lacking["_level_low"] = zeros_like(intercept)
+        origin, low, *level = jax.device_get([state.pop(*entry) for entry in lacking.items()])
+        state["_digits"] = digits_from_level(coef, intercept, origin, low, level)
+        if "_digest" not in state:
             self._add_digest(state)
 
     @classmethod
@@ -138,14 +145,9 @@ def linear_fit(
     found: Estimate, intercept: bool, target_shape: tuple[int, ...], dtype: Any
 ) -> LinearFit:
     """`dtype` is the type that the fit will be rounded to."""
-    coef, offset, rank, condition, status, x_centre, y_centre = found
-    origin = promote(lax.stop_gradient(split(x_centre, dtype)[0]))
-    rise = dot((origin - x_centre.high) - x_centre.low, coef)
-    words = split(y_centre._replace(low=y_centre.low + rise), dtype)
-    coef = coef.reshape(len(coef), *target_shape)
-    offset, *level = (part.reshape(target_shape) for part in (offset, *words))
-    figures = coef, offset, rank, condition, status
-    return LinearFit(*figures, origin[0], *level, low_word(coef, dtype), intercept)  # type: ignore[arg-type,call-arg]
+    coef = found.coef.reshape(len(found.coef), *target_shape)
+    figures = coef, found.intercept.reshape(target_shape), found.rank, found.condition, found.status
+    return LinearFit(*figures, digits_of(found, target_shape, dtype), intercept)
 
 
 def by_group(fits: Result) -> Result:
@@ -165,26 +167,23 @@ def _from_moments(
     return linear_fit(estimate(load(sums), alpha, intercept, dtype), intercept, target_shape, dtype)
 
 
-def _deviations(fit: LinearFit, X: Array) -> Array:
-    """Of the predictions from `_level`, for X less `_origin`."""
-    return X @ (fit.coef + fit._coef_low) + fit._level_low
-
-
 @for_each_row
-def _predict(fit: LinearFit, row: Rows) -> Array:
-    return _deviations(fit, row.centred_X([fit._origin[None]])) + fit._level
+def _predict(formula: tuple[Line, Array], row: Rows) -> Array:
+    return formula[0].at(row).reshape(1, *formula[1].shape)
 
 
 @compiled_fit("metric", "per_target")
 def _score(rows: Rows, fit: LinearFit, *, metric: str, per_target: bool) -> Array:
-    valid = rows.weights_valid & ~has(fit.status, Status.INVALID_INPUT)
-    rows, fit = rows.zero_unless(valid), zero_unless(valid, fit)
-    X, y, weights = rows.with_absent([fit._origin[None]], [fit._level.reshape(1, -1)])
-    shares, predicted = weights * reciprocal(jnp.sum(weights)), _deviations(fit, X).reshape(y.shape)
+    (line, like_targets), valid = formula_of(fit, rows.X.dtype)
+    valid &= rows.weights_valid
+    X, y, weights = rows.zero_unless(valid).with_absent(
+        [line.origin[None]], [line.level.high[None]]
+    )
+    shares, predicted = weights * reciprocal(jnp.sum(weights)), line.deviations(X)
 
     def centred(table: Array) -> Array:
         """About a row first, so that a constant column comes out as zeros."""
-        table -= table[jnp.argmax(shares)]
+        table -= table[0 if rows.weights is None else jnp.argmax(shares)]
         return table - shares @ table
 
     def size(table: Array) -> Array:
@@ -202,4 +201,4 @@ def _score(rows: Rows, fit: LinearFit, *, metric: str, per_target: bool) -> Arra
         residual = size(y - predicted)
         missed = (std == 0) & (residual > 0)
         scores = jnp.where(missed, 0, 1 - (residual * reciprocal(std)) ** 2)
-    return nan_unless(valid, scores.reshape(fit._level.shape) if per_target else jnp.mean(scores))
+    return nan_unless(valid, scores.reshape(like_targets.shape) if per_target else jnp.mean(scores))

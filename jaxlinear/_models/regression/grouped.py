@@ -9,7 +9,7 @@ from ..._api import arrays, inputs, options
 from ..._api.arrays import Data
 from ..._api.fitting import compiled_fit
 from ..._api.padding import padded
-from ..._factor import summarise_groups
+from ..._factor import route_about, summarise_groups
 from ..._math.rows import Rows
 from ..._stats.groups import into_chunks
 from ..._stats.summary import Summary
@@ -58,4 +58,6 @@ def _fit(rows: Rows, alpha: Array | None, *, n_groups: int, intercept: bool) -> 
         found = estimate(summary, alpha, intercept, rows.X.dtype)
         return linear_fit(found, intercept, rows.target_shape, rows.X.dtype)
 
-    return jax.vmap(fit)(summarise_groups(into_chunks(rows, n_groups)))
+    return jax.vmap(fit)(
+        summarise_groups(into_chunks(rows, n_groups), route_about(rows, intercept))
+    )

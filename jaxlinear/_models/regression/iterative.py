@@ -211,7 +211,7 @@ def _judged_on_rows(
         comparable = ~(unpenalised & (problem.summary.count - intercept < d))
     status = ending.status(frame.gap(wrong, shift, coef), comparable)
     status = unless_invalid(valid, status | flag(deficient, Status.RANK_DEFICIENT))
-    unknown = jnp.int32(-1), jnp.asarray(jnp.nan, coef.dtype)
+    unknown = jnp.int32(-1), jnp.asarray(-1, coef.dtype)
     found = Estimate(coef, offset, *unknown, status, *frame.through(coef, offset))
     return linear_fit(found, intercept, rows.target_shape, rows.X.dtype)
 

@@ -10,7 +10,7 @@ from ..._api.arrays import Data
 from ..._api.fitting import compiled_fit
 from ..._api.result import is_concrete, on_host
 from ..._api.windows import windows_of
-from ..._factor import summarise_windows
+from ..._factor import route_about, summarise_windows
 from ..._math.rows import Rows
 from ..._stats.decay import Timeline, sorted_rows
 from ..._stats.summary import Summary
@@ -71,4 +71,5 @@ def _fit(
         return linear_fit(found, intercept, rows.target_shape, rows.X.dtype)
 
     table = sorted_rows(rows, timeline)
-    return summarise_windows(fit, table, window, None, alpha), table.as_given(table.index_in_group)
+    fits = summarise_windows(fit, table, window, None, alpha, route=route_about(rows, intercept))
+    return fits, table.as_given(table.index_in_group)

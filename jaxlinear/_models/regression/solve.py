@@ -83,5 +83,8 @@ def _with_status(found: Solution, summary: Summary, valid: Array, dtype: jnp.dty
 def representable(coef: Array, intercept: Array, summary: Summary, dtype: jnp.dtype) -> Array:
     """Whether none is too large for `dtype`, and no coefficient that matters is too small."""
     tiny, huge, size = float(jnp.finfo(dtype).tiny), float(jnp.finfo(dtype).max), jnp.abs(coef)
-    matters = size * summary.std[:, None] > NEGLIGIBLE * TRUSTED_ERROR * summary.y_std
+    # One that has underflowed in the working type too may have been anything under `tiny`.
+    most = jnp.where(size > 0, size, float(jnp.finfo(coef.dtype).tiny))
+    matters = most * summary.std[:, None] > NEGLIGIBLE * TRUSTED_ERROR * summary.y_std
+    matters &= (size > 0) | (summary.y_std > 0)
     return jnp.all(~(matters & (size < tiny)) & (size <= huge) & (jnp.abs(intercept) <= huge))
