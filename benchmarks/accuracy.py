@@ -24,10 +24,10 @@ from tqdm import tqdm
 import jaxlinear as jl
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
+import judges
 import sweep
-from routes import ROUTES
+from hard_data import SHAPES, case_with_answers
 
-SEED = 1  # the tests take 0
 SIZES = ["carat", "depth", "table", "x", "y", "z"]
 SIZED = diamonds.query("x > 0 and y > 0 and z > 0")
 
@@ -142,44 +142,53 @@ SWEPT_PEERS = {
 }
 
 
-def peer_counts(fit: Any, shape: str, dtype: str, count: int) -> Counter[str]:
-    """A peer flags a fit by returning NaN or infinity."""
-    batch, exacts = sweep.cases(shape, dtype, count, SEED)
+def peer_counts(fit: Any, dtype: str, count: int, seeds: list[int]) -> Counter[str]:
+    """On the tall, weighted data sets. A peer flags a fit by returning NaN or infinity."""
+    places = itertools.product(seeds, range(count))
+    cases, exacts = zip(
+        *(case_with_answers("tall", dtype, True, *at) for at in places), strict=True
+    )
     with jax.enable_x64(dtype == "f8"):
-        thetas = fit(batch)
+        thetas = fit(jax.tree.map(lambda *parts: np.stack(parts), *cases))
     return Counter(
         "flagged"
         if not np.isfinite(theta).all()
         else "right"
-        if sweep.theta_miss(theta, right) <= 1e-2
+        if judges.theta_miss(theta, right) <= 1e-2
         else "silently wrong"
         for theta, right in zip(thetas, exacts, strict=True)
         if np.isfinite(right.condition())
     )
 
 
-def run_sweep(count: int, shapes: list[str], dtypes: list[str], route: str) -> bool:
-    """Whether every fit of ours kept the promise."""
-    totals: dict[str, Counter[str]] = {}
-    for shape, dtype in itertools.product(shapes, dtypes):
-        size = count // 50 if shape in ("broad", "many") else count  # their exact answers are slow
-        for name in tqdm(sweep.functions(shape), f"{shape} {dtype}", leave=False):
-            counts, faults = sweep.run(name, shape, dtype, size, SEED, route=route)
-            for fault in faults:
-                tqdm.write(fault)
-            for row in ["jaxlinear, all functions"] + ["jaxlinear ols"] * (name == "ols"):
-                totals.setdefault(row, Counter()).update(counts)
-            jax.clear_caches()
-        for name, fit in SWEPT_PEERS.items() if "ols" in sweep.functions(shape) else ():
-            totals.setdefault(name, Counter()).update(peer_counts(fit, shape, dtype, size))
+def show_counts(totals: dict[str, Counter[str]]) -> None:
     verdicts = "right", "flagged", "flagged needlessly", "silently wrong"
-    show(
-        [
-            {"solver": name, "fits": c.total()} | {v: c[v] for v in verdicts}
-            for name, c in totals.items()
+    rows = sorted(totals.items())
+    show([{"": name, "fits": c.total()} | {v: c[v] for v in verdicts} for name, c in rows])
+
+
+def beside_peers(count: int, seeds: list[int]) -> None:
+    totals = {}
+    for dtype in "f4", "f8":
+        totals[f"{dtype}, jaxlinear ols"] = sweep.run(sweep.Cell("ols", dtype=dtype), count, seeds)[
+            0
         ]
-    )
-    return not totals["jaxlinear, all functions"]["silently wrong"]
+        for name, fit in SWEPT_PEERS.items():
+            totals[f"{dtype}, {name}"] = peer_counts(fit, dtype, count, seeds)
+    show_counts(totals)
+
+
+def run_sweep(cells: list[sweep.Cell], count: int, seeds: list[int]) -> bool:
+    """Whether every fit kept the promise."""
+    totals: dict[str, Counter[str]] = {}
+    for cell in tqdm(cells, leave=False):
+        counts, faults = sweep.run(cell, count, seeds)
+        for fault in faults:
+            tqdm.write(fault)
+        totals.setdefault(f"{cell.dtype}, {cell.platform}", Counter()).update(counts)
+        jax.clear_caches()
+    show_counts(totals)
+    return not any(c["silently wrong"] or c["flagged needlessly"] for c in totals.values())
 
 
 def known_problems() -> None:
@@ -197,16 +206,21 @@ def known_problems() -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--cases", type=int, default=900, help="data sets of each shape and type")
-    parser.add_argument("--shapes", nargs="+", choices=sweep.SHAPES, default=list(sweep.SHAPES))
-    parser.add_argument("--dtypes", nargs="+", choices=["f4", "f8"], default=["f4", "f8"])
-    parser.add_argument("--route", choices=ROUTES, default=ROUTES[0], help="the working type")
+    parser.add_argument("part", choices=["digits", "peers", "sweep"])
+    parser.add_argument("--cases", type=int, default=60, help="data sets for each seed")
+    parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3], help="the tests take 0")
+    parser.add_argument("--shapes", nargs="+", choices=SHAPES, default=list(SHAPES))
+    parser.add_argument("--layout", type=int, default=0, help="another picks other cells")
     options = parser.parse_args()
     warnings.simplefilter("ignore")
     print(machine(), "\n")
-    known_problems()
-    swept = options.cases, options.shapes, options.dtypes, options.route
-    sys.exit(options.cases and not run_sweep(*swept))
+    if options.part == "digits":
+        known_problems()
+    elif options.part == "peers":
+        beside_peers(options.cases, options.seeds)
+    else:
+        cells = [cell for cell in sweep.whole(options.layout) if cell.shape in options.shapes]
+        sys.exit(not run_sweep(cells, options.cases, options.seeds))
 
 
 if __name__ == "__main__":

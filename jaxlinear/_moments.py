@@ -43,6 +43,7 @@ from ._stats.groups import into_chunks
 from ._stats.stored import Stored, load, store
 from ._stats.summary import Summary, of_covariance
 from ._stats.windows import Window
+from ._status import Status
 
 T = TypeVar("T")
 
@@ -129,7 +130,7 @@ class _Mergeable(OfColumns):
         return named(new, **names_of(self) | names)
 
     def _upgrade(self, state: dict[str, Any]) -> None:
-        if "digest" in (old := self._sums):
+        if len((old := self._sums).get("shares", ())) == 2:
             return
         state["_sums"] = stored.upgraded(old)
         self._stamp(names_of(self))
@@ -207,7 +208,7 @@ class Moments(_Mergeable):
         sums, sound = _of_covariance(given, arrays.shaped(count, "count", (), dtype), n_targets=t)
         found = cls(sums, None if t == 0 else () if t == 1 else (t,))
         if is_concrete(sound) and not (sound := on_host(sound) > 0).all():
-            named(found, invalid=_DEFECTS[np.argmin(sound)])
+            named(found, advice={Status.INVALID_INPUT: _DEFECTS[np.argmin(sound)]})
         names = names or ()
         targets = names[c - t :] if t > 1 else None
         return named(found, feature_names=names[: c - t] or None, target_names=targets or None)

@@ -65,23 +65,29 @@ def convergence(
 ) -> Axes:
     """Each run's distance to the closed form `reference`, a fit or a bare θ, step by step.
 
-    `runs` maps a label to the (fit, trace) of a run with `keep_iterates=True`. With None for
-    `reference` the runs need no iterates, and their gradient norms are drawn.
+    `runs` maps a label to the (fit, trace) of a run. Unless all had `keep_iterates=True`, it draws
+    their losses above the least that any of them reached. With None for `reference` it draws their
+    gradient norms.
     """
-    ax = _axes(ax, reference, (object,))
-    for label, (fit, trace) in runs.items():
-        gaps: Any = (
-            trace.gradient_norm if reference is None else compare(reference, fit, trace).gaps
-        )
-        gaps = np.asarray(gaps)[: max(int(trace.steps), 1)]
-        ax.loglog(
-            np.arange(1, len(gaps) + 1), gaps, label=label, marker="o", markevery=[-1], markersize=4
-        )
-    ax.set_ylim(top=min(ax.get_ylim()[1], 100))  # a diverging run leaves the picture
-    measure = "angle (radians)" if isinstance(reference, PCAFit | LDAFit) else "relative error"
-    measure = (
-        "relative gradient norm" if reference is None else f"{measure} against the closed form"
-    )
+    ax, traces = _axes(ax, reference, (object,)), [trace for _, trace in runs.values()]
+    curves: list[Any]
+    if reference is None:
+        curves, measure = [trace.gradient_norm for trace in traces], "relative gradient norm"
+    elif any(trace.iterates is None for trace in traces):
+        losses = [np.asarray(trace.loss) for trace in traces]
+        least = np.nanmin(np.concatenate(losses))
+        curves = [np.where(loss > least, loss - least, np.nan) for loss in losses]
+        measure = "loss above the least of any run"
+    else:
+        curves = [compare(reference, *run).gaps for run in runs.values()]
+        measure = "angle (radians)" if isinstance(reference, PCAFit | LDAFit) else "relative error"
+        measure += " against the closed form"
+    curves = [np.asarray(c)[: max(int(t.steps), 1)] for c, t in zip(curves, traces, strict=True)]
+    for label, curve in zip(runs, curves, strict=True):
+        steps = np.arange(1, len(curve) + 1)
+        ax.loglog(steps, curve, label=label, marker="o", markevery=[-1], markersize=4)
+    first = np.nanmin([np.inf, *(curve[0] for curve in curves)])
+    ax.set_ylim(top=min(ax.get_ylim()[1], 100 * max(first, 1)))  # a diverging run goes off it
     ax.set(xlabel="step", ylabel=measure)
     ax.grid(alpha=0.25)
     ax.legend(frameon=False)
@@ -100,8 +106,8 @@ def loss_contours(
 ) -> Axes:
     """Each run's path over the mean squared error, in the plane of two `entries` of `theta`.
 
-    The other entries are held at `reference`. `runs` is as for `convergence`. A run that diverged
-    leaves the picture.
+    The other entries are held at `reference`. `runs` is as for `convergence`, with iterates. A run
+    that diverged leaves the picture.
     """
     ax = _axes(ax, reference, (LinearFit,))
     theta = np.asarray(reference.theta, float)

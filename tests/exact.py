@@ -133,7 +133,10 @@ class Exact:
             return np.inf
 
     def wide_theta(self, alpha):
-        coef = solve(self.scatter + wide(alpha) * eye(self.d), self.cross)
+        if (solver := self._solvers.get(np.asarray(alpha, float).tobytes())) is not None:
+            coef = solver @ self.cross
+        else:
+            coef = solve(self.scatter + wide(alpha) * eye(self.d), self.cross)
         return np.r_[self.y_mean - self.mean @ coef, coef]
 
     def theta(self, alpha=0):
@@ -159,12 +162,14 @@ class Exact:
 
     def inference(self, cov, clusters=None, lags=0):
         design, m, df = np.c_[wide(np.ones(self.m)), self.X], self.m, self.m - self.d - 1
-        bread, theta = inverse(design.T * self.w @ design), self.wide_theta(0)
+        solver, theta = self.solver(), self.wide_theta(0)
+        edge = -solver @ self.mean
+        bread = np.c_[np.r_[1 / self.total - self.mean @ edge, edge], np.vstack([edge, solver])]
         residuals, tests = self.y - design @ theta, df
         squares = self.w @ residuals**2
-        slack = 1 - self.w * np.sum(design @ bread * design, 1)
+        slack = 1 - self.w * (1 / self.total + np.sum(self.Z @ solver * self.Z, 1))
         scores = design * (self.w * residuals / (slack if cov == "HC3" else 1))[:, None]
-        meat = scores.T @ scores
+        meat = None if cov in ("classical", "cluster") else scores.T @ scores
         if cov == "cluster":
             ways = clusters.reshape(m, -1).T
             both = [] if len(ways) == 1 else [m * ways[0] + ways[1]]
@@ -177,7 +182,7 @@ class Exact:
         covariance = bread * squares / df if cov == "classical" else bread @ meat @ bread
         stderr, left = root(np.diag(covariance)), squares / (self.w @ self.e**2)
         t_values = floats(theta / stderr)
-        f_value = float(theta[1:] @ inverse(covariance[1:, 1:]) @ theta[1:] / self.d)
+        f_value = float(theta[1:] @ solve(covariance[1:, 1:], theta[1:]) / self.d)
         return {
             "stderr": floats(stderr),
             "t_values": t_values,

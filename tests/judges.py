@@ -124,9 +124,16 @@ def judge_pca(fit, case, exact, most_spread=np.inf):
     natural = vectors**2 @ exact.spread**2
     # Within a tie any basis is right, and a variance this far under its columns' is cancellation.
     gaps = np.abs(values[:, None] - values) + np.diag(np.full(len(values), np.inf))
-    blur = 64 * eps * np.sqrt(np.abs(values) * natural) + 1e4 * np.finfo(float).eps * natural
+    # Host data is held to 48 bits, so far from zero a smaller deviation than this is none.
+    unheld = 2.0**-42 * np.linalg.norm(vectors * floats(exact.mean), axis=1)
+    unheld *= case.X.dtype != case.alpha.dtype
+    blur = (
+        unheld * np.sqrt(np.abs(values))
+        + 64 * eps * np.sqrt(np.abs(values) * natural)
+        + 1e4 * np.finfo(float).eps * natural
+    )
     apart = np.all(gaps > 4 * (blur[:, None] + blur), 1)[:k]
-    floor = 1e4 * np.finfo(float).eps * natural[:k]
+    floor = (1e4 * np.finfo(float).eps * natural + unheld**2)[:k]
     error = max(
         miss(fit.explained_variance, values[:k], floor),
         miss(fit.explained_variance_ratio, values[:k] / values.sum(), floor / values.sum()),

@@ -16,6 +16,7 @@ from swept_fits import fits
 
 CALLS, PLATFORMS = ("eager", "jit", "vmap"), ("cpu", "tpu")
 TAKE_NO_WEIGHTS = "lstsq", "eigenpairs", "descend"
+MAY_FLAG_PLAIN_DATA = ("inference, two-way",)  # its covariance need not be definite
 # Exact answers for these shapes are slow, so they get this share of the data sets.
 SHARES = {"many": 0.06, "broad": 0.2, "long": 0.2}
 
@@ -120,8 +121,9 @@ def verdict(cell, result, case, exact, is_plain=False):
     if result.status == 0:
         return "silently wrong" if error > 1e-2 else "right", error
     # A TPU has no wider type in which to be sure of hard float32 data.
-    can_be_sure = is_plain or cell.platform == "cpu" or cell.dtype == "f8"
-    return "flagged needlessly" if posed and can_be_sure else "flagged", error
+    can_be_sure = cell.platform == "cpu" or cell.dtype == "f8"
+    needless = (posed and can_be_sure) or (is_plain and cell.name not in MAY_FLAG_PLAIN_DATA)
+    return "flagged needlessly" if needless else "flagged", error
 
 
 def run(cell, count, seeds=(0,)):

@@ -1,49 +1,50 @@
-"""A quick part of the sweep that `benchmarks/accuracy.py` runs in full."""
+"""The sample of the sweep that `benchmarks/accuracy.py` runs in full, and what that once found."""
 
 from functools import partial
 
 import jax
+import judges
 import numpy as np
 import pytest
 import sweep
 from exact import Exact
+from hard_data import rare_case
 from oracles import held_out
+from sweep import Cell
 
 import jaxlinear as jl
 
-PARTS = [("tall", "f4"), ("wide", "f4"), ("square", "f8")]
-PLAIN = "ols", "pca, 2", "lda"
-QUICK = [("float64", "tall", "f4", True, name) for name in ("ols", "pca", "lda")]
-CASES = [
-    *(("float64", *part, True, name) for part in PARTS for name in sweep.functions(part[0])),
-    *(("float64", shape, "f4", False, name) for shape in ("many", "tall") for name in PLAIN),
-    *(
-        ("float32", "tall", "f4", True, name)
-        for name in ("ridge", "pca", "lda", "moments", "inference", "HC3", "rolling inference")
-    ),
-    *(
-        ("float64", "wide", "f8", True, name)
-        for name in ("penalty for each", "leave-one-out, a free column", "whitening")
-    ),
-    ("float32", "wide", "f4", True, "whitening"),
-    ("float64", "tall", "f8", True, "rolling inference"),
-]
+QUICK = Cell("ols"), Cell("pca", weighted=False), Cell("lda", "jit", False, shape="long")
 
 
-@pytest.mark.parametrize(
-    ("route", "shape", "dtype", "weighted", "name"),
-    [
-        pytest.param(
-            *case,
-            marks=[pytest.mark.xdist_group(case[1]), *[pytest.mark.slow] * (case not in QUICK)],
-        )
-        for case in CASES
-    ],
-)
-def test_ok_is_right_and_well_posed_is_ok(route, shape, dtype, weighted, name):
-    count = 16 if shape == "many" else 100
-    counts, faults = sweep.run(name, shape, dtype, count, weighted=weighted, route=route)
-    assert not faults and counts["right"] >= count / 10
+def marked(cell):
+    """Cells that share their data share a worker, and so the exact answers."""
+    group = pytest.mark.xdist_group(f"{cell.shape} {cell.dtype}")
+    return pytest.param(
+        cell, marks=[group, *[pytest.mark.medium] * (cell not in QUICK)], id=str(cell)
+    )
+
+
+@pytest.mark.parametrize("cell", map(marked, [*QUICK, *sweep.sample()]))
+def test_ok_is_right_and_well_posed_is_ok(cell):
+    """No false alarm is allowed, and the first data set, with no hardship, is never flagged."""
+    _, faults = sweep.run(cell, 100 if cell in QUICK else 60)
+    jax.clear_caches()
+    assert not faults
+
+
+def test_the_sample_lets_every_pair_of_conditions_meet():
+    def pairs(cells):
+        named = [[(f, getattr(cell, f)) for f in ("function", *sweep.CONDITIONS)] for cell in cells]
+        return {(a, b) for conditions in named for a in conditions for b in conditions}
+
+    assert pairs(sweep.sample()) == pairs(sweep.all_cells(("tall", "many", "wide")))
+    swept = {cell.function.split()[-1] for cell in sweep.sample()}
+    without_status = {"check_gradient", "compare", "complete_rows", "curvature", "losses"}
+    through_others = {"moments", "class_moments", "normal_equation"}
+    assert {
+        name for name in jl.__all__ if name.islower()
+    } - swept == without_status | through_others
 
 
 @pytest.mark.slow
@@ -52,8 +53,8 @@ def test_wide_lda_keeps_the_spread_within_classes_beside_a_far_class(rng, x64):
     X[2] *= 1e17
     values, directions, spread, _ = Exact(X, X[:, 0], np.ones(5)).discriminants(labels, 0.25)
     fit = jax.device_get(jl.lda(X, labels, shrinkage=0.25, n_components=1))
-    assert fit.ok and sweep.miss(fit.eigenvalues, values[:1]) < 1e-12
-    assert sweep.axes_miss(fit.directions, directions[:1], spread) < 1e-12
+    assert fit.ok and judges.miss(fit.eigenvalues, values[:1]) < 1e-12
+    assert judges.axes_miss(fit.directions, directions[:1], spread) < 1e-12
 
 
 @pytest.mark.slow
@@ -62,9 +63,9 @@ def test_leave_one_out_is_right_beside_a_far_cell(shape, far, rng, x64):
     for _ in range(20):
         X, y = rng.normal(size=shape) * np.geomspace(1e-2, 1e2, shape[1]), rng.normal(size=shape[0])
         X[3, 2] = far
-        result, exact = jl.ridge_cv(X, y, sweep.PENALTIES), Exact(X, y, np.ones(len(y)))
-        right = [*map(exact.leave_one_out, sweep.PENALTIES)]
-        assert result.ok and sweep.miss(result.scores, right) < 1e-3
+        result, exact = jl.ridge_cv(X, y, judges.PENALTIES), Exact(X, y, np.ones(len(y)))
+        right = [*map(exact.leave_one_out, judges.PENALTIES)]
+        assert result.ok and judges.miss(result.scores, right) < 1e-3
 
 
 @pytest.mark.medium
@@ -72,37 +73,27 @@ def test_folds_of_close_fits_are_right_with_a_free_column(rng, x64):
     """In a few of them the free column is all but orthogonal to a singular vector of the rest."""
     X, folds = 30 * rng.normal(size=(300, 40, 4)), np.arange(40) % 3
     y, costs = X.sum(2) + 1e-3 * rng.normal(size=(300, 40)), np.array([0, 1, 64, 0.25])
-    search = partial(jl.ridge_cv, alphas=sweep.PENALTIES, folds=folds, penalty_weights=costs)
+    search = partial(jl.ridge_cv, alphas=judges.PENALTIES, folds=folds, penalty_weights=costs)
     found = jax.vmap(search)(X, y)
     right = [
-        [held_out(*data, alpha, costs, folds) for alpha in sweep.PENALTIES]
+        [held_out(*data, alpha, costs, folds) for alpha in judges.PENALTIES]
         for data in zip(X, y, strict=True)
     ]
-    assert found.ok.all() and sweep.miss(found.scores, right) < 1e-6
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("name", ["descend", "leave-one-out"])
-def test_nearly_singular_data_and_a_heavy_row_far_from_zero(name):
-    assert not sweep.run(name, "square", "f4", 100, seed=1)[1]
-
-
-@pytest.mark.slow
-def test_a_held_out_row_lies_far_along_what_the_others_barely_span():
-    """The last of these data sets has one."""
-    assert not sweep.run("folds", "tall", "f8", 108, seed=1)[1]
+    assert found.ok.all() and judges.miss(found.scores, right) < 1e-6
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("name", "shape", "dtype", "count", "route"),
+    ("cell", "name"),
     [
-        ("lda", "tall", "f8", 199, "float64"),  # one direction is far shorter than the other
-        ("lda, shrunk", "wide", "f4", 88, "float32"),  # a far class blurs the variances
-        ("eigenpairs", "tall", "f4", 127, "float32"),  # whitening cancels large terms of a
-        ("whitening", "wide", "f8", 163, "float64"),  # a heavy row, and a far one
+        (Cell("ridge_cv, folds", dtype="f8"), "far along a faint direction"),
+        (Cell("lda", dtype="f8"), "one short direction"),
+        (Cell("lda, shrunk", shape="wide", platform="tpu"), "a far class blurs the variances"),
+        (Cell("whitening", dtype="f8", shape="wide"), "a heavy row and a far one"),
     ],
+    ids=str,
 )
-def test_rare_cases_are_right_or_flagged(name, shape, dtype, count, route):
-    """The last data set of each is the rare one."""
-    assert not sweep.run(name, shape, dtype, count, seed=2, route=route)[1]
+def test_rare_cases_are_right_or_flagged(cell, name):
+    case, exact = rare_case(name)
+    (result,) = sweep.results_of(cell, [case])
+    assert sweep.verdict(cell, result, case, exact)[0] in ("right", "flagged")

@@ -106,12 +106,11 @@ class Table:
         result: T,
         *,
         amounts: Mapping[str, Any] | None = None,
-        hint: str = "",
         **names: Any,
     ) -> T:
         """Name `result`, and outside any transformation warn of what is wrong with it.
 
-        A warning names any of `amounts` that is out of range, and ends with `hint`.
+        A warning names any of `amounts` that is out of range.
         """
         named(
             result,
@@ -119,7 +118,7 @@ class Table:
         )
         if self.rows.exponents is not None and is_concrete(result):
             weighting.check_device(result)
-        return report(result, self, amounts, hint)
+        return report(result, self, amounts)
 
     def columns(self, chosen: Any) -> str:
         """In words, the `chosen` ones among those of X and then y."""
@@ -131,14 +130,12 @@ class Table:
 
 
 def report(
-    result: Any,
-    table: Table | None = None,
-    amounts: Mapping[str, Any] | None = None,
-    hint: str = "",
+    result: Any, table: Table | None = None, amounts: Mapping[str, Any] | None = None
 ) -> Any:
     """`result`. Outside any transformation, a status other than `OK` gives one `FitWarning`."""
+    hint = ""
     if table is not None and table.too_small is not None:
-        result, hint = _with_lost_columns(result, table, hint)
+        result, hint = _with_lost_columns(result, table)
     status = getattr(result, "status", None)
     if status is None or not is_concrete(status) or not (status := on_host(status)).any():
         return result
@@ -151,8 +148,9 @@ def report(
     return result
 
 
-def _with_lost_columns(result: Any, table: Table, hint: str) -> tuple[Any, str]:
+def _with_lost_columns(result: Any, table: Table) -> tuple[Any, str]:
     """The fit has seen zeros in place of the columns that are `too_small`."""
+    problem = ""
     if is_concrete(table.too_small):
         problem = (
             f"Values in {table.columns(table.too_small)} are too small for {table.dtype}; bring "
@@ -160,9 +158,8 @@ def _with_lost_columns(result: Any, table: Table, hint: str) -> tuple[Any, str]:
         )
         if not hasattr(result, "status"):
             raise ValueError(problem)
-        hint += f"\n{problem}"
     lost = flag(jnp.any(table.too_small), Status.ILL_CONDITIONED)
-    return with_status_bits(result, lost), hint
+    return with_status_bits(result, lost), f"\n{problem}"
 
 
 def table(X: Data, y: Data = None, weights: Data = None, *, like: Any = None) -> Table:

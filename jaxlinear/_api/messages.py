@@ -38,7 +38,8 @@ _ADVICE = {
     ),
     Status.NOT_CONVERGED: (
         "the iteration stopped short of the optimum, or could not show that it is there; take "
-        "more steps, lower tol, or change the optimizer or method"
+        "more steps, or change the optimizer or method. A single descent outside any "
+        "transformation says how far it is and why it stopped"
     ),
     Status.DIVERGED: "the loss grew; lower the learning rate",
     Status.WRONG_GRADIENT: (

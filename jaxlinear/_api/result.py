@@ -71,7 +71,7 @@ def named(result: T, **names: Any) -> T:
     ids                           the places that a selection's members had in their batch
     by_id                         "groups" or "classes", if moments came from plain ids of those
     run_in                        which members of a rolling batch are expected to be short of rows
-    invalid                       why moments are, where that is known
+    advice                        for some bits of the status, the very cause and its remedy
     """
     known = {name: value for name, value in names.items() if value is not None}
     if known:
@@ -292,8 +292,7 @@ class Result(OfColumns):
         return self
 
     def _explain(self, status: np.ndarray) -> str:
-        cause = names_of(self).get("invalid")
-        return explain(status, keys_of(self).table, cause and {Status.INVALID_INPUT: cause})
+        return explain(status, keys_of(self).table, names_of(self).get("advice"))
 
     def _describe(self, *names: str) -> str:
         status = show(self.status)

@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,28 +13,26 @@ from jax.flatten_util import ravel_pytree
 
 from .._api import arrays, frames, inputs
 from .._api.messages import explain
-from .._api.result import Result, nan_if_invalid, pytree
-from .._backend import varying_like
+from .._api.result import Result, names_of, nan_if_invalid, pytree
+from .._backend import on_any_mesh, varying_like
 from .._math.arithmetic import norm, reciprocal
 from .._math.implicit import with_derivative_of
 from .._status import Status, flag, unless_invalid
 from .defaults import accelerated
 from .gradients import like_params
-from .loop import minimise
 from .newton import newton
 from .objective import Objective, default_tol, tree_norm
-from .settings import DEFAULT_STEPS, Controls, Settings, checked, compiled
-from .trace import Trace, exported
+from .settings import DEFAULT_STEPS, Controls, Settings, checked
+from .signature import Signature, signature
+from .stages import descend_on
+from .trace import Trace
+from .verdict import Ending
 
 MOST_PROBES, MOST_GROWTH = 12, 256
 _ADVICE = {
     Status.INVALID_INPUT: (
         "the loss or its gradient is not finite at the start, so the result is NaN; mend any "
         "missing value in the arguments, or start elsewhere"
-    ),
-    Status.NOT_CONVERGED: (
-        "the run has not been shown to be within 1% of a minimum; take more steps, lower tol, "
-        "bring the parameters to like scales, or pass optimizer=optax.lbfgs()"
     ),
     Status.RANK_DEFICIENT: (
         "along some direction the loss curves down, or too little to tell where its minimum is; "
@@ -56,7 +54,7 @@ class Minimum(Result):
     status: Array
 
     def _explain(self, status: np.ndarray) -> str:
-        return explain(status, advice=_ADVICE)
+        return explain(status, advice=_ADVICE | names_of(self).get("advice", {}))
 
     def __repr__(self) -> str:
         return self._describe("params")
@@ -101,13 +99,14 @@ def descend(
     fixed = [leaf if array is None else None for leaf, array in zip(leaves, data, strict=True)]
     settings, controls = checked(
         dtype, optimizer=optimizer, steps=steps, tol=tol, gradient=gradient or "autodiff",
-        progress=progress, keep_iterates=keep_iterates, also=(loss, fixed),
+        progress=progress, keep_iterates=keep_iterates,
     )  # fmt: skip
-    found, trace = compiled(
-        _fit, settings, params, data, controls, call=_Call(structure, loss, fixed)
-    )
-    inputs.report(found)
-    return found, trace
+    with jax.default_matmul_precision("highest"), jax.numpy_rank_promotion("allow"):
+        model = _AnyLoss(structure, loss, gradient, fixed, Signature())
+        traced = signature(on_any_mesh(model.value_and_slope), params, data)
+        model = dataclasses.replace(model, signature=traced)
+        found, trace = descend_on(model, (params, data), controls, settings, optimizer)
+    return inputs.report(found), trace
 
 
 def _as_data(leaf: Any) -> Any:
@@ -117,94 +116,130 @@ def _as_data(leaf: Any) -> Any:
     return leaf if isinstance(leaf, Array | np.ndarray | np.floating | float) else None
 
 
+Data = tuple[Any, list[Any]]  # the first parameters, and those of the arguments that are traced
+
+
+class _Scales(NamedTuple):
+    """What the start shows of the loss's units."""
+
+    start: Any
+    loss: Array
+    steepness: Array  # the size of the gradient
+    curvature: Array
+    floor: Array  # how large the parameters would be if they were not near zero
+    scale: Array  # of the gradient, anywhere near
+
+    @property
+    def valid(self) -> Array:
+        return jnp.isfinite(self.loss) & jnp.isfinite(self.steepness)
+
+
 @dataclasses.dataclass(frozen=True)
-class _Call:
-    """What is static in it. The settings' fingerprint stands for the last two."""
+class _AnyLoss:
+    """A `Model`. Its signature stands for the functions, and for the arguments that are `fixed`."""
 
     structure: Any
     loss: Callable[..., Any] = dataclasses.field(compare=False)
+    gradient: Callable[..., Any] | None = dataclasses.field(compare=False)
     fixed: list[Any] = dataclasses.field(compare=False)
+    signature: Signature
 
-    def args(self, data: list[Any]) -> tuple[Any, ...]:
-        pairs = zip(data, self.fixed, strict=True)
-        return self.structure.unflatten([b if a is None else a for a, b in pairs])
+    def functions(self, leaves: list[Any]) -> tuple[Callable[[Any], Array], Callable[[Any], Any]]:
+        """The loss and its gradient, of the parameters alone."""
+        pairs = zip(leaves, self.fixed, strict=True)
+        args = self.structure.unflatten([b if a is None else a for a, b in pairs])
+
+        def value(params: Any) -> Array:
+            found = jnp.asarray(self.loss(params, *args))
+            if found.shape:
+                raise ValueError(
+                    f"loss returned shape {found.shape}; return a scalar, such as its mean"
+                )
+            return found.astype(jax.tree.leaves(params)[0].dtype)
+
+        def slope(params: Any) -> Any:
+            if self.gradient is None:
+                return jax.grad(value)(params)
+            return like_params(self.gradient(params, *args), params)
+
+        return value, slope
+
+    def value_and_slope(self, params: Any, leaves: list[Any]) -> Any:
+        value, slope = self.functions(leaves)
+        return jax.value_and_grad(value)(params), self.gradient and slope(params)
+
+    def prepare(self, data: Data, controls: Controls) -> _Scales:
+        start, (value, slope) = lax.stop_gradient(data[0]), self.functions(data[1])
+        loss, first = lax.stop_gradient((value(start), (slope := jax.jit(slope))(start)))
+        steepness, size = _size(first), _size(start)
+        unit = jnp.where(steepness > 0, steepness, 1)
+        relative = partial(_relative, slope, unit)
+        curvature = unit * _first_curvature(relative, start, size, ravel_pytree(first)[0] / unit)
+        reach = jnp.sqrt(2 * jnp.abs(loss)) * jnp.sqrt(reciprocal(curvature))
+        floor = jnp.minimum(steepness * reciprocal(curvature) + reach, 1)
+        scale = steepness + curvature * (size + floor)
+        return _Scales(data[0], loss, steepness, curvature, floor, scale)
+
+    def objective(self, data: Data, problem: _Scales, settings: Settings) -> Objective:
+        (value, slope), (start, loss, steepness, curvature, floor, scale) = (
+            self.functions(data[1]),
+            problem,
+        )
+        slope, tol, unit = (
+            jax.jit(slope),
+            default_tol(start),
+            jnp.where(steepness > 0, steepness, 1),
+        )
+        relative = partial(_relative, slope, unit)
+
+        def is_near(params: Any) -> Array:
+            """Whether the gradient is within its change over a rounding of the parameters."""
+            params = lax.stop_gradient(params)
+            here = relative(params)
+            change = unit * _change(relative, params, here, 2 * tol * (_size(params) + floor / 100))
+            # A kink changes it much over no distance, so it must also have fallen since the start.
+            most = jnp.minimum(change + 2e-3 * tol * jnp.minimum(steepness, 1), tol**0.5 * scale)
+            return unit * tree_norm(here) <= most
+
+        stride = steepness * reciprocal(curvature)
+        return Objective(
+            lambda params, _: (value(params),) * 2,
+            lambda params, _: slope(params),
+            lambda _, gradient: tree_norm(
+                jax.tree.map(lambda leaf: leaf / jnp.where(scale > 0, scale, 1), gradient)
+            ),
+            ceiling=jnp.abs(loss) + scale * stride + jnp.finfo(loss.dtype).tiny,
+            default=accelerated(curvature),
+            valid=problem.valid,
+            export=lambda params: params,
+            near=is_near,
+        )
+
+    def judge(self, data: Data, problem: _Scales, ending: Ending) -> tuple[Minimum, Array]:
+        (value, slope), start = self.functions(data[1]), problem.start
+        slope, (last, unravel) = jax.jit(slope), ravel_pytree(ending.params)
+        gap, flat, solve = newton(lambda point: value(unravel(point)), last, ravel_pytree(start)[0])
+        # A kink has no curvature to show, so the gradient must also have fallen since the start.
+        steepness = _size(slope(lax.stop_gradient(ending.params)))
+        fallen = steepness <= default_tol(start) ** 0.25 * problem.scale
+        gap = jnp.where(fallen, gap, jnp.inf)
+        status = ending._replace(at_rounding=fallen).status(gap)
+        status |= flag(flat & (status == 0), Status.RANK_DEFICIENT)
+        status = jnp.where(ending.mismatch, Status.WRONG_GRADIENT.value, status)  # the root cause
+
+        # Each Newton step with the Hessian held still gives one more order of the derivative.
+        optimum = lax.stop_gradient(last)
+        for _ in range(2):
+            step = solve(ravel_pytree(slope(unravel(optimum)))[0])
+            optimum -= step - lax.stop_gradient(step)
+        params = unravel(with_derivative_of(jnp.where(status == 0, optimum, last), last))
+        found = Minimum(params, unless_invalid(problem.valid, status.astype(jnp.int32)))
+        return nan_if_invalid(found), gap
 
 
-@jax.default_matmul_precision("highest")
-@jax.numpy_rank_promotion("allow")
-def _fit(
-    start: Any, data: list[Any], controls: Controls, *, settings: Settings, call: _Call
-) -> tuple[Minimum, Trace]:
-    args, dtype, tol = call.args(data), jax.tree.leaves(start)[0].dtype, default_tol(start)
-
-    def value(params: Any) -> Array:
-        found = jnp.asarray(call.loss(params, *args))
-        if found.shape:
-            raise ValueError(
-                f"loss returned shape {found.shape}; return a scalar, such as its mean"
-            )
-        return found.astype(dtype)
-
-    @jax.jit
-    def slope(params: Any) -> Any:
-        if settings.own_gradient is None:
-            return jax.grad(value)(params)
-        return like_params(settings.own_gradient(params, *args), params)
-
-    loss_value, first = lax.stop_gradient((value(start), slope(start)))
-    steepness, size = _size(first), _size(start)
-    unit = jnp.where(steepness > 0, steepness, 1)
-
-    def relative(params: Any) -> Array:
-        """The gradient as one vector, in units of the first, so that its squares stay in range."""
-        return ravel_pytree(lax.stop_gradient(slope(params)))[0] / unit
-
-    curvature = unit * _first_curvature(
-        relative, lax.stop_gradient(start), size, ravel_pytree(first)[0] / unit
-    )
-    stride = steepness * reciprocal(curvature)
-    # How large the parameters would be if they were not near zero.
-    reach = jnp.sqrt(2 * jnp.abs(loss_value)) * jnp.sqrt(reciprocal(curvature))
-    floor = jnp.minimum(stride + reach, 1)
-    scale = steepness + curvature * (size + floor)
-
-    def is_near(tolerance: float, floor: Array, params: Any) -> Array:
-        """Whether the gradient is no larger than its change over such a share of the parameters."""
-        params = lax.stop_gradient(params)
-        here = relative(params)
-        change = unit * _change(relative, params, here, tolerance * (_size(params) + floor))
-        # A kink changes it much over no distance, so it must also have fallen since the start.
-        most = jnp.minimum(change + tolerance * 1e-3 * jnp.minimum(steepness, 1), tol**0.5 * scale)
-        return unit * tree_norm(here) <= most
-
-    objective = Objective(
-        lambda params, _: (value(params),) * 2,
-        lambda params, _: slope(params),
-        lambda _, gradient: tree_norm(
-            jax.tree.map(lambda leaf: leaf / jnp.where(scale > 0, scale, 1), gradient)
-        ),
-        ceiling=jnp.abs(loss_value) + scale * stride + jnp.finfo(dtype).tiny,
-        default=accelerated(curvature),
-        near=partial(is_near, 2 * tol, floor / 100) if controls.tol is None else None,
-        opaque=True,
-    )
-    ending, trace = minimise(objective, start, None, controls, settings)
-    (last, unravel), first_point = ravel_pytree(ending.params), ravel_pytree(start)[0]
-    gap, flat, solve = newton(lambda point: value(unravel(point)), last, first_point)
-    # A kink has no curvature to show, so the gradient must also have fallen since the start.
-    fallen = _size(slope(lax.stop_gradient(ending.params))) <= tol**0.25 * scale
-    status = ending._replace(at_rounding=fallen).status(jnp.where(fallen, gap, jnp.inf))
-    status |= flag(flat & (status == 0), Status.RANK_DEFICIENT)
-    status = jnp.where(ending.mismatch, Status.WRONG_GRADIENT.value, status)  # it causes the rest
-    valid = jnp.isfinite(loss_value) & jnp.isfinite(steepness)
-    # Each Newton step with the Hessian held still gives one more order of the optimum's derivative.
-    optimum = lax.stop_gradient(last)
-    for _ in range(2):
-        step = solve(ravel_pytree(slope(unravel(optimum)))[0])
-        optimum -= step - lax.stop_gradient(step)
-    params = unravel(with_derivative_of(jnp.where(status == 0, optimum, last), last))
-    found = Minimum(params, unless_invalid(valid, status.astype(jnp.int32)))
-    return nan_if_invalid(found), exported(trace, valid, lambda params: params)
+def _relative(slope: Callable[[Any], Any], unit: Array, params: Any) -> Array:
+    """The gradient as one vector, in units of the first, so that its squares stay in range."""
+    return ravel_pytree(lax.stop_gradient(slope(params)))[0] / unit
 
 
 def _size(tree: Any) -> Array:

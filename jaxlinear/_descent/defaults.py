@@ -6,8 +6,12 @@ import jax.numpy as jnp
 import optax
 from jax import Array, lax
 
-from .._linalg.small import short_sum
-from .._math.arithmetic import reciprocal
+from .._linalg.small import dot, short_sum
+from .._math.arithmetic import norm, reciprocal
+
+# The condition number of the Hessian that a preconditioned run meets, at most. Nesterov's method
+# then gains a digit in about 25 steps.
+MOST_CONDITION = 100
 
 
 class _State(NamedTuple):
@@ -45,6 +49,18 @@ def accelerated(curvature: Array, memory: float = 0.98) -> optax.GradientTransfo
         return descent + momentum, _State(momentum, age, curvature, params, gradient)
 
     return optax.flatten(optax.GradientTransformation(init, update))
+
+
+def weak_directions(hessian: Array, root: Array) -> Array:
+    """B for `preconditioned`, from a `root` F with F Fᵀ = H⁻¹.
+
+    (I + B Bᵀ) H = H + ‖H‖/100. That leaves the strong directions as they are, and lifts the weak.
+    """
+    return lax.stop_gradient(root * lax.sqrt(norm(hessian.ravel()) / MOST_CONDITION))
+
+
+def preconditioned(gradient: Array, weak: Array) -> Array:
+    return gradient + dot(weak, dot(weak.T, gradient))
 
 
 def stochastic(step_size: Any, steps: int) -> optax.GradientTransformation:

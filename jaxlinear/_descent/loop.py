@@ -1,6 +1,7 @@
-"""Minimising an objective with any optax optimizer, and judging the outcome."""
+"""Minimising an objective with any optax optimizer."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -15,7 +16,8 @@ from .objective import Objective, default_tol, tree_norm
 from .optimizers import stepper
 from .progress import Bar
 from .settings import Controls, Settings
-from .trace import Trace
+from .stopping import Record, rule_for
+from .trace import Trace, exported
 from .verdict import Ending
 
 BLOCK_STEPS = 25  # between branches, each of which makes an accelerator wait for its host
@@ -36,72 +38,90 @@ class _State(NamedTuple):
     taken: Array
     running: Array
     exploded: Array
+    record: Record
     # A point with the gradient of all rows. A minibatch's error there is taken off its gradient.
     anchor: _Point | None
 
 
+class Beginning(NamedTuple):
+    """The part of a run's first state that does not depend on its optimizer."""
+
+    point: _Point
+    record: Record
+    running: Array
+
+
+def _visit(
+    objective: Objective,
+    analytic: bool,
+    params: Any,
+    batch: Rows | None,
+    anchor: _Point | None = None,
+) -> _Point:
+    visit = partial(_visit, objective, analytic)
+    if analytic:
+        value, loss = objective.value(params, batch)
+        gradient = objective.gradient(params, batch)
+    else:
+        (value, loss), gradient = jax.value_and_grad(objective.value, has_aux=True)(params, batch)
+    if anchor is not None and (reduced := objective.variance_reduced) is not None:
+        gradient = reduced(params, batch) + anchor.gradient - reduced(anchor.params, batch)
+    elif anchor is not None:
+        gradient += anchor.gradient - visit(anchor.params, batch).gradient
+    if batch is not None and objective.cheap:
+        return visit(params, None)._replace(value=value, gradient=gradient)
+    return _Point(params, value, gradient, loss, objective.gradient_norm(params, gradient))
+
+
+def begin(objective: Objective, start: Any, controls: Controls, settings: Settings) -> Beginning:
+    rule, none = rule_for(objective, start, controls, settings), jnp.int32(0)
+    batch = _minibatches(objective.rows, controls, settings.batch_size)(none)
+    point = _visit(objective, settings.analytic, start, batch)
+    record = rule.record(None, start, point.gradient_norm, none)
+    return Beginning(point, record, ~rule.has_arrived(point.gradient_norm, record, none))
+
+
 def minimise(
-    objective: Objective, start: Any, rows: Rows | None, controls: Controls, settings: Settings
+    objective: Objective, beginning: Beginning, given: Any, controls: Controls, settings: Settings
 ) -> tuple[Ending, Trace]:
-    """The trace's iterates are the optimizer's own parameters. Minibatches are of `rows`."""
-    tol = default_tol(start) if controls.tol is None else controls.tol
-    optimizer = stepper(settings.optimizer or objective.default, settings.modules)
-    exact = settings.batch_size is None or objective.cheap
-    between_blocks = objective.opaque and objective.near is not None
+    """With the `given` optimizer, or if that is None the objective's own."""
+    first, start, rows = beginning.point, beginning.point.params, objective.rows
+    optimizer, opaque = stepper(given or objective.default), objective.near is not None
+    rule, visit = (
+        rule_for(objective, start, controls, settings),
+        partial(_visit, objective, settings.analytic),
+    )
     minibatch, bar = _minibatches(rows, controls, settings.batch_size), Bar(settings.steps)
-
-    def visit(params: Any, batch: Rows | None, anchor: _Point | None = None) -> _Point:
-        if settings.analytic:
-            value, loss = objective.value(params, batch)
-            gradient = objective.gradient(params, batch)
-        else:
-            both = jax.value_and_grad(objective.value, has_aux=True)
-            (value, loss), gradient = both(params, batch)
-        if anchor is not None and (variance_reduced := objective.variance_reduced) is not None:
-            gradient = (
-                variance_reduced(params, batch)
-                + anchor.gradient
-                - variance_reduced(anchor.params, batch)
-            )
-        elif anchor is not None:
-            gradient += anchor.gradient - visit(anchor.params, batch).gradient
-        if batch is not None and objective.cheap:
-            return visit(params, None)._replace(value=value, gradient=gradient)
-        return _Point(params, value, gradient, loss, objective.gradient_norm(params, gradient))
-
-    def arrived(point: _Point, near: Callable[[Any], Array] | None) -> Array:
-        small = exact & (point.gradient_norm <= tol) & (tol > 0)
-        return small & near(point.params) if near and settings.stops_early else small
-
-    def arrived_within_block(point: _Point) -> Array:
-        return jnp.array(False) if between_blocks else arrived(point, objective.near)
-
-    first = visit(start, minibatch(jnp.int32(0)))
     worst = jnp.maximum(first.value, objective.ceiling)
 
     def advance(state: _State, step: Array) -> _State:
-        point, memory, taken, running, exploded, anchor = state
+        point, memory, taken, running, exploded, record, anchor = state
         # A step that is thrown away must not bring NaN into a gradient, as Adam's can.
         gradient = tree_where(running, point.gradient, lax.stop_gradient(point.gradient))
         function = _value_function(objective, minibatch(step), settings.analytic)
         params, memory = optimizer.step(point.params, memory, point.value, gradient, function)
         new = visit(params, minibatch(step + 1), anchor)
         # The last point that is in range is kept, so that the trace and the fit stay finite.
-        if objective.opaque:
+        if opaque:
             in_range = new.gradient_norm <= 1e12
         else:
             in_range = (new.value <= 1e12 * worst) & jnp.isfinite(new.gradient_norm)
         moves = running & in_range
+        taken += moves.astype(taken.dtype)
+        latest = rule.record(record, new.params, new.gradient_norm, taken)
+        arrived = rule.has_arrived(new.gradient_norm, latest, taken)
         return _State(
             tree_where(moves, new, point),
             memory,
-            taken + moves.astype(taken.dtype),
-            moves & ~arrived_within_block(new) & (step + 1 < settings.steps),
-            exploded | (running & ~in_range),
+            taken,
+            moves & ~arrived & (step + 1 < settings.steps),
+            # At the optimum, an optimizer that divides by its progress may break down.
+            exploded | (running & ~in_range & ~rule.is_small(point.gradient_norm)),
+            tree_where(moves, latest, record),
             anchor,
         )
 
-    def record(state: _State) -> tuple[Array, Any]:
+    def entry(state: _State) -> tuple[Array, Any]:
         point = state.point
         return jnp.stack([point.loss, point.gradient_norm]), export(point.params)
 
@@ -121,29 +141,24 @@ def minimise(
     def block(state: _State, indices: Array) -> tuple[_State, Any]:
         def run(state: _State) -> tuple[_State, Any]:
             go_on = jax.jit(jax.checkpoint(advance, prevent_cse=False))
-            if between_blocks:
-                state = state._replace(
-                    running=state.running & ~arrived(state.point, objective.near)
-                )
+            if rule.waits_for_blocks and objective.near is not None:
+                near = rule.is_small(state.point.gradient_norm) & objective.near(state.point.params)
+                state = state._replace(running=state.running & ~near)
             state = anchored(state, indices[0] // len(indices))
-            return lax.scan(lambda old, i: (new := go_on(old, i), record(new)), state, indices)
+            return lax.scan(lambda old, i: (new := go_on(old, i), entry(new)), state, indices)
 
         def rest(state: _State) -> tuple[_State, Any]:
-            return state, jax.vmap(lambda _: record(state))(indices)
+            return state, jax.vmap(lambda _: entry(state))(indices)
 
         found = lax.cond(any_member(state.running), run, rest, state)
         if settings.progress:
             bar.report(jnp.minimum(indices[-1] + 1, settings.steps))
         return found
 
-    anchor = first if settings.batch_size and settings.optimizer is None else None
+    anchor = first if settings.batch_size and given is None else None
+    _, record, running = beginning
     state = _State(
-        first,
-        optimizer.init(start),
-        jnp.int32(0),
-        ~arrived_within_block(first),
-        jnp.array(False),
-        anchor,
+        first, optimizer.init(start), jnp.int32(0), running, jnp.array(False), record, anchor
     )
     blocks = -(-settings.steps // BLOCK_STEPS)
     indices = jnp.arange(settings.steps + -settings.steps % blocks, dtype=jnp.int32)
@@ -154,7 +169,7 @@ def minimise(
         last = visit(last.params, None)
         loss, norms = loss.at[-1].set(last.loss), norms.at[-1].set(last.gradient_norm)
 
-    if objective.opaque:
+    if opaque:
         last = last._replace(value=objective.value(last.params, None)[0])
 
     mismatch = jnp.array(False)
@@ -162,11 +177,16 @@ def minimise(
         mismatch = _disagrees(objective, *lax.stop_gradient((start, last.params)))
     # With the gradient of another loss, this one may grow while the run converges.
     grew = (last.value > 1.5 * worst) & (~mismatch | (last.gradient_norm > first.gradient_norm))
-    at_rounding = last.gradient_norm <= 30 * default_tol(start)
-    asked = (None, None) if controls.tol is None else (last.gradient_norm <= tol, controls.tol > 0)
-    diverged = state.exploded | grew | ~jnp.isfinite(last.value)
-    ending = Ending(last.params, at_rounding, asked[0], asked[1], diverged, mismatch)
-    return ending, Trace(loss, norms, state.taken, iterates, export(start))
+    ending = Ending(
+        last.params,
+        at_rounding=last.gradient_norm <= 30 * default_tol(start),
+        met_tol=last.gradient_norm <= rule.tol,
+        uses_tol=jnp.array(False) if controls.tol is None else controls.tol > 0,
+        diverged=state.exploded | grew | ~jnp.isfinite(last.value),
+        mismatch=mismatch,
+    )
+    trace = Trace(loss, norms, state.taken, iterates, export(start))
+    return ending, exported(trace, objective.valid, objective.export)
 
 
 def _minibatches(

@@ -21,10 +21,15 @@ class Objective(NamedTuple):
     gradient_norm: Callable[[Any, Any], Array]  # free of units, from parameters and gradient
     ceiling: Array  # a value that no sensible parameters exceed
     default: optax.GradientTransformation  # the optimizer, unless the user has one
+    valid: Array
+    export: Callable[[Any], Any]  # from parameters to what the trace shows of them
+    rows: Rows | None = None  # that minibatches are taken from
     cheap: bool = True  # whether all the rows cost no more than a minibatch
-    near: Callable[[Any], Array] | None = None  # keeps a run from stopping far off
-    # A user's own loss: `near` is asked only between blocks, and the value only for the trace.
-    opaque: bool = False
+    # The relative distance from the exact answer, where that is known and unique; else infinite.
+    distance: Callable[[Any], Array] | None = None
+    # For a user's own loss, whether a small gradient means that the minimum is near. It is asked
+    # only between blocks, and the value only for the trace.
+    near: Callable[[Any], Array] | None = None
     # For `default`: a minibatch's gradient with less noise, where `gradient` is not linear in it.
     variance_reduced: Callable[[Array, Rows | None], Array] | None = None
 

@@ -24,8 +24,8 @@ class Ending(NamedTuple):
 
     params: Any
     at_rounding: Array  # whether the gradient is as small as rounding lets it be
-    met_tol: Array | None  # None without a `tol`
-    uses_tol: Array | None  # a `tol` of 0 only keeps the run going
+    met_tol: Array
+    uses_tol: Array  # whether the user gave one; a `tol` of 0 only keeps the run going
     diverged: Array
     mismatch: Array  # whether the user's own gradient is not that of the loss
 
@@ -35,10 +35,9 @@ class Ending(NamedTuple):
         converged = jnp.where(
             comparable, (gap <= TRUSTED_ERROR / 10) | (near & self.at_rounding), self.at_rounding
         )
-        if self.met_tol is not None and self.uses_tol is not None:
-            converged = jnp.where(
-                self.uses_tol, self.met_tol & jnp.where(comparable, near, True), converged
-            )
+        converged = jnp.where(
+            self.uses_tol, self.met_tol & jnp.where(comparable, near, True), converged
+        )
         return jnp.where(
             self.diverged, Status.DIVERGED.value, flag(~converged, Status.NOT_CONVERGED)
         )

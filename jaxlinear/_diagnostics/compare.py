@@ -37,12 +37,14 @@ class Comparison(Batchable):
     Attributes:
         error: ‖θ − θ_ref‖ / ‖θ_ref‖ for regressions, and the largest of `angles` for PCA and LDA.
         angles: the principal angles between the two spans, in radians, largest first; else None.
-        gaps: (steps,), the error after each step, if a trace was given; else None.
+        gaps: (steps,), the error after each step, if a trace with iterates was given; else None.
+        excess_loss: (steps,), a given trace's loss above the least that it reached; else None.
     """
 
     error: Array
     angles: Array | None
     gaps: Array | None
+    excess_loss: Array | None
     _listed: tuple[Array, Array]
     _field: str = static()
 
@@ -50,6 +52,9 @@ class Comparison(Batchable):
     def batch_shape(self) -> tuple[int, ...]:
         """The leading axes; () unless batches were compared."""
         return tuple(self.error.shape)
+
+    def _upgrade(self, state: dict[str, Any]) -> None:
+        state.setdefault("excess_loss", None)  # releases up to 0.4
 
     def __repr__(self) -> str:
         if not is_concrete(self) or self.batch_shape:
@@ -59,7 +64,14 @@ class Comparison(Batchable):
         names = names_of(self).get("terms", numbered)
         columns = {"reference": reference, "other": other, "difference": other - reference}
         measure = "relative error" if self.angles is None else "largest principal angle (radians)"
-        return f"{table(names, columns)}\n{measure}: {error:.3g}"
+        text = f"{table(names, columns)}\n{measure}: {error:.3g}"
+        if self.gaps is not None or self.excess_loss is None:
+            return text
+        excess = jax.device_get(self.excess_loss)
+        steps = 10 ** np.arange(len(str(len(excess))))
+        course = ", ".join(f"{excess[step - 1]:.3g} at step {step}" for step in steps)
+        hint = "for the error at each step, run the fit with keep_iterates=True"
+        return f"{text}\nloss above its least: {course}\n{hint}"
 
 
 def compare(reference: Any, other: Any, trace: Trace | None = None) -> Comparison:
@@ -68,7 +80,8 @@ def compare(reference: Any, other: Any, trace: Trace | None = None) -> Compariso
     Either may be a batch, such as a sweep of learning rates, and a regression may be a bare θ.
     The result of `descend` counts as one long θ, and so does a pytree beside it.
 
-    With the `trace` of a run that kept its iterates, the result has the gap at each step too.
+    With the `trace` of a run, the result has the loss above its least at each step too, and if the
+    run kept its iterates the error at each step.
 
     >>> import jaxlinear as jl
     >>> X, y = [[0], [1], [2]], [1, 3, 4]
@@ -92,8 +105,6 @@ def compare(reference: Any, other: Any, trace: Trace | None = None) -> Compariso
             f"reference is a {type(reference).__name__} and other a {type(other).__name__}; pass "
             "two fits of one kind, and take an iterative one from its (fit, trace) pair"
         )
-    if trace is not None and trace.iterates is None:
-        raise ValueError("trace has no iterates; run the fit with keep_iterates=True")
     fields = _FIELDS[kinds.pop()]
     sides = [
         [
@@ -128,8 +139,8 @@ def compare(reference: Any, other: Any, trace: Trace | None = None) -> Compariso
 
     measure = partial(_compare, field=fields[1])
     for _ in max(batches, key=len):
-        measure = jax.vmap(measure, [0 if batches[side] else None for side in (0, 1, 1)])
-    found = measure(*sides, iterates)
+        measure = jax.vmap(measure, [0 if batches[side] else None for side in (0, 1, 1, 1)])
+    found = measure(*sides, iterates, None if trace is None else trace.loss)
     for fit in fits:
         if isinstance(fit, LinearFit) and fit.feature_names and axes == 1:
             named(found, terms=terms(fit.feature_names, 0, fit._has_intercept))
@@ -162,7 +173,12 @@ def _in_order(fit: Any, side: list[Array], iterates: Any, wanted: Names) -> tupl
 
 @compiled_fit("field")
 def _compare(
-    reference: list[Array], other: list[Array], iterates: Array | None, *, field: str
+    reference: list[Array],
+    other: list[Array],
+    iterates: Array | None,
+    loss: Array | None,
+    *,
+    field: str,
 ) -> Comparison:
     (target, listed), linear = promote(reference), field == "theta"
 
@@ -172,7 +188,8 @@ def _compare(
     final, gaps = distances(other[0]), None
     if iterates is not None:
         gaps = lax.map(lambda found: distances(found)[0], iterates, batch_size=64)
-    return Comparison(final[0], None if linear else final, gaps, (listed, other[1]), field)
+    excess = None if loss is None else loss - jnp.min(loss)
+    return Comparison(final[0], None if linear else final, gaps, excess, (listed, other[1]), field)
 
 
 def _relative_error(reference: Array, found: Array) -> Array:

@@ -13,7 +13,7 @@ from jax import Array, lax
 from .._api import arrays, frames
 from .._api.result import Batchable, is_concrete, pytree, show, static
 from .._descent.gradients import like_params
-from .._math.arithmetic import epsilon, norm, reciprocal, tree_where
+from .._math.arithmetic import epsilon
 
 PROBES = 4
 PROBE_ROUNDINGS = 8
@@ -127,6 +127,7 @@ def check_gradient(
         jax.default_matmul_precision("highest"),
         jax.debug_nans(False),
         jax.transfer_guard("allow"),
+        np.errstate(all="ignore"),
     ):
         frames.check_order(**{f"args[{i}]": arg for i, arg in enumerate(args)})
         params = jax.tree.map(_as_float, params)
@@ -137,17 +138,19 @@ def check_gradient(
         rtol = max(epsilon(leaf) for _, leaf in paths) ** 0.5 if rtol is None else rtol
         check = partial(_check_at, loss, gradient, args, rtol)
         here = check(params)
-        elsewhere, there = jnp.array(False), here
+        elsewhere, found = np.False_, here
         if arrays.is_traced(here) or here.ok:
             point, needed = _telling_point(lambda p: jax.grad(loss)(p, *args), params, here)
             if arrays.is_traced(needed) or needed:
                 there = check(point)
-                defined = jnp.isfinite(loss(point, *args)) & jnp.all(jnp.isfinite(there.right))
+                xp, value = _library_for(loss(point, *args), there)
+                defined = xp.isfinite(value) & xp.all(xp.isfinite(there.right))
                 elsewhere = here.ok & needed & defined & ~there.ok
-        found = here if there is here else tree_where(elsewhere, there, here)
+                found = jax.tree.map(partial(xp.where, elsewhere), there, here)
         rows = next((len(leaf) for leaf in jax.tree.leaves(args) if np.ndim(leaf)), 0)
         shapes = tuple((jax.tree_util.keystr(path), leaf.shape) for path, leaf in paths)
-        return GradientCheck(*found[:5], elsewhere, found.transposed, jnp.int32(rows), shapes)
+        fields = *found[:5], elsewhere, found.transposed, np.int32(rows)
+        return GradientCheck(*map(arrays.on_device, fields), shapes)  # type: ignore[call-arg]
 
 
 class _Verdict(NamedTuple):
@@ -159,6 +162,13 @@ class _Verdict(NamedTuple):
     transposed: Array
     right: Array  # all entries of autodiff's gradient
     tolerance: Array
+
+
+def _library_for(value: Any, *others: Any) -> tuple[Any, Any]:
+    """NumPy if all is concrete, since each step of JAX's would be compiled; and `value` for it."""
+    if not arrays.is_traced((value, others)):
+        return np, jax.device_get(value)
+    return jnp, lax.stop_gradient(value)
 
 
 def _check_at(
@@ -182,46 +192,54 @@ def _telling_point(
 ) -> tuple[Any, Array]:
     """The nearest point where the gradient has clearly moved, and whether it must be checked."""
 
-    def moved(distance: Array) -> Array:
-        there = _flat(jax.tree.leaves(autodiff(_away(params, distance))), here.right.dtype)
-        return jnp.abs(there - here.right) > TELLING * here.tolerance
+    def moved(distance: Any) -> Array:
+        xp, slopes = _library_for(jax.tree.leaves(autodiff(_away(params, distance))), here)
+        return xp.abs(_flat(xp, slopes, here.right.dtype) - here.right) > TELLING * here.tolerance
 
     distances = DISTANCES.astype(here.right.dtype)
     if arrays.is_traced(here):
-        moves = lax.map(moved, distances)
-    else:  # concrete values let a loss branch on them in Python
-        moves = moved(distances[0])[None]
-        if _choose_distance(here, jnp.vstack([moves, jnp.ones_like(moves)]))[1]:  # at the worst
-            moves = jnp.vstack([moves, *map(moved, distances[1:])])
-    nearest, needed = _choose_distance(here, moves)
-    return _away(params, jnp.asarray(distances)[nearest]), needed
+        nearest, needed = _choose_distance(jnp, here, lax.map(moved, distances))
+        return _away(params, jnp.asarray(distances)[nearest]), needed
+    # Concrete values let a loss branch on them in Python.
+    moves: Any = [moved(distances[0])]
+    if _choose_distance(np, here, np.stack([*moves, np.ones_like(*moves)]))[1]:  # at the worst
+        moves += map(moved, distances[1:])
+    nearest, needed = _choose_distance(np, here, np.stack(moves))
+    return _away(params, distances[nearest]), needed
 
 
-@jax.jit
-def _choose_distance(here: _Verdict, moves: Array) -> tuple[Array, Array]:
+def _choose_distance(xp: Any, here: _Verdict, moves: Any) -> tuple[Array, Array]:
     """From which entries move at each distance."""
-    movable = jnp.any(moves, 0)
-    nearest = jnp.argmax(2 * jnp.sum(moves, 1) >= jnp.sum(movable))
-    drowned = jnp.any(movable & (jnp.abs(here.right) < 10 * here.tolerance))
+    movable = xp.any(moves, 0)
+    nearest = xp.argmax(2 * xp.sum(moves, 1) >= xp.sum(movable))
+    drowned = xp.any(movable & (xp.abs(here.right) < 10 * here.tolerance))
     return nearest, (nearest > 0) | drowned
 
 
-@jax.jit
-def _away(params: Any, distance: Array) -> Any:
-    """Each entry grows by a random part of `distance`. Its sign stays, as a loss may need."""
+def _away(params: Any, distance: Any) -> Any:
+    """Each entry grows by an uneven part of `distance`. Its sign stays, as a loss may need."""
+    xp, params = _library_for(params, distance)
 
-    def of_leaf(seed: int, leaf: Array) -> Array:
-        part = jax.random.uniform(jax.random.key(seed), leaf.shape, np.float32, 0.25, 1)
-        typical = jnp.max(jnp.abs(leaf), initial=0)
-        size = jnp.where(leaf != 0, leaf, jnp.where(typical > 0, typical, 1e-4))
-        return leaf + distance.astype(leaf.dtype) * part.astype(leaf.dtype) * size
+    def of_leaf(seed: int, leaf: Any) -> Array:
+        typical = xp.max(xp.abs(leaf), initial=0)
+        size = xp.where(leaf != 0, leaf, xp.where(typical > 0, typical, 1e-4))
+        part = (0.25 + 0.75 * _noise(xp, leaf, seed)) * distance.astype(leaf.dtype)
+        return arrays.on_device((leaf + part * size).astype(leaf.dtype))
 
     leaves, tree = jax.tree.flatten(params)
     return jax.tree.unflatten(tree, [of_leaf(*pair) for pair in enumerate(leaves)])
 
 
-def _flat(leaves: list[Array], dtype: Any) -> Array:
-    return jnp.concatenate([leaf.ravel().astype(dtype) for leaf in leaves])
+def _noise(xp: Any, like: Any, seed: int) -> Any:
+    """Evenly spread from 0 to 1, by a hash of each entry's position. It is the same in any `xp`."""
+    bits = xp.arange(like.size, dtype=np.uint32) + np.uint32((seed + 1) * 0x9E3779B9 % 2**32)
+    for _ in range(3):
+        bits = (bits ^ bits >> 15) * np.uint32(0x6C8E9CF5)
+    return ((bits >> 8).astype(np.float32) / 2**24).reshape(like.shape).astype(like.dtype)
+
+
+def _flat(xp: Any, leaves: list[Any], dtype: Any) -> Any:
+    return xp.concatenate([leaf.ravel().astype(dtype) for leaf in leaves])
 
 
 def _is_float_data(leaf: Any) -> bool:
@@ -232,44 +250,44 @@ def _is_float_data(leaf: Any) -> bool:
 
 
 def _as_float(leaf: Any) -> Array:
-    return arrays.floats(leaf, "params")
+    array = arrays.numeric(leaf, "params")
+    return arrays.on_device(arrays.cast(array, arrays.float_type(array)))
 
 
-@jax.jit
 def _nudged(leaf: Array, seed: int) -> list[Array]:
     """A copy for each probe, moved by a few roundings."""
-    noise = jax.random.uniform(jax.random.key(seed), (PROBES, *leaf.shape), np.float32, -1, 1)
+    xp, values = _library_for(leaf)
     # Whole numbers may be labels or counts, which must keep their meaning.
-    size = jnp.where(jnp.all(leaf == jnp.round(leaf)), 0, PROBE_ROUNDINGS * epsilon(leaf))
-    return [leaf * (1 + size * part) for part in noise.astype(leaf.dtype)]
+    size = xp.where(xp.all(values == xp.round(values)), 0, PROBE_ROUNDINGS * epsilon(leaf))
+    noises = (2 * _noise(xp, leaf, PROBES * seed + probe) - 1 for probe in range(PROBES))
+    factors = (1 + size.astype(leaf.dtype) * noise for noise in noises)
+    return [arrays.on_device((values * factor).astype(leaf.dtype)) for factor in factors]
 
 
-@jax.jit
 def _verdict(samples: list[Any], rtol: float) -> _Verdict:
+    """From the given gradient and autodiff's, at the point and then at each probe."""
+    xp, samples = _library_for(samples, rtol)
     dtype = samples[0][1][0].dtype
-    stack = lax.stop_gradient(
-        jnp.array([[_flat(side, dtype) for side in both] for both in samples])
-    )
+    stack = xp.array([[_flat(xp, side, dtype) for side in both] for both in samples])
     given, right = stack[0]
-    noise = jnp.sum(jnp.nanmax(jnp.abs(stack[1:] - stack[:1]), 0, initial=0), 0)
-    tolerance = rtol * jnp.abs(right) + 8 * noise + 4 * epsilon(right) * jnp.max(jnp.abs(right))
-    difference = jnp.abs(given - right)
-    excess = jnp.where(
-        jnp.isfinite(difference), jnp.where(difference > 0, difference / tolerance, 0), jnp.inf
-    )
-    excess = jnp.where(jnp.isnan(excess), 0, excess)
-    ok, worst = jnp.all(excess <= 1), jnp.argmax(excess)
+    noise = xp.sum(xp.nanmax(xp.abs(stack[1:] - stack[:1]), 0, initial=0), 0)
+    peak, difference = xp.max(xp.abs(right)), xp.abs(given - right)
+    tolerance = rtol * xp.abs(right) + 8 * noise + 4 * epsilon(right) * peak
+    excess = xp.where(difference > 0, difference / tolerance, 0)
+    excess = xp.where(xp.isfinite(difference), xp.where(xp.isnan(excess), 0, excess), xp.inf)
+    ok, worst = xp.all(excess <= 1), xp.argmax(excess)
 
-    per_size = reciprocal(norm(right))
-    factor = jnp.sum((given * per_size) * (right * per_size))
-    proportional = jnp.all(
-        jnp.abs(given - factor * right) <= jnp.maximum(jnp.abs(factor), 1) * tolerance
+    # Both are divided by the largest entry, so that their squares stay in range.
+    scaled_given, scaled_right = stack[0] / xp.where(peak > 0, peak, 1)
+    squares = xp.sum(scaled_right**2)
+    factor = xp.where(peak > 0, xp.sum(scaled_given * scaled_right) / squares, 0)
+    proportional = xp.all(
+        xp.abs(given - factor * right) <= xp.maximum(xp.abs(factor), 1) * tolerance
     )
-    factor = jnp.where(~ok & proportional, factor, jnp.nan)
-    error = jnp.where(jnp.all(difference == 0), 0, norm(difference) / norm(right))
-    turned = _flat(
-        [leaf.T if leaf.shape == leaf.T.shape else leaf for leaf in samples[0][0]], dtype
-    )
-    transposed = ~ok & jnp.all(jnp.abs(turned - right) <= tolerance)
-    at_worst = jnp.stack([given[worst], right[worst], tolerance[worst]])
+    factor = xp.where(~ok & proportional, factor, xp.nan)
+    error = xp.sqrt(xp.sum((scaled_given - scaled_right) ** 2) / squares)
+    error = xp.where(xp.all(difference == 0), 0, error)
+    turned = [leaf.T if leaf.shape == leaf.T.shape else leaf for leaf in samples[0][0]]
+    transposed = ~ok & xp.all(xp.abs(_flat(xp, turned, dtype) - right) <= tolerance)
+    at_worst = xp.stack([given[worst], right[worst], tolerance[worst]])
     return _Verdict(ok, error, factor, worst, at_worst, transposed, right, tolerance)

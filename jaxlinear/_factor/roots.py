@@ -6,11 +6,21 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from .._backend import fallback_if
-from .._math.arithmetic import as_diagonal, diagonal, norm, reciprocal, safe_sqrt, zero_unless
+from .._math.arithmetic import (
+    as_diagonal,
+    diagonal,
+    finite_or_zero,
+    norm,
+    reciprocal,
+    safe_sqrt,
+    zero_unless,
+)
 from .._math.implicit import plus_tangent_of, with_derivative
 from .._stats.summary import Summary
 from .qr import square_factor
 from .tolerances import data_error
+
+FAR_APART = 1e-6  # as a ratio of eigenvalues
 
 
 class Roots(NamedTuple):
@@ -28,6 +38,8 @@ def roots_of(summary: Summary, penalty: Array) -> Roots:
     shifted = summary.plus_identity(penalty)
     values, vectors, _, status = square_factor(shifted).spectrum(len(summary.xx))
     frozen = lax.stop_gradient(summary)
+    graded = values[-1] < FAR_APART * values[0]
+    vectors = fallback_if(graded, vectors, _refined, lax.stop_gradient(shifted.xx), values, vectors)
     sizes = safe_sqrt(values)
     sizes = zero_unless((penalty > 0) | (sizes > norm(vectors * data_error(frozen), 1)), sizes)
     found: tuple[Array, ...] = (
@@ -37,6 +49,15 @@ def roots_of(summary: Summary, penalty: Array) -> Roots:
     )
     found = with_derivative(_correction, found, (shifted.xx, sizes, vectors))
     return Roots(found[0], found[1], found[2], jnp.sum(sizes > 0), status)
+
+
+def _refined(matrix: Array, values: Array, vectors: Array) -> Array:
+    """Each vector, less what the solver left in it of those of far larger values.
+
+    That is tiny, but whitening multiplies it by the huge columns.
+    """
+    leaks = finite_or_zero(vectors @ matrix @ vectors.T * reciprocal(values))
+    return vectors - zero_unless(values[:, None] < FAR_APART * values, leaks) @ vectors
 
 
 # R² = C gives R dR + dR R = dC, which the eigenvectors make diagonal, with sums of roots and no

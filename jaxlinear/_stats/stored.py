@@ -9,7 +9,7 @@ With c columns, the first d of which are features, and K classes:
     variance    (c − d,)                (high, low), likewise
     unit        (c,) and ()             of the columns and the weight: powers of two
     rounding    (d,), () and (2,)       of each variance's sum, in its units; `Summary`'s epsilons
-    shares      ()                      the sum of the rows' squared shares of the weight
+    shares      ()                      (high, low): the sum of the rows' squared shares of weight
     digest      (4,)                    of the names of the columns, classes and groups
 
 Invalid input shows as NaN in `weight` or `mean`. Pickles hold these names.
@@ -41,7 +41,7 @@ from .._math.arithmetic import (
     tree_where,
     zero_unless,
 )
-from .._math.compensated import DoubleWord, power_of_two, split, two_sum
+from .._math.compensated import DoubleWord, exact, power_of_two, split, two_sum
 from .._math.implicit import plus_tangent_of, with_derivative_of
 from .summary import Summary
 
@@ -87,7 +87,7 @@ def store(summary: Summary, dtype: Any, low_words: Summary | None = None) -> Sto
         value = lax.stop_gradient(stored["covariance"])
         low_word = plus_tangent_of(_whitened, promote(value[1]), (value, unit, high["covariance"]))
         stored["covariance"] = value[0], low_word.astype(dtype)
-    others = {"shares": (summary.squared_shares,), "digest": (jnp.zeros(4),)}
+    others = {"shares": split(exact(summary.squared_shares), dtype), "digest": (jnp.zeros(4),)}
     return stored | {"unit": (unit, weight_unit), "rounding": rounding} | others
 
 
@@ -142,7 +142,7 @@ def load(stored: Stored, word: Callable[[DoubleWord], Array] = lambda pair: pair
     return Summary(
         count=word(size),
         weights=word(weights) * weight_unit,
-        squared_shares=stored["shares"][0],
+        squared_shares=jnp.add(*stored["shares"]),
         x_centre=DoubleWord(*(part[:, :d] for part in mean)),
         xx=whole[:d],
         rounding=jnp.hypot(zero_unless(finite, rounding), once) * unit[:d] * unit[:d],
@@ -223,9 +223,12 @@ def upgraded(stored: Stored) -> Stored:
         "mean": (*old["mean"], np.zeros_like(old["mean"][0])),
         "unit": old.get("unit", (np.ones((*batch, c), covariance.dtype), ones)),
         "rounding": (rounding, data_epsilon, np.stack([data_epsilon] * 2, -1)),
-        "shares": (np.asarray(1 / np.maximum(old["size"][0], 1)),),  # as if the weights were equal
+        # As if the weights were equal.
+        "shares": (np.asarray(1 / np.maximum(old["size"][0], 1)), np.asarray(0 * ones)),
         "digest": (np.zeros((*batch, 4), covariance.dtype),),
     }
+    if "digest" in old:  # release 0.4 lacked only this word
+        new = {"shares": (*old["shares"], np.zeros_like(ones))}
     on_device = isinstance(stored["size"][0], Array)
     return stored | (jax.device_put(new) if on_device else new)
 
@@ -242,7 +245,7 @@ def as_jax_takes_it(stored: Stored) -> Stored:
         second = np.asarray(rest, np.float32)
         return (first, second, np.asarray(rest - second, np.float32))[: 1 + len(low)]
 
-    return stored | {name: narrowed(*jax.device_get(stored[name])) for name in WORDS}
+    return stored | {name: narrowed(*jax.device_get(stored[name])) for name in (*WORDS, "shares")}
 
 
 def with_columns(stored: Stored, features: Array, targets: Array) -> Stored:

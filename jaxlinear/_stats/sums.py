@@ -28,6 +28,7 @@ ROWS_PER_FEATURE, TALL_BLOCK = 4, 2048
 MOST_RESAMPLED_COLUMNS = 64
 # Sums about another point than the mean are kept if they are at most this many times too large.
 MOST_CANCELLATION = 256
+ALIKE_ROUNDINGS = 64
 
 
 def sums_of(rows: Rows, n_classes: int = 1, extent: Extent = "covariance") -> Summary:
@@ -43,8 +44,25 @@ def sums_of(rows: Rows, n_classes: int = 1, extent: Extent = "covariance") -> Su
 def _summary(rows: Rows, n_classes: int = 1, extent: Extent = "covariance") -> Summary:
     scale = _scale(rows, n_classes)
     origins = _origins(rows, scale, n_classes)
-    found = _products_about(origins, rows, scale, n_classes, extent)
-    return _about_the_means(found, origins, rows, scale)
+    if not (is_working_type(rows.X) and (rows.X_low or rows.y_low)):
+        found = _products_about(origins, rows, scale, n_classes, extent)
+        return _about_the_means(found, origins, rows, scale)
+    # One word of origin may be many deviations from the mean of data that has two. With no wider
+    # type, the rest of the mean is taken off the low words.
+    x, y = map(finite_or_zero, _offsets(origins, rows, scale, n_classes))
+    X_low, y_low = (
+        words and (words[0] - shift, *words[1:])
+        for words, shift in [(rows.X_low, rows.of_class(x)), (rows.y_low, y[0])]
+    )
+    near = rows._replace(X_low=X_low, y_low=y_low)
+    found = _about_the_means(
+        _products_about(origins, near, scale, n_classes, extent), origins, rows, scale
+    )
+    x_centre, y_centre = (
+        DoubleWord(centre.high, centre.low + shift * bool(words))
+        for centre, shift, words in zip(found.centres, (x, y), (X_low, y_low), strict=True)
+    )
+    return found.replace(x_centre=x_centre, y_centre=y_centre)
 
 
 def _scale(rows: Rows, n_classes: int) -> Array:
@@ -65,19 +83,29 @@ def _origins(rows: Rows, scale: Array, n_classes: int) -> Origins:
     origins = jnp.zeros((1, rows.X.shape[1])), jnp.zeros((1, rows.targets.shape[1]))
     # Beside a heavy row, the roundings of a first mean can be far more than the spread.
     for _ in range(2 if rows.weighted and is_working_type(rows.X) else 1):
-        found = _products_about(origins, rows, scale, n_classes, "means")
-        per_class = reciprocal(found.weights)[:, None]
-        x, y = origins[0] + found.x * per_class, origins[1] + found.y * per_class[:1]
-        x, y = rows.in_own_type(x, y)
+        x, y = rows.in_own_type(*map(jnp.add, origins, _offsets(origins, rows, scale, n_classes)))
         origins = rounded_once(x), rounded_once(y)
     return origins
 
 
+def _offsets(origins: Origins, rows: Rows, scale: Array, n_classes: int) -> Origins:
+    """Of the means from the `origins`."""
+    found = _products_about(origins, rows, scale, n_classes, "means")
+    per_class = reciprocal(found.weights)[:, None]
+    return found.x * per_class, found.y * per_class[:1]
+
+
 def _typical_row(rows: Rows) -> Origins:
-    """The median of three rows. Sums that are wider than their data need no better origin."""
+    """The median of three rows, which saves a pass over them all.
+
+    Like any value of a column, it lies within √m deviations of the mean. Sums that are wider than
+    their data can afford that, and `_about_the_means` counts what it costs. It will not do for
+    classes, whose means may be any distance apart.
+    """
 
     def median(table: Array) -> Array:
-        a, b, c = (lax.slice_in_dim(table, i, i + 1) for i in (0, len(table) // 2, len(table) - 1))
+        places = (int(share * len(table)) for share in (0.23, 0.54, 0.81))  # the ends are often odd
+        a, b, c = (lax.slice_in_dim(table, i, i + 1) for i in places)
         return computed_once(promote(lax.clamp(lax.min(a, b), c, lax.max(a, b))))
 
     return median(rows.X), median(rows.targets)
@@ -107,6 +135,9 @@ def _about_the_means(sums: Products, origins: Origins, rows: Rows, scale: Array)
     per_weight = reciprocal(short_sum(shares))
     offsets, y_offset = x * reciprocal(shares)[:, None], y * per_weight
     moved = offsets * lax.sqrt(shares)[:, None]
+    about_origin, of_offsets = diagonal(xx) if whole else xx, short_sum(moved**2, 0)
+    # Far from the origin all terms of a sum are alike, and their roundings do not average out.
+    alike = zero_unless(of_offsets > 0.9 * about_origin, ALIKE_ROUNDINGS * of_offsets)
     count = len(rows.X) if rows.weights is None else jnp.sum(rows.present, dtype=jnp.int32)
     squared = reciprocal(jnp.asarray(count, float))
     if rows.weighted:
@@ -116,8 +147,8 @@ def _about_the_means(sums: Products, origins: Origins, rows: Rows, scale: Array)
         weights=zero_unless(finite, weights),
         squared_shares=squared,
         x_centre=DoubleWord(jnp.broadcast_to(origin, offsets.shape), offsets),
-        xx=(xx - (outer_sum(moved, moved) if whole else jnp.sum(moved**2, 0))) * per_weight,
-        rounding=epsilon(xx) * (diagonal(xx) if whole else xx) * per_weight,
+        xx=(xx - (outer_sum(moved, moved) if whole else of_offsets)) * per_weight,
+        rounding=epsilon(xx) * (about_origin + alike) * per_weight,
         finite=finite,
         data_epsilon=jnp.asarray(epsilon(rows.X), float),
         mean_epsilon=rows.mean_epsilon,

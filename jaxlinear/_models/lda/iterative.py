@@ -1,5 +1,6 @@
 """Linear discriminant analysis by descent."""
 
+import dataclasses
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
@@ -12,19 +13,40 @@ from ..._api import arrays
 from ..._api.arrays import Data
 from ..._api.fitting import compiled_fit
 from ..._api.result import key_names
-from ..._descent.loop import minimise
-from ..._descent.settings import DEFAULT_STEPS, Controls, Settings, run
-from ..._descent.subspace import Covariance, covariance_of, gram_times, orthonormal, ratio_objective
-from ..._descent.summaries import Packed, steps_on_moments, summarise_for_steps
-from ..._descent.trace import Trace, exported
+from ..._descent.objective import Objective
+from ..._descent.settings import DEFAULT_STEPS, Controls, Settings
+from ..._descent.stages import fit_by_descent
+from ..._descent.stopping import NEAR
+from ..._descent.subspace import (
+    Covariance,
+    Ratio,
+    Words,
+    covariance_of,
+    gram_times,
+    in_words,
+    orthonormal,
+    ratio_objective,
+    weak_beside,
+)
+from ..._descent.summaries import Packed, summarise_for_steps
+from ..._descent.trace import Trace
 from ..._descent.verdict import Ending, solve_with_bound, with_derivative_of_optimum
 from ..._factor.pairs import flagged_at_ties, oriented, principal_axes
 from ..._factor.tolerances import NEGLIGIBLE, separator_floor
 from ..._linalg.iterations import Operator
-from ..._math.arithmetic import norm, normal_noise, reciprocal, safe_sqrt
+from ..._math.arithmetic import (
+    as_diagonal,
+    epsilon,
+    norm,
+    normal_noise,
+    promote,
+    reciprocal,
+    safe_sqrt,
+    zero_unless,
+)
 from ..._math.rows import Rows
 from ..._stats.summary import Summary
-from ..._status import Status, flag, unless_invalid
+from ..._status import Status, flag, has, unless_invalid
 from .classes import Classes, weigh_classes
 from .closed_form import discriminate
 from .fit import LDAFit, check_options, component_count, labelled, lda_fit
@@ -70,15 +92,14 @@ def lda_gd(
         init = arrays.matrix(getattr(init, "directions", init), "init")
         shape = (min(len(init), most), rows.X.shape[1])
         init = arrays.shaped(init, "init", shape, rows.X.dtype)
-    fit, trace, hint = run(
-        _fit, rows, *amounts, static={"auto": auto, "n_classes": n_classes, "k": k},
-        fewest_rows=n_classes, init=init, optimizer=optimizer, steps=steps, tol=tol,
-        gradient=gradient, batch_size=batch_size, key=key, progress=progress,
-        keep_iterates=keep_iterates, random_start=init is None or len(init) < most,
+    fit, trace = fit_by_descent(
+        _LDA(k, auto, n_classes), rows, *amounts, fewest_rows=n_classes,
+        random_start=init is None or len(init) < most, init=init, optimizer=optimizer, steps=steps,
+        tol=tol, gradient=gradient, batch_size=batch_size, key=key, progress=progress,
+        keep_iterates=keep_iterates,
     )  # fmt: skip
     return table.deliver(
         flagged_at_ties(fit, fit.eigenvalues),
-        hint=hint,
         amounts={"priors": amounts[0]},
         **key_names(classes, "classes"),
     ), trace
@@ -100,36 +121,53 @@ class _Scatters(NamedTuple):
         times = self.pooled.operator(rows, batch)
         return lambda vectors: self.keep * times(vectors) + self.diagonal[:, None] * vectors
 
+    def matrices(self, dtype: Any) -> tuple[Words, Words] | None:
+        if self.pooled.matrix is None:
+            return None
+        within = self.keep * sum(promote(self.pooled.matrix)) + as_diagonal(self.diagonal)
+        return in_words(self.between_rows.T @ self.between_rows, dtype), in_words(within, dtype)
 
-def _fit(
-    rows: Rows,
-    priors: Array | None,
-    shrinkage: Array | None,
-    controls: Controls,
-    *,
-    settings: Settings,
-    k: int,
-    auto: bool,
-    n_classes: int,
-) -> tuple[LDAFit, Trace, Array]:
-    shape = rows.X.shape[1], min(n_classes - 1, *rows.X.shape)
-    noise = normal_noise(controls.key, shape, rows.X.dtype)
-    problem, static = (rows, priors, shrinkage), {"auto": auto, "n_classes": n_classes}
-    scatters, start, share, valid, packed = _prepare(*problem, noise, controls.init, **static)
-    objective = ratio_objective(
-        lambda batch: (scatters.between, scatters.within(rows, batch)),
-        start,
-        share,
-        jnp.ones_like(share),
-        scatters.pooled.matrix is not None,
-        settings,
-        settings.own_gradient,
-    )
-    ending, trace = minimise(objective, start, scatters.pooled.reweighted(rows), controls, settings)
-    fit = _with_status(*problem, packed, ending, valid, k=k, **static)
-    fit = with_derivative_of_optimum(fit, partial(discriminate, k=k, **static), *problem)
-    trace = exported(trace, valid, lambda params: (params * scatters.inverse_scale[:, None]).T)
-    return fit, trace, ending.mismatch
+
+Given = tuple[Rows, Array | None, Array | None]  # the rows, the priors and the shrinkage
+
+
+class _Prepared(NamedTuple):
+    start: Array
+    scatters: _Scatters
+    ratio: Ratio
+    exact: Discriminants
+    doubt: Array  # a bound on the relative error of that
+    packed: Packed
+
+
+@dataclasses.dataclass(frozen=True)
+class _LDA:
+    """A `Model` of what is `Given`."""
+
+    k: int
+    auto: bool
+    n_classes: int
+
+    def prepare(self, data: Given, controls: Controls) -> _Prepared:
+        X = data[0].X
+        noise = normal_noise(controls.key, (X.shape[1], min(self.n_classes - 1, *X.shape)), X.dtype)
+        return _prepare(*data, noise, controls.init, **vars(self))
+
+    def objective(self, data: Given, problem: _Prepared, settings: Settings) -> Objective:
+        rows, scatters = data[0], problem.scatters
+        return ratio_objective(
+            lambda batch: (scatters.between, scatters.within(rows, batch)),
+            problem.ratio,
+            scatters.pooled.reweighted(rows),
+            lambda params: (params * scatters.inverse_scale[:, None]).T,
+            settings,
+            settings.own_gradient,
+        )
+
+    def judge(self, data: Given, problem: _Prepared, ending: Ending) -> tuple[LDAFit, Array]:
+        known = problem.packed, problem.exact, problem.doubt, ending, problem.ratio.valid
+        fit, gap = _with_status(*data, *known, **vars(self))
+        return with_derivative_of_optimum(fit, partial(discriminate, **vars(self)), *data), gap
 
 
 def _make_problem(
@@ -164,7 +202,18 @@ def _make_problem(
     return scatters, summary, shrunk, classes, jnp.any(flat) | short, packed
 
 
-@compiled_fit("auto", "n_classes")
+def _best_in(
+    span: Array, scatters: _Scatters, rows: Rows, classes: Classes, k: int
+) -> Discriminants:
+    """The directions within a span of the rescaled columns."""
+    basis, eps = orthonormal(span, scatters.within(rows)), jnp.asarray(epsilon(rows.X), float)
+    values, axes, status = principal_axes(scatters.between_rows @ basis, k, eps)
+    basis *= scatters.inverse_scale[:, None]
+    coef = classes.offsets @ basis @ basis.T
+    return Discriminants(values[:k], oriented(axes @ basis.T, eps), coef, status)
+
+
+@compiled_fit("k", "auto", "n_classes")
 def _prepare(
     rows: Rows,
     priors: Array | None,
@@ -172,24 +221,55 @@ def _prepare(
     noise: Array,
     init: Array | None,
     *,
+    k: int,
     auto: bool,
     n_classes: int,
-) -> tuple[_Scatters, Array, Array, Array, Packed]:
-    scatters, _, _, classes, _, packed = _make_problem(rows, priors, shrinkage, auto, n_classes)
-    within, means, valid = scatters.within(rows), scatters.between_rows.T, classes.valid
+) -> _Prepared:
+    scatters, summary, shrunk, classes, singular, packed = _make_problem(
+        rows, priors, shrinkage, auto, n_classes
+    )
+    matrices = scatters.matrices(rows.X.dtype)
+    frozen, rows, summary, shrunk, classes = lax.stop_gradient(
+        (scatters, rows, summary, shrunk, classes)
+    )
+    within, means, valid = frozen.within(rows), frozen.between_rows.T, classes.valid
+    if matrices is not None:
+        exact, doubt = discriminants(summary, shrunk, classes, k), jnp.zeros(())
+    else:
+        used, floor = frozen.inverse_scale > 0, jnp.min(frozen.diagonal)
+        span, errors = solve_with_bound(within, means, used, floor)
+        exact = _best_in(span, frozen, rows, classes, k)
+        doubt = jnp.max(errors * reciprocal(norm(span)))
+    exact = exact._replace(
+        status=exact.status | classes.status | flag(singular, Status.RANK_DEFICIENT)
+    )
+
     # Like the class means, noise that has been through C lies in the span of the data.
-    start = within(noise)
+    start, fixed = within(noise), orthonormal(means)
     start *= reciprocal(norm(start))
     if start.shape == means.shape:
-        start = means * reciprocal(norm(means)) + 0.1 * start
+        start = fixed + 0.1 * start
+    std = reciprocal(frozen.inverse_scale)
     if init is not None:
         valid &= jnp.all(jnp.isfinite(init))
-        start = jnp.hstack(
-            [init.T * reciprocal(scatters.inverse_scale)[:, None], start[:, len(init) :]]
-        )
+        start = jnp.hstack([init.T * std[:, None], start[:, len(init) :]])
     start = orthonormal(lax.stop_gradient(start), within)
-    share = reciprocal(lax.stop_gradient(losses.fisher(start, scatters.between, within)))
-    return scatters, start, share, valid, packed
+
+    ratios = jnp.sum((exact.directions @ classes.between_rows.T) ** 2, 1)
+    axes = zero_unless(ratios > NEGLIGIBLE**2 * ratios[0], (exact.directions * std).T)
+    axes = jnp.pad(axes * reciprocal(norm(axes)), [(0, 0), (0, start.shape[1])])
+    ratio = Ratio(
+        matrices,
+        share=reciprocal(losses.fisher(start, frozen.between, within)),
+        loss_unit=jnp.ones(()),
+        maximum=jnp.sum(ratios),
+        axes=axes[:, : start.shape[1]],
+        is_unique=~has(exact.status, Status.RANK_DEFICIENT) & (doubt <= NEAR),
+        fixed=fixed,
+        weak=None if matrices is None else weak_beside(fixed, sum(promote(matrices[1]))),
+        valid=valid,
+    )
+    return _Prepared(start, scatters, ratio, exact, doubt, packed)
 
 
 @compiled_fit("k", "auto", "n_classes")
@@ -198,38 +278,19 @@ def _with_status(
     priors: Array | None,
     shrinkage: Array | None,
     packed: Packed,
+    exact: Discriminants,
+    doubt: Array,
     ending: Ending,
     valid: Array,
     *,
     k: int,
     auto: bool,
     n_classes: int,
-) -> LDAFit:
-    scatters, summary, shrunk, classes, singular, _ = _make_problem(
-        rows, priors, shrinkage, auto, n_classes, packed
-    )
-    within, inverse_scale, eps = scatters.within(rows), scatters.inverse_scale, summary.data_epsilon
-
-    def best_in(span: Array) -> Discriminants:
-        basis = orthonormal(span, within)
-        values, axes, status = principal_axes(scatters.between_rows @ basis, k, eps)
-        directions, basis = axes @ basis.T * inverse_scale, basis * inverse_scale[:, None]
-        coef = classes.offsets @ basis @ basis.T
-        return Discriminants(values[:k], oriented(directions, eps), coef, status)
-
-    found = best_in(ending.params)
-    doubt: Any
-    if steps_on_moments(rows):
-        exact, doubt = lax.stop_gradient(discriminants(summary, shrunk, classes, k)), 0
-    else:
-        means, floor = lax.stop_gradient((scatters.between_rows.T, jnp.min(scatters.diagonal)))
-        frozen = lax.stop_gradient(scatters).within(lax.stop_gradient(rows))
-        span, doubt = solve_with_bound(frozen, means, inverse_scale > 0, floor)
-        exact, doubt = lax.stop_gradient(best_in(span)), jnp.max(doubt * reciprocal(norm(span)))
-    status = exact.status | classes.status | flag(singular, Status.RANK_DEFICIENT)
-    unique = status & (Status.RANK_DEFICIENT | Status.TIED_EIGENVALUES).value == 0
-
-    std = reciprocal(inverse_scale)
+) -> tuple[LDAFit, Array]:
+    scatters, _, _, classes, *_ = _make_problem(rows, priors, shrinkage, auto, n_classes, packed)
+    found, status = _best_in(ending.params, scatters, rows, classes, k), exact.status
+    unique = ~has(status, Status.RANK_DEFICIENT | Status.TIED_EIGENVALUES)
+    std = reciprocal(scatters.inverse_scale)
     best = exact.directions[:k]
     alike = jnp.sum(found.directions[:k] * best * std**2, 1)
     signs = jnp.where(jnp.pad(alike, (0, len(found.directions) - k)) < 0, -1.0, 1.0)[:, None]
@@ -244,6 +305,6 @@ def _with_status(
     slopes = norm(((found.coef - exact.coef) * std).ravel())
     slopes *= reciprocal(norm((exact.coef * std).ravel()))
     of_pairs = jnp.maximum(jnp.where(exact.eigenvalues > least, turned, 0), moved)
-    gap = jnp.maximum(jnp.max(of_pairs), slopes) + doubt
+    gap = lax.stop_gradient(jnp.maximum(jnp.max(of_pairs), slopes) + doubt)
     status = unless_invalid(valid, status | ending.status(gap, unique))
-    return lda_fit(found._replace(status=status), classes, rows.X.dtype)
+    return lda_fit(found._replace(status=status), classes, rows.X.dtype), gap

@@ -1,8 +1,9 @@
 """Principal component analysis by descent."""
 
+import dataclasses
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,15 +12,17 @@ from jax import Array, lax
 from ..._api import arrays, inputs, options
 from ..._api.arrays import Data
 from ..._api.fitting import compiled_fit
-from ..._descent.loop import minimise
-from ..._descent.settings import DEFAULT_STEPS, Controls, Settings, run
-from ..._descent.subspace import Covariance, covariance_of, orthonormal, ratio_objective
+from ..._descent.objective import Objective
+from ..._descent.settings import DEFAULT_STEPS, Controls, Settings
+from ..._descent.stages import fit_by_descent
+from ..._descent.subspace import Covariance, Ratio, covariance_of, orthonormal, ratio_objective
 from ..._descent.summaries import Packed, summarise_for_steps
-from ..._descent.trace import Trace, exported
+from ..._descent.trace import Trace
 from ..._descent.verdict import Ending, with_derivative_of_optimum
 from ..._factor import factorise, summarise
 from ..._factor.factor import Axes
 from ..._factor.pairs import flagged_at_ties, oriented
+from ..._factor.spectrum import Spectrum
 from ..._factor.tolerances import TRUSTED_ERROR
 from ..._math.arithmetic import (
     as_diagonal,
@@ -71,45 +74,55 @@ def pca_gd(
             getattr(init, "components", init), "init", (k, rows.X.shape[1]), rows.X.dtype
         )
     flags = {"center": center, "standardize": standardize, "whiten": whiten}
-    fit, trace, hint = run(
-        _fit, rows, static={"k": k} | {name: options.boolean(flags[name], name) for name in flags},
-        fewest_rows=k + 1, random_start=init is None, init=init, optimizer=optimizer, steps=steps,
-        tol=tol, gradient=gradient, batch_size=batch_size, key=key, progress=progress,
+    model = _PCA(k, *(options.boolean(flag, name) for name, flag in flags.items()))
+    fit, trace = fit_by_descent(
+        model, rows, fewest_rows=k + 1, random_start=init is None, init=init, optimizer=optimizer,
+        steps=steps, tol=tol, gradient=gradient, batch_size=batch_size, key=key, progress=progress,
         keep_iterates=keep_iterates,
     )  # fmt: skip
-    return table.deliver(flagged_at_ties(fit, fit.explained_variance), hint=hint), trace
+    return table.deliver(flagged_at_ties(fit, fit.explained_variance)), trace
 
 
-def _fit(
-    rows: Rows,
-    controls: Controls,
-    *,
-    settings: Settings,
-    k: int,
-    center: bool,
-    standardize: bool,
-    whiten: bool,
-) -> tuple[PCAFit, Trace, Array]:
-    shape, dtype = (rows.X.shape[1], k), rows.X.dtype
-    start = normal_noise(controls.key, shape, dtype) if controls.init is None else controls.init.T
-    covariance, start, total, valid, packed = _prepare(
-        rows, start, center=center, standardize=standardize
-    )
-    own = settings.own_gradient
-    objective = ratio_objective(
-        lambda batch: (covariance.operator(rows, batch), lambda vectors: vectors),
-        start,
-        jnp.ones_like(total),
-        total,
-        covariance.matrix is not None,
-        settings,
-        own and (lambda a, covariance, _: own(a, covariance)),
-    )
-    ending, trace = minimise(objective, start, covariance.reweighted(rows), controls, settings)
-    flags = {"center": center, "standardize": standardize, "whiten": whiten}
-    fit, optimum = _with_status(rows, packed, ending, valid, **flags), partial(_optimum, **flags)
-    fit = with_derivative_of_optimum(fit, optimum, rows, lax.stop_gradient(fit.components))
-    return fit, exported(trace, valid, jnp.transpose), ending.mismatch
+class _Prepared(NamedTuple):
+    start: Array
+    covariance: Covariance
+    ratio: Ratio
+    exact: Spectrum  # of that covariance
+    packed: Packed
+
+
+@dataclasses.dataclass(frozen=True)
+class _PCA:
+    """A `Model` of the rows alone."""
+
+    k: int
+    center: bool
+    standardize: bool
+    whiten: bool
+
+    def prepare(self, data: tuple[Rows], controls: Controls) -> _Prepared:
+        (rows,), init = data, controls.init
+        shape = rows.X.shape[1], self.k
+        start = normal_noise(controls.key, shape, rows.X.dtype) if init is None else init.T
+        return _prepare(rows, start, center=self.center, standardize=self.standardize)
+
+    def objective(self, data: tuple[Rows], problem: _Prepared, settings: Settings) -> Objective:
+        (rows,), covariance, own = data, problem.covariance, settings.own_gradient
+        return ratio_objective(
+            lambda batch: (covariance.operator(rows, batch), lambda vectors: vectors),
+            problem.ratio,
+            covariance.reweighted(rows),
+            jnp.transpose,
+            settings,
+            own and (lambda a, covariance, _: own(a, covariance)),
+        )
+
+    def judge(self, data: tuple[Rows], problem: _Prepared, ending: Ending) -> tuple[PCAFit, Array]:
+        flags = {"center": self.center, "standardize": self.standardize, "whiten": self.whiten}
+        known = problem.packed, problem.exact, ending, problem.ratio.valid
+        fit, gap = _with_status(*data, *known, **flags)
+        optimum, components = partial(_optimum, **flags), lax.stop_gradient(fit.components)
+        return with_derivative_of_optimum(fit, optimum, *data, components), gap
 
 
 @compiled_fit("center", "standardize", "whiten")
@@ -136,28 +149,40 @@ def _scaled(rows: Rows, summary: Summary, standardize: bool) -> tuple[Array, Arr
 
 
 @compiled_fit("center", "standardize")
-def _prepare(
-    rows: Rows, start: Array, *, center: bool, standardize: bool
-) -> tuple[Covariance, Array, Array, Array, Packed]:
+def _prepare(rows: Rows, start: Array, *, center: bool, standardize: bool) -> _Prepared:
     summary, packed = summarise_for_steps(rows)
-    summary = summary.centred_if(center)
-    _, size, covariance = _scaled(rows, summary, standardize)
-    valid = summary.valid & jnp.isfinite(size) & jnp.all(jnp.isfinite(start))
-    total = size**2 * summary.count / jnp.maximum(summary.count - 1, 1)
-    return covariance, orthonormal(start), total, valid, packed
+    summary, k = summary.centred_if(center), start.shape[1]
+    inverse_scale, size, covariance = _scaled(rows, summary, standardize)
+    scaled = summary.scaled(inverse_scale * reciprocal(size))
+    exact = factorise(scaled).spectrum(k, jax.random.key(0))
+    ties = Status.TIED_EIGENVALUES.value * (k == min(rows.X.shape))  # no pair is left out
+    exact = exact._replace(status=exact.status & ~ties)
+    ratio = Ratio(
+        matrices=covariance.matrix and (covariance.matrix, None),
+        share=jnp.ones(()),
+        loss_unit=size**2 * summary.count / jnp.maximum(summary.count - 1, 1),
+        maximum=jnp.sum(exact.values),
+        axes=zero_unless(exact.values > exact.uncertainty, exact.vectors.T),
+        is_unique=exact.status == 0,
+        fixed=None,
+        weak=None,
+        valid=summary.valid & jnp.isfinite(size) & jnp.all(jnp.isfinite(start)),
+    )
+    return _Prepared(orthonormal(start), covariance, ratio, exact, packed)
 
 
 @compiled_fit("center", "standardize", "whiten")
 def _with_status(
     rows: Rows,
     packed: Packed,
+    exact: Spectrum,
     ending: Ending,
     valid: Array,
     *,
     center: bool,
     standardize: bool,
     whiten: bool,
-) -> PCAFit:
+) -> tuple[PCAFit, Array]:
     summary = summarise_for_steps(rows, 1, packed)[0].centred_if(center)
     inverse_scale, size, covariance = _scaled(rows, summary, standardize)
     times, eps, k = covariance.operator(rows), summary.data_epsilon, ending.params.shape[1]
@@ -172,26 +197,23 @@ def _with_status(
         values, turn, couplings, _ = factorise(
             of_covariance((small + small.T) / 2, rounding, eps)
         ).eigenpairs(k)
-        return values * size**2, turn @ basis.T, couplings * size**2
+        return values, turn @ basis.T, couplings
 
     start = jnp.zeros(k), orthonormal(ending.params).T, jnp.zeros((k, k))
     values, vectors, couplings = lax.fori_loop(0, 2, best_axes, start)
-    exact = factorise(summary.scaled(inverse_scale)).spectrum(k, jax.random.key(0))
-    status = exact.status & ~(Status.TIED_EIGENVALUES.value * (k == min(rows.X.shape)))
-
     # Each exact axis must lie among the found ones of about its variance.
     best = zero_unless(exact.values[:, None] > exact.uncertainty[:, None], exact.vectors)
     alike = jnp.abs(exact.values[:, None] - exact.values) <= 2 * exact.uncertainty[:, None]
     outside = norm(best - zero_unless(alike, best @ vectors.T) @ vectors, 1)
     wrong = jnp.maximum(jnp.abs(values - exact.values) - exact.uncertainty, 0)
-    gap = jnp.max(jnp.maximum(outside, wrong * reciprocal(exact.values)))
-    status |= ending.status(gap, status & Status.TIED_EIGENVALUES.value == 0)
+    gap = lax.stop_gradient(jnp.max(jnp.maximum(outside, wrong * reciprocal(exact.values))))
+    status = exact.status | ending.status(gap, exact.status & Status.TIED_EIGENVALUES.value == 0)
 
     # Signed like the exact axes, where the sign rule is too close to call.
     signed = oriented(exact.vectors, eps)
     turned = oriented(vectors, eps)
     turned *= jnp.where(jnp.sum(turned * signed, 1, keepdims=True) < -0.5, -1.0, 1.0)
     signs = jnp.where(jnp.sum(turned * vectors, 1) < 0, -1.0, 1.0)
-    pairs = Axes(values, turned, couplings * signs * signs[:, None], status)
+    pairs = Axes(values * size**2, turned, couplings * size**2 * signs * signs[:, None], status)
     summary = summary.replace(finite=valid)
-    return pca_fit(pairs, summary, standardize, whiten, rows.X.dtype)
+    return pca_fit(pairs, summary, standardize, whiten, rows.X.dtype), gap

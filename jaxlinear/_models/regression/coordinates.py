@@ -7,9 +7,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from ..._descent.defaults import weak_directions
+from ..._descent.objective import tree_norm
 from ..._descent.summaries import steps_on_moments
 from ..._factor.qr import square_factor
 from ..._factor.tolerances import NEGLIGIBLE
+from ..._linalg.small import dot
 from ..._math.arithmetic import norm, promote, reciprocal, safe_sqrt, zero_unless
 from ..._math.compensated import DoubleWord, exact, split
 from ..._math.rows import Rows
@@ -99,6 +102,7 @@ class Compressed(NamedTuple):
     least: Array  # (t,): the constant that they leave out, which would hide progress in rounding
     null: Array  # (d, d): orthonormal columns along which the loss is flat
     exact: Estimate
+    weak: Array | None  # of `weak_directions`; textbook steps have none
 
     def to_coef(self, frame: Coordinates, params: Array) -> tuple[Array, Array]:
         """Without the part that changes no prediction, which depends on a run's path."""
@@ -113,6 +117,30 @@ class Compressed(NamedTuple):
         return frame.gap(norm(frame.standardized(wrong)), shift, self.exact.coef)
 
 
+class Goal(NamedTuple):
+    """`Compressed.gap` as one product, which is cheap enough for every step."""
+
+    params: Array  # (p, t): the exact answer
+    metric: Array  # (p, p)
+    inverse_size: Array  # (1, t)
+
+    def distance(self, params: Array) -> Array:
+        return tree_norm(dot(self.metric, params - self.params) * self.inverse_size)
+
+
+def _goal(frame: Coordinates, moments: Compressed) -> Goal:
+    coef, (unit, target_unit) = moments.exact.coef, frame.units
+    felt = (jnp.eye(len(coef)) - moments.null @ moments.null.T) * unit
+    params, metric = frame.standardized(coef), frame.std[:, None] * felt
+    if not frame.standardize:
+        params = coef
+    if frame.has_ones:  # its error counts at the mean of X
+        params = jnp.vstack([moments.exact.intercept, coef])
+        metric = jnp.vstack([jnp.append(1, frame.mean), jnp.pad(metric, [(0, 0), (1, 0)])])
+    size = jnp.maximum(norm(frame.standardized(coef)), NEGLIGIBLE) * frame.y_std * target_unit
+    return lax.stop_gradient(Goal(params, metric, reciprocal(size)[None]))
+
+
 class Setup(NamedTuple):
     """The problem in `frame`: minimise the mean of w·(X params − y)², plus Σ penalties·params²."""
 
@@ -123,6 +151,7 @@ class Setup(NamedTuple):
     penalties: Array  # (p, 1)
     total: Array  # of the user's weights
     moments: Compressed | None
+    goal: Goal | None
 
 
 def set_up(rows: Rows, problem: Problem, frame: Coordinates) -> Setup:
@@ -142,9 +171,13 @@ def set_up(rows: Rows, problem: Problem, frame: Coordinates) -> Setup:
         if ones:  # one more row holds the means
             X = jnp.vstack([jnp.append(1, frame.mean), jnp.pad(X, [(0, 0), (1, 0)])])
             y = jnp.vstack([frame.y_mean, y])
-        moments = Compressed(
-            X, y, least, factor.inverse.null, solve(factor, problem.valid, rows.X.dtype)
-        )
+        weak = None
+        if frame.standardize:
+            weak = weak_directions(
+                factor.matrix * unit * unit[:, None], whiten.T * frame.std[:, None]
+            )
+        optimum = solve(factor, problem.valid, rows.X.dtype)
+        moments = Compressed(X, y, least, factor.inverse.null, optimum, weak)
     return Setup(
         frame,
         centring(frame.x_words, unit),
@@ -153,4 +186,5 @@ def set_up(rows: Rows, problem: Problem, frame: Coordinates) -> Setup:
         jnp.pad(penalty * unit * unit, (ones, 0))[:, None],
         summary.total,
         moments,
+        moments and _goal(frame, moments),
     )

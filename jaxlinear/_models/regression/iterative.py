@@ -1,8 +1,9 @@
 """Least squares and ridge regression by descent."""
 
+import dataclasses
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
@@ -11,10 +12,11 @@ from ..._api import arrays, inputs, options
 from ..._api.arrays import Data
 from ..._api.fitting import compiled_fit
 from ..._backend import sum_rows
-from ..._descent.loop import minimise
-from ..._descent.settings import DEFAULT_STEPS, Controls, Settings, run
+from ..._descent.objective import Objective
+from ..._descent.settings import DEFAULT_STEPS, Controls, Settings
+from ..._descent.stages import fit_by_descent
 from ..._descent.summaries import Packed, summarise_for_steps
-from ..._descent.trace import Trace, exported
+from ..._descent.trace import Trace
 from ..._descent.verdict import Ending, solve_with_bound, with_derivative_of_optimum
 from ..._factor import factorise, summarise
 from ..._math.arithmetic import norm, promote, reciprocal, zero_unless
@@ -117,48 +119,50 @@ def _descend(
         shape = (rows.X.shape[1] + intercept, *rows.target_shape)
         init = arrays.shaped(getattr(init, "theta", init), "init", shape, table.dtype)
     standardize = options.boolean(standardize, "standardize")
-    static = {"summed": alpha is not None, "intercept": intercept, "standardize": standardize}
+    model = _Regression(alpha is not None, intercept, standardize)
     if alpha is not None:
         alpha = arrays.optional_amount(table.penalty(alpha), "alpha", table.dtype)
-    fit, trace, hint = run(_fit, rows, alpha, static=static, init=init, **shared)
-    return table.deliver(fit, amounts={"alpha": alpha}, hint=hint), trace
+    fit, trace = fit_by_descent(model, rows, alpha, init=init, **shared)
+    return table.deliver(fit, amounts={"alpha": alpha}), trace
 
 
-def _fit(
-    rows: Rows,
-    alpha: Array | None,
-    controls: Controls,
-    *,
-    settings: Settings,
-    summed: bool,
-    intercept: bool,
-    standardize: bool,
-) -> tuple[LinearFit, Trace, Array]:
-    setup, packed = _prepare(
-        rows, alpha, controls.init, intercept=intercept, standardize=standardize
-    )
-    frame, valid, seen = setup.frame, setup.columns.valid, rows._replace(weights=setup.weights)
-    start = frame.origin()
-    if controls.init is not None:
-        start = frame.from_theta(zero_unless(valid, controls.init).reshape(len(controls.init), -1))
-    objective = least_squares(seen, setup, summed, settings, controls.tol is not None)
-    ending, trace = minimise(objective, start, seen, controls, settings)
+class _Prepared(NamedTuple):
+    start: Array
+    setup: Setup
+    packed: Packed
 
-    def theta(params: Array) -> Array:
-        coef, offset = frame.to_coef(params)
-        if standardize and setup.moments is not None:
-            coef, offset = setup.moments.to_coef(frame, params)
-        return jnp.vstack([offset[None][: int(intercept)], coef]).reshape(-1, *rows.target_shape)
 
-    if setup.moments is None:
-        fit = _judged_on_rows(rows, alpha, packed, frame, ending, valid)
-    else:
-        fit = _judged_on_moments(
-            setup._replace(weights=None), ending, target_shape=rows.target_shape
-        )
-    closed = partial(closed_form.least_squares, intercept=intercept, method="auto")
-    fit = with_derivative_of_optimum(fit, closed, rows, alpha, None)
-    return fit, exported(trace, valid, theta), ending.mismatch
+@dataclasses.dataclass(frozen=True)
+class _Regression:
+    """A `Model` of the rows and ridge's penalty."""
+
+    summed: bool  # whether the loss is a sum over the rows, and not their mean
+    intercept: bool
+    standardize: bool
+
+    def prepare(self, data: tuple[Rows, Array | None], controls: Controls) -> _Prepared:
+        init, flags = controls.init, {"intercept": self.intercept, "standardize": self.standardize}
+        setup, packed = _prepare(*data, init, **flags)
+        start = setup.frame.origin()
+        if init is not None:
+            theta = zero_unless(setup.columns.valid, init).reshape(len(init), -1)
+            start = setup.frame.from_theta(theta)
+        return _Prepared(start, setup, packed if setup.moments is None else None)
+
+    def objective(self, data: Any, problem: _Prepared, settings: Settings) -> Objective:
+        return least_squares(data[0], problem.setup, self.summed, settings)
+
+    def judge(self, data: Any, problem: _Prepared, ending: Ending) -> tuple[LinearFit, Array]:
+        (rows, alpha), (_, setup, packed) = data, problem
+        if setup.moments is None:
+            fit, gap = _judged_on_rows(
+                rows, alpha, packed, setup.frame, ending, setup.columns.valid
+            )
+        else:
+            light = setup._replace(weights=None)
+            fit, gap = _judged_on_moments(light, ending, target_shape=rows.target_shape)
+        closed = partial(closed_form.least_squares, intercept=self.intercept, method="auto")
+        return with_derivative_of_optimum(fit, closed, rows, alpha, None), gap
 
 
 @compiled_fit("intercept", "standardize")
@@ -173,7 +177,9 @@ def _prepare(
 
 
 @compiled_fit("target_shape")
-def _judged_on_moments(setup: Setup, ending: Ending, *, target_shape: tuple[int, ...]) -> LinearFit:
+def _judged_on_moments(
+    setup: Setup, ending: Ending, *, target_shape: tuple[int, ...]
+) -> tuple[LinearFit, Array]:
     assert setup.moments is not None
     frame, moments = promote((setup.frame, setup.moments))
     exact, gap = moments.exact, moments.gap(frame, ending.params)
@@ -182,7 +188,9 @@ def _judged_on_moments(setup: Setup, ending: Ending, *, target_shape: tuple[int,
     found = Estimate(
         coef, offset, exact.rank, exact.condition, status, *frame.through(coef, offset)
     )
-    return linear_fit(found, frame.intercept, target_shape, setup.total.dtype)
+    return linear_fit(found, frame.intercept, target_shape, setup.total.dtype), lax.stop_gradient(
+        gap
+    )
 
 
 @compiled_fit()
@@ -193,7 +201,7 @@ def _judged_on_rows(
     frame: Coordinates,
     ending: Ending,
     valid: Array,
-) -> LinearFit:
+) -> tuple[LinearFit, Array]:
     intercept, d = frame.intercept, rows.X.shape[1]
     problem = make_problem(summarise_for_steps(rows, 1, packed)[0], alpha, intercept)
     coef, offset = frame.to_coef(ending.params)
@@ -209,11 +217,12 @@ def _judged_on_rows(
     else:
         wrong = _error_bound(*lax.stop_gradient((rows, problem, frame, coef)))
         comparable = ~(unpenalised & (problem.summary.count - intercept < d))
-    status = ending.status(frame.gap(wrong, shift, coef), comparable)
+    gap = lax.stop_gradient(frame.gap(wrong, shift, coef))
+    status = ending.status(gap, comparable)
     status = unless_invalid(valid, status | flag(deficient, Status.RANK_DEFICIENT))
     unknown = jnp.int32(-1), jnp.asarray(-1, coef.dtype)
     found = Estimate(coef, offset, *unknown, status, *frame.through(coef, offset))
-    return linear_fit(found, intercept, rows.target_shape, rows.X.dtype)
+    return linear_fit(found, intercept, rows.target_shape, rows.X.dtype), gap
 
 
 def _error_bound(rows: Rows, problem: Problem, frame: Coordinates, coef: Array) -> Array:

@@ -4,15 +4,16 @@ from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
+import optax
 from jax import Array
 
 from ... import losses
 from ..._backend import sum_rows
-from ..._descent.defaults import accelerated, stochastic
+from ..._descent.defaults import accelerated, preconditioned, stochastic
 from ..._descent.gradients import like_params
 from ..._descent.objective import Objective, tree_norm
 from ..._descent.settings import Settings
-from ..._factor.tolerances import NEGLIGIBLE, TRUSTED_ERROR
+from ..._factor.tolerances import NEGLIGIBLE
 from ..._math.arithmetic import reciprocal, safe_sqrt
 from ..._math.rows import Rows
 from .coordinates import Setup
@@ -34,18 +35,19 @@ def _slopes(params: Array, X: Array, y: Array) -> Array:
     return losses.mse_grad(params, X, y) * len(X)
 
 
-def least_squares(
-    rows: Rows, setup: Setup, summed: bool, settings: Settings, has_tol: bool
-) -> Objective:
+def least_squares(rows: Rows, setup: Setup, summed: bool, settings: Settings) -> Objective:
     """The weighted mean of squared errors with the penalty, or if `summed` their weighted sum."""
-    own_gradient = settings.own_gradient
+    own_gradient, rows = settings.own_gradient, rows._replace(weights=setup.weights)
     frame, moments, penalties = setup.frame, setup.moments, setup.penalties
     ones, target_unit = int(frame.has_ones), frame.units[1]
     reported = setup.total if summed else jnp.ones_like(setup.total)
     seen = jnp.ones_like(reported) if frame.standardize else reported
 
     def mean_of(term: Callable[..., Array], params: Array, batch: Rows | None) -> Array:
-        chosen, light = rows if batch is None else batch, setup._replace(weights=None, moments=None)
+        chosen, light = (
+            rows if batch is None else batch,
+            setup._replace(weights=None, moments=None, goal=None),
+        )
         total = sum_rows(
             lambda block, params, setup: term(params, *design(block, setup)), chosen, params, light
         )
@@ -84,9 +86,12 @@ def least_squares(
         slopes *= reciprocal(frame.std)[:, None]
         return tree_norm(jnp.vstack([of_intercept, slopes]) / frame.y_std[None] * reciprocal(seen))
 
-    def near(params: Array) -> Array:
-        assert moments is not None
-        return moments.gap(frame, params) <= TRUSTED_ERROR / 4
+    def as_theta(params: Array) -> Array:
+        coef, offset = frame.to_coef(params)
+        if frame.standardize and moments is not None:
+            coef, offset = moments.to_coef(frame, params)
+        theta = jnp.vstack([offset[None][: int(frame.intercept)], coef])
+        return theta.reshape(-1, *rows.target_shape)
 
     # Without the intercept's part, which grows with the target's offset and says nothing of slopes.
     origin = frame.origin().at[0].set(frame.y_mean) if ones else frame.origin()
@@ -97,14 +102,20 @@ def least_squares(
         sizes = jnp.vstack([jnp.hypot(frame.y_mean, frame.y_std)[None][:ones], sizes])
         stiffest = seen * jnp.maximum(jnp.max(frame.std**2 + frame.mean**2), ones)
     worst = (frame.y_std * target_unit) ** 2 + (ones * frame.y_mean) ** 2
+    default = accelerated(2 * stiffest, memory=1)
+    if settings.batch_size:
+        default = stochastic(0.1 * sizes, settings.steps)
+    elif moments is not None and (weak := moments.weak) is not None:
+        default = optax.chain(optax.stateless(lambda g, _: preconditioned(g, weak)), default)
     return Objective(
         value,
         gradient if own_gradient is None else users_gradient,
         lambda _, gradient: standardized_norm(gradient) * scale,
         ceiling=seen * jnp.sum(worst),
-        default=stochastic(0.1 * sizes, settings.steps)
-        if settings.batch_size
-        else accelerated(2 * stiffest, memory=1),
+        default=default,
+        valid=setup.columns.valid,
+        export=as_theta,
+        rows=rows,
         cheap=moments is not None,
-        near=near if moments is not None and has_tol else None,
+        distance=None if setup.goal is None else setup.goal.distance,
     )
