@@ -207,8 +207,8 @@ class Moments(_Mergeable):
         given = matrices.symmetric(array, dtype), arrays.words(mean, dtype)
         sums, sound = _of_covariance(given, arrays.shaped(count, "count", (), dtype), n_targets=t)
         found = cls(sums, None if t == 0 else () if t == 1 else (t,))
-        if is_concrete(sound) and not (sound := on_host(sound) > 0).all():
-            named(found, advice={Status.INVALID_INPUT: _DEFECTS[np.argmin(sound)]})
+        if is_concrete(sound) and not on_host(sound).all():
+            named(found, advice={Status.INVALID_INPUT: _DEFECTS[np.argmin(on_host(sound))]})
         names = names or ()
         targets = names[c - t :] if t > 1 else None
         return named(found, feature_names=names[: c - t] or None, target_names=targets or None)

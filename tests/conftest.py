@@ -60,8 +60,6 @@ def is_quick(item):
 @pytest.hookimpl(tryfirst=True)  # before `-m` reads the marks
 def pytest_collection_modifyitems(config, items):
     for item in items:
-        if "quick_compilation" in item.fixturenames:
-            item.add_marker("unoptimised")
         if not item.get_closest_marker("xdist_group"):  # a module's tests share their programs
             item.add_marker(pytest.mark.xdist_group(item.path.stem))
         if is_quick(item):
@@ -72,9 +70,9 @@ def pytest_collection_modifyitems(config, items):
 
 
 @pytest.fixture(scope="module")
-def quick_compilation():
-    """For tests whose subject is not rounding: nearly all of their time is the compiler's."""
-    jax.config.update("jax_disable_most_optimizations", True)
+def quick_compilation(request):
+    """For tests whose subject is not rounding. With `--all`, as in CI, they are optimised too."""
+    jax.config.update("jax_disable_most_optimizations", not request.config.getoption("--all"))
     yield
     jax.config.update("jax_disable_most_optimizations", False)
 

@@ -1,8 +1,10 @@
 """Data, and reference answers computed without jaxlinear."""
 
+import contextlib
 import functools
 from importlib.metadata import distribution
 
+import jax
 import mpmath
 import numpy as np
 import pandas as pd
@@ -114,3 +116,17 @@ def discriminants(X, labels, shrinkage=0.0):
     values, vectors = scipy.linalg.eigh(between, within)
     k = min(len(np.unique(labels)) - 1, len(values))
     return values[::-1][:k], signed(vectors.T[::-1][:k])
+
+
+@contextlib.contextmanager
+def compilations():
+    """A list that gains an entry with each, however small."""
+    found = []
+
+    def note(event, _, **__):
+        if event.endswith("jaxpr_to_mlir_module_duration"):
+            found.append(event)
+
+    jax.monitoring.register_event_duration_secs_listener(note)
+    yield found
+    jax.monitoring.unregister_event_duration_listener(note)

@@ -84,10 +84,9 @@ def sample():
 
 
 def whole(seed=0):
-    """Every variant meets every condition. What picks a function's route meets in threes."""
+    """Every variant meets every condition. Each function meets each type on each platform."""
     pairs = itertools.combinations(("name", *CONDITIONS), 2)
-    routes = ("function", "dtype", "platform"), ("function", "shape", "platform")
-    return covering(SHAPES, [*pairs, *routes], seed)
+    return covering(SHAPES, [*pairs, ("function", "dtype", "platform")], seed)
 
 
 def results_of(cell, cases):

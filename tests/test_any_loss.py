@@ -12,7 +12,7 @@ import optax
 import pandas as pd
 import pytest
 from matplotlib.figure import Figure
-from oracles import error, regression, theta
+from oracles import compilations, error, regression, theta
 from sklearn.datasets import load_breast_cancer, load_diabetes
 from sklearn.linear_model import LogisticRegression
 
@@ -129,8 +129,9 @@ def test_a_loss_is_compiled_once_for_each_static_argument():
         return (x - len(name)) ** 2
 
     jl.descend(loss, 0.0, "ab")
-    with jax.no_tracing():
+    with compilations() as compiled:
         assert jl.descend(loss, 0.0, "ab")[0].params == pytest.approx(2, rel=1e-4)
+    assert not compiled
     assert jl.descend(loss, 0.0, "abc")[0].params == pytest.approx(3, rel=1e-4)
 
 

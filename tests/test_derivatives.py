@@ -58,7 +58,7 @@ def masked(X, weights):
     return (X, weights), lambda dX, dw, *rest: (dX, dw * (weights > 0), *rest)
 
 
-@pytest.mark.slow
+@pytest.mark.medium
 @pytest.mark.parametrize(
     ("shape", "intercept"), [((20, 4), True), ((20, 4), False), ((8, 12), True)]
 )
@@ -84,7 +84,7 @@ def test_ridge(x64, rng, shape, intercept):
     )
 
 
-@pytest.mark.slow
+@pytest.mark.medium
 def test_a_dependency_that_turns(x64, rng):
     X, y = regression(rng, 20, 3)
     check(
@@ -93,7 +93,7 @@ def test_a_dependency_that_turns(x64, rng):
     )
 
 
-@pytest.mark.slow
+@pytest.mark.medium
 @pytest.mark.parametrize(
     ("shape", "options"),
     [
@@ -124,7 +124,7 @@ def test_pca(x64, rng, shape, options):
 
 
 @pytest.mark.parametrize(("shape", "auto"), [((30, 4), False), ((12, 15), False), ((30, 4), True)])
-@pytest.mark.slow
+@pytest.mark.medium
 def test_lda(x64, rng, shape, auto):
     X, y = classes(rng, *shape, dtype=float)
     X += rng.normal(size=(shape[0], 1))
@@ -144,7 +144,7 @@ def test_lda(x64, rng, shape, auto):
     check(loss, *cases, second=not auto)
 
 
-@pytest.mark.slow
+@pytest.mark.medium
 def test_groups_and_merged_moments(x64, rng):
     X, y = regression(rng, 60, 3)
     groups = rng.integers(0, 3, 60)
@@ -159,7 +159,7 @@ def test_groups_and_merged_moments(x64, rng):
 
 
 @pytest.mark.parametrize("folds", [None, 3])
-@pytest.mark.slow
+@pytest.mark.medium
 def test_cross_validation_scores(x64, rng, folds):
     def loss(X, y, alphas):
         result = jl.ridge_cv(X, y, alphas, folds=folds)
@@ -168,7 +168,7 @@ def test_cross_validation_scores(x64, rng, folds):
     check(loss, ((*regression(rng, 15, 3), [0.5, 4]), anywhere), second=False)
 
 
-@pytest.mark.slow
+@pytest.mark.medium
 @pytest.mark.parametrize("model", ["ridge", "pca", "lda"])
 def test_a_bad_member_leaves_a_shared_gradient_untouched(rng, model):
     X, y = classes(rng, 6, 30, 4)
@@ -194,7 +194,7 @@ def test_a_bad_member_leaves_a_shared_gradient_untouched(rng, model):
     )
 
 
-@pytest.mark.slow
+@pytest.mark.medium
 def test_float32_gradients_in_extreme_units(rng):
     X, y = classes(rng, 30, 4)
 
@@ -209,7 +209,7 @@ def test_float32_gradients_in_extreme_units(rng):
         np.testing.assert_allclose(gradient(X, unit), gradient(X, 1.0), atol=1e-4, equal_nan=False)
 
 
-@pytest.mark.slow
+@pytest.mark.medium
 @pytest.mark.parametrize("shape", [(70, 2), (6, 9)])
 def test_windows_and_wide_cross_validation(x64, rng, shape):
     def loss(X, y, weights):
@@ -228,8 +228,34 @@ def test_a_float32_gradient_on_correlated_columns_against_the_pseudo_inverse(rng
     assert error(slopes, np.linalg.pinv(X - X.mean(0, float))[1]) < 1e-6
 
 
-@pytest.mark.slow
+@pytest.mark.medium
 def test_the_gradient_of_an_x_that_targets_share(x64, rng):
     X, Y = rng.normal(size=(20, 3)), rng.normal(size=(2, 5, 20))
     fits = jax.vmap(jax.vmap(jl.ols, (None, 0)), (None, 0))
     check(lambda X, Y: scalar(fits(X, Y).theta), ((X, Y), anywhere), second=False)
+
+
+@pytest.mark.medium
+@pytest.mark.parametrize("shape", [(5, 8), (9, 3)])
+def test_whitening_with_a_repeated_row_or_a_weight_of_zero(x64, rng, shape):
+    X, step = rng.normal(size=(2, *shape))
+    probe, growth = rng.normal(size=(shape[1],) * 2), rng.uniform(0.5, 1, shape[0])
+
+    def ours(t, X, weights):
+        fit = jl.whitening(X + t * step, 0.3, weights=weights + t * growth)
+        return fit.log_det + jnp.sum(fit.matrix * probe) + fit.inverse_transform(probe[0])[0]
+
+    def reference(t, X, weights):
+        X, shares = X + t * step, (weights + t * growth) / np.sum(weights + t * growth)
+        centred = X - shares @ X
+        values, vectors = np.linalg.eigh(centred.T * shares @ centred / (1 - shares @ shares))
+        root = vectors * np.sqrt(values + 0.3) @ vectors.T
+        restored = probe[0] @ root + shares @ X
+        return np.log(values + 0.3).sum() + np.sum(np.linalg.inv(root) * probe) + restored[0]
+
+    bend = jax.jit(jax.jacfwd(jax.grad(ours)))
+    for rows in X, X[[0, 0, *range(2, len(X))]]:
+        for weights in np.ones(len(X)), 1.0 * (np.arange(len(X)) != 1):
+            behind, here, ahead = (reference(t, rows, weights) for t in (-1e-4, 0, 1e-4))
+            right = (ahead - 2 * here + behind) / 1e-8
+            assert float(bend(0.0, rows, weights)) == pytest.approx(right, rel=1e-4)

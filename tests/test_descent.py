@@ -3,7 +3,17 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-from oracles import SIZES, axes, classes, diamonds, discriminants, error, regression, theta
+from oracles import (
+    SIZES,
+    axes,
+    classes,
+    compilations,
+    diamonds,
+    discriminants,
+    error,
+    regression,
+    theta,
+)
 from sklearn import datasets
 
 import jaxlinear as jl
@@ -133,9 +143,10 @@ def test_tol_a_warm_start_bad_input_and_no_second_compilation(rng):
         return jl.ols_gd(X, y, optimizer=optax.adam(rate), tol=tol, init=init)
 
     fit, trace = run()
-    with jax.no_tracing():
+    with compilations() as compiled:
         rough, warm = run(tol=1e-2), run(init=np.asarray(theta(X, y)))
         twice, holed = run(X[:, [0, 0, 1]]), run(np.where(X > 3, np.nan, X))
+    assert not compiled
     assert fit.ok and rough[0].ok and warm[1].steps == 0 < rough[1].steps < trace.steps
     assert twice[0].status == jl.Status.RANK_DEFICIENT
     right = theta(X[:, :2], y)
@@ -216,7 +227,8 @@ def test_without_a_covariance_a_flat_direction_is_still_noticed(rng):
     for gap in (1, 1e-3):
         X[:, 1] = X[:, 0] + gap * X[:, 1]
         y = 3 * X[:, 0] - X[:, 1] + 2 * X[:, 2]
-        fit, _ = jl.ols_gd(X, y)
+        with jax.debug_nans(True):
+            fit, _ = jl.ols_gd(X, y)
         assert fit.ok == (error(fit.coef, theta(X, y)[1:]) < 1e-2) == (gap == 1)
 
 

@@ -1,31 +1,16 @@
 """Outside transformations, tables of many lengths share a few programs and keep their results."""
 
-import contextlib
 import warnings
 
 import jax
 import numpy as np
 import pytest
-from oracles import classes, error, regression, theta
+from oracles import classes, compilations, error, regression, theta
 from plotnine.data import txhousing
 
 import jaxlinear as jl
 
 pytestmark = pytest.mark.usefixtures("quick_compilation")
-
-
-@contextlib.contextmanager
-def compilations():
-    """A list that gains an entry with each, however small."""
-    found = []
-
-    def note(event, _, **__):
-        if event.endswith("jaxpr_to_mlir_module_duration"):
-            found.append(event)
-
-    jax.monitoring.register_event_duration_secs_listener(note)
-    yield found
-    jax.monitoring.unregister_event_duration_listener(note)
 
 
 def test_the_cities_of_texas_share_their_programs():

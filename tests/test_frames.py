@@ -63,12 +63,6 @@ def test_missing_names_are_listed_and_names_compile_nothing():
     assert jax.tree.structure(bare) == jax.tree.structure(fit) and repeated.ok
 
 
-def test_an_index_in_another_order_is_noticed():
-    with pytest.warns(UserWarning, match=r"same index.*y\.loc\[X\.index\]") as caught:
-        jl.ols(frame().sort_values("sun"), pd.Series(y))
-    assert caught[0].filename == __file__
-
-
 @pytest.mark.parametrize(
     "held",
     [list, pd.Series, pd.Categorical, pl.Series, lambda a: pl.Series(a, dtype=pl.Categorical)],

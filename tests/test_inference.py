@@ -28,7 +28,7 @@ FIELDS = {
 }
 
 
-@pytest.mark.slow
+@pytest.mark.medium
 @pytest.mark.parametrize(
     ("cov", "intercept"),
     [
@@ -66,7 +66,7 @@ def test_matches_statsmodels(x64, rng, cov, intercept):
         np.testing.assert_allclose(bounds[..., 1].T, predicted.conf_int(obs=noise), rtol=1e-9)
 
 
-@pytest.mark.slow
+@pytest.mark.medium
 def test_longley_to_twelve_digits_with_its_names(x64):
     data = sm.datasets.longley.load()
     found = jl.inference(jl.ols(data.exog, data.endog), data.exog, data.endog)
@@ -162,7 +162,7 @@ def options_for(cov, firms):
     return {"cov": cov, "lags": 3}, {"cov_type": cov, "cov_kwds": {"maxlags": 3}}
 
 
-@pytest.mark.slow
+@pytest.mark.medium
 @pytest.mark.parametrize("cov", ["cluster", "HAC"])
 def test_dependent_rows_match_statsmodels(x64, rng, cov):
     panel = sm.datasets.grunfeld.load_pandas().data

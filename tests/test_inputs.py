@@ -118,7 +118,7 @@ WRONG = {
     "method is 'lu'.*'qr'": lambda: jl.ols(X, y, method="lu"),
     "needs a random key": lambda: jl.pca(X, 1, method="randomized"),
     "alpha has shape": lambda: jl.ridge(X, y, [1, 2]),
-    "n_classes is 3, but y has 2": lambda: jl.lda(X, ["a", "b"] * 10, 3),
+    "n_classes is 3, but there are 2": lambda: jl.lda(X, ["a", "b"] * 10, 3),
     "n_classes cannot be inferred": lambda: jax.jit(jl.lda)(X, labels),
     "n_components is traced": lambda: jax.jit(jl.pca)(X, 2),
     "shrinkage is 'oas'": lambda: jl.lda(X, labels, shrinkage="oas"),

@@ -31,7 +31,7 @@ def test_priors_and_fewer_components(x64):
     assert error(abs(fit.transform(X)), abs(right.transform(X))) < 1e-10
 
 
-@pytest.mark.slow
+@pytest.mark.medium
 @pytest.mark.parametrize("shape", [(60, 6), (24, 70)])
 @pytest.mark.parametrize("shrinkage", [0.3, "auto"])
 def test_shrinkage_matches_scikit_learn(x64, rng, shape, shrinkage):

@@ -25,7 +25,7 @@ def marked(cell):
     )
 
 
-@pytest.mark.parametrize("cell", map(marked, [*QUICK, *sweep.sample()]))
+@pytest.mark.parametrize("cell", [*map(marked, [*QUICK, *sweep.sample()])])
 def test_ok_is_right_and_well_posed_is_ok(cell):
     """No false alarm is allowed, and the first data set, with no hardship, is never flagged."""
     _, faults = sweep.run(cell, 100 if cell in QUICK else 60)

@@ -47,11 +47,10 @@ def test_pickles_name_no_private_module():
 def test_the_stored_fields_do_not_change():
     """A pickle holds these names, so renaming one needs a migration."""
     assert [" ".join(sorted(vars(result))) for result in results()[:5]] == [
-        "_coef_low _digest _has_intercept _level _level_low _origin coef condition intercept rank "
-        "status",
-        "_components_low _correlations _digest _mean_low _score_scale components "
+        "_digest _digits _has_intercept coef condition intercept rank status",
+        "_components_low _correlations _digest _is_empty _mean_low components "
         "explained_variance explained_variance_ratio mean scale status",
-        "_centre _coef _digest _labels _low _offsets directions eigenvalues means priors status",
+        "_digest _dropped _labels _low _rest directions eigenvalues means priors status",
         "_sums _target_shape",
         "_sums",
     ]

@@ -28,7 +28,7 @@ def test_each_method_on_correlated_columns(method):
     )
 
 
-@pytest.mark.slow
+@pytest.mark.medium
 @pytest.mark.parametrize(
     ("shape", "intercept"), [((60, 5), False), ((1201, 37), True), ((12, 40), True)]
 )

@@ -21,7 +21,7 @@ def stored(release, dtype):
     return pickle.loads((Path(__file__).parent / f"released/{release}/{dtype}.pickle").read_bytes())
 
 
-@pytest.fixture(params=["0.1", "0.2", "0.3"])
+@pytest.fixture(params=["0.1", "0.2", "0.3", "0.4"])
 def release(request):
     return request.param
 
@@ -33,7 +33,7 @@ def old(request, release):
 
 
 @pytest.mark.medium
-@pytest.mark.parametrize("release", ["0.2", "0.3"])
+@pytest.mark.parametrize("release", ["0.2", "0.3", "0.4"])
 def test_names_windows_and_searches_come_back(old):
     (X, y, labels), names = old["data"], np.array(["x", "y", "z"])
     frame, second = pd.DataFrame(X, columns=["a", "b", "c"]), theta(X[labels == 1], y[labels == 1])
@@ -52,7 +52,7 @@ def test_names_windows_and_searches_come_back(old):
 
 
 @pytest.mark.medium
-@pytest.mark.parametrize("release", ["0.3"])
+@pytest.mark.parametrize("release", ["0.3", "0.4"])
 def test_the_third_release_comes_back_and_guards_its_names(old):
     X, y, labels = old["data"]
     frame = pd.DataFrame(X, columns=["a", "b", "c"])
@@ -68,6 +68,46 @@ def test_the_third_release_comes_back_and_guards_its_names(old):
         jax.device_put(old["lda_of_years"]).predict(frame[["c", "a", "b"]])
     whole = jl.LinearFit.from_moments(old["decayed_moments"].merge(jl.moments(frame[20:], y[20:])))
     assert error(whole.theta, theta(X, y, 0, np.repeat([0.5, 1], 20))) < 1e-6
+
+
+@pytest.mark.medium
+@pytest.mark.parametrize("release", ["0.4"])
+def test_the_fourth_release_keeps_its_digits_far_from_zero(old):
+    X, y, labels = old["data"]
+    far = X.astype(float) + 1e9
+    near = far - 1e9
+    fitted = np.c_[np.ones(40), near] @ theta(near, y)
+    assert error(old["far_ols"].predict(far), fitted) < 1e-6
+    assert error(np.mean(old["far_inference"].prediction_interval(far), 0), fitted) < 1e-6
+    second = np.c_[np.ones(40), near] @ theta(near[labels == 1], y[labels == 1])
+    assert error(old["far_targets"].predict(far, groups=np.ones(40, int))[:, 1], -second) < 1e-6
+    centred = near - near.mean(0)
+    assert error(old["far_pca"].transform(far), centred @ axes(near)[1][:2].T) < 1e-5
+    assert (
+        error(old["far_lda"].transform(far), centred @ discriminants(near, labels)[1][:1].T) < 1e-5
+    )
+    right = LinearDiscriminantAnalysis(solver="lsqr").fit(near, labels).predict_proba(near)
+    assert error(old["far_lda"].predict_proba(far), right) < 1e-5
+    assert error(old["lda_batch"][1].predict_proba(2 * X), right) < 1e-5
+    assert error(np.cov(old["whitening"].transform(far).T), np.eye(3)) < 1e-5
+    matrix = np.asarray(old["wide_whitening"].matrix, float)
+    assert error(matrix @ matrix, np.linalg.inv(np.cov(X[:2].T) + 0.5 * np.eye(3))) < 1e-5
+    assert error(old["lstsq"].x, np.linalg.lstsq(X.astype(float), y)[0]) < 1e-6
+    assert (
+        error(jl.PCAFit.from_moments(old["from_covariance"]).explained_variance, axes(X)[0]) < 1e-5
+    )
+
+
+@pytest.mark.medium
+def test_old_fits_have_the_structure_of_new_ones(old):
+    X, y, labels = old["data"]
+    new = jax.eval_shape(
+        lambda: (jl.ols(X, y), jl.pca(X, 2, whiten=True), jl.lda(X, labels), jl.moments(X, y))
+    )
+    stored = old["ols"], old["pca"], old["lda"], old["moments"]
+    assert jax.tree.all(
+        jax.tree.map(lambda a, b: (a.shape, a.dtype) == (b.shape, b.dtype), stored, new)
+    )
 
 
 def test_results_print_predict_and_store_again(old):

@@ -26,7 +26,7 @@ X, species, width = IRIS.data, IRIS.target_names[IRIS.target], IRIS.target * 1.5
     [LinearRegression(), Ridge(), RidgeCV(), PCA(), LinearDiscriminantAnalysis()],
     ids=repr,
 )
-@pytest.mark.slow
+@pytest.mark.medium
 def test_check_estimator(estimator):
     results = check_estimator(estimator, on_fail=None, on_skip=None)
     assert len(results) > 40
@@ -124,7 +124,7 @@ def test_every_constructor_argument_is_taken(ours):
     assert set(theirs) <= set(ours().get_params())
 
 
-@pytest.mark.slow
+@pytest.mark.medium
 @pytest.mark.parametrize(
     ("ours", "options", "y", "names"),
     [

@@ -64,12 +64,13 @@ def test_a_column_of_vectors_is_a_matrix(hold):
 
 
 def test_a_fit_that_lost_its_names_takes_only_the_fitted_order():
-    fit = through_jax(jl.ols(FRAME, y))
-    assert fit.feature_names is None and error(fit.predict(FRAME), FITTED) < 1e-6
+    fitted = FRAME[list("bca")]  # sorted names would be found again, as those of a dict are
+    fit = through_jax(jl.ols(fitted, y))
+    assert fit.feature_names is None and error(fit.predict(fitted), FITTED) < 1e-6
     for other in FRAME[list("cab")], FRAME.iloc[0][::-1], FRAME[list("cab")].to_dict("list"):
         with pytest.raises(ValueError, match=r"lost its names.*or an array"):
             fit.predict(other)
-    both = jax.jit(lambda fit: (fit.predict(FRAME), fit.predict(FRAME[list("cab")])))(fit)
+    both = jax.jit(lambda fit: (fit.predict(fitted), fit.predict(FRAME[list("cab")])))(fit)
     assert error(both[0], FITTED) < 1e-6 and np.isnan(both[1]).all()
     others = jl.ols(FRAME.add_prefix("other"), y), jl.ols(X, y)
     with jax.no_tracing():

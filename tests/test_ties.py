@@ -75,10 +75,13 @@ def test_second_derivatives_and_the_inverse_transform(x64):
     np.testing.assert_allclose(jax.jit(jax.hessian(figures))(0.0), right[:, 1], 1e-4)
 
 
-def test_vectors_paired_with_their_values_are_flagged_under_a_derivative():
+@pytest.mark.parametrize("whiten", [False, True])
+def test_vectors_paired_with_their_values_are_flagged_under_a_derivative(whiten):
     def paired(X):
-        fit = jl.pca(X, 3)
-        return fit.explained_variance @ fit.transform(ROW) ** 2, fit.status
+        fit = jl.pca(X, 3, whiten=whiten)
+        return fit.explained_variance @ (
+            fit.components @ (ROW.astype("f4") - fit.mean)
+        ) ** 2, fit.status
 
     tied, apart = (with_variances([last, 2, 1.5, 1]).astype("f4") for last in (2, 3))
     gradient = jax.jit(jax.grad(paired, has_aux=True))

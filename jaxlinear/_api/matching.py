@@ -117,9 +117,9 @@ def may_name_features(table: Any, fit: Any) -> bool:
 
 def by_number(table: Any, name: str) -> Any:
     """Columns, or one row, in the order of their numbers if their names are such as "pca0"."""
-    names, arranged = frames.column_names(table, name), columns
-    if names is None:
-        names, arranged = tuple(map(str, labels_of(table) or ())), entries
+    names = frames.column_names(table, name)
+    arranged: Any = entries if names is None else columns
+    names = names or tuple(map(str, labels_of(table) or ()))
     if (numbers := _numbers_in(names)) is None:
         return table
     return arranged(table, tuple(names[place] for place in np.argsort(numbers)), name)

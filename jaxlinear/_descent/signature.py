@@ -29,6 +29,8 @@ class Signature:
 
 def signature(function: Callable[..., Any], *args: Any) -> Signature:
     """Of `function(*args)`, with every constant that it reads."""
+    if jax.config.jax_disable_jit:  # type: ignore[attr-defined]
+        return Signature()  # nothing is compiled, and the function may branch on its values
     traced = jax.make_jaxpr(lambda *args: function(*args))(*args)  # a new one escapes JAX's cache
     return Signature(_of(traced), any(isinstance(c, jax.core.Tracer) for c in traced.consts))
 

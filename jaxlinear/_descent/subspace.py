@@ -81,9 +81,9 @@ def orthonormal(vectors: Array, metric: Operator = lambda vectors: vectors) -> A
     return lax.fori_loop(0, 2, once, vectors)
 
 
-def weak_beside(fixed: Array, matrix: Array) -> Array:
+def weak_beside(fixed: Array, words: Words) -> Array:
     """`weak_directions` of a matrix, among those at right angles to the `fixed` columns."""
-    along = fixed @ fixed.T
+    matrix, along = reduce(lax.add, promote(words)), fixed @ fixed.T
     across = jnp.eye(len(fixed)) - along
     hessian = across @ lax.stop_gradient(matrix) @ across + along
     root = invert_sums(hessian, jnp.full(len(fixed), epsilon(matrix))).factor

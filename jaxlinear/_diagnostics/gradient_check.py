@@ -150,7 +150,7 @@ def check_gradient(
         rows = next((len(leaf) for leaf in jax.tree.leaves(args) if np.ndim(leaf)), 0)
         shapes = tuple((jax.tree_util.keystr(path), leaf.shape) for path, leaf in paths)
         fields = *found[:5], elsewhere, found.transposed, np.int32(rows)
-        return GradientCheck(*map(arrays.on_device, fields), shapes)  # type: ignore[call-arg]
+        return GradientCheck(*map(arrays.on_device, fields), shapes)  # type: ignore[call-arg,arg-type]
 
 
 class _Verdict(NamedTuple):

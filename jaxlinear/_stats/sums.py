@@ -45,8 +45,8 @@ def _summary(rows: Rows, n_classes: int = 1, extent: Extent = "covariance") -> S
     scale = _scale(rows, n_classes)
     origins = _origins(rows, scale, n_classes)
     if not (is_working_type(rows.X) and (rows.X_low or rows.y_low)):
-        found = _products_about(origins, rows, scale, n_classes, extent)
-        return _about_the_means(found, origins, rows, scale)
+        sums = _products_about(origins, rows, scale, n_classes, extent)
+        return _about_the_means(sums, origins, rows, scale)
     # One word of origin may be many deviations from the mean of data that has two. With no wider
     # type, the rest of the mean is taken off the low words.
     x, y = map(finite_or_zero, _offsets(origins, rows, scale, n_classes))

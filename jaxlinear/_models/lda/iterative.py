@@ -266,7 +266,7 @@ def _prepare(
         axes=axes[:, : start.shape[1]],
         is_unique=~has(exact.status, Status.RANK_DEFICIENT) & (doubt <= NEAR),
         fixed=fixed,
-        weak=None if matrices is None else weak_beside(fixed, sum(promote(matrices[1]))),
+        weak=None if matrices is None else weak_beside(fixed, matrices[1]),
         valid=valid,
     )
     return _Prepared(start, scatters, ratio, exact, doubt, packed)

@@ -158,7 +158,7 @@ def _prepare(rows: Rows, start: Array, *, center: bool, standardize: bool) -> _P
     ties = Status.TIED_EIGENVALUES.value * (k == min(rows.X.shape))  # no pair is left out
     exact = exact._replace(status=exact.status & ~ties)
     ratio = Ratio(
-        matrices=covariance.matrix and (covariance.matrix, None),
+        matrices=None if covariance.matrix is None else (covariance.matrix, None),
         share=jnp.ones(()),
         loss_unit=size**2 * summary.count / jnp.maximum(summary.count - 1, 1),
         maximum=jnp.sum(exact.values),

@@ -124,7 +124,7 @@ def digits_from_level(coef: Any, intercept: Any, origin: Any, coef_low: Any, lev
     """
     batch, dtype = origin.shape[:-1], coef.dtype
     slopes = (coef.astype(np.longdouble) + coef_low).reshape(*origin.shape, -1)
-    rest = sum(word.astype(np.longdouble) for word in level).reshape(*batch, -1)
+    rest = (level[0].astype(np.longdouble) + level[1]).reshape(*batch, -1)
     rest -= np.sum(origin[..., None] * slopes, -2)
     rest = rest.reshape(np.shape(intercept)) - intercept
     words = rest.astype(dtype), (rest - rest.astype(dtype)).astype(dtype)
