@@ -30,7 +30,7 @@ from ._models.whitening import Whitening, whitening
 from ._moments import ClassMoments, Moments, class_moments, moments
 from ._status import FitError, FitWarning, Status
 
-__version__ = "0.4.0"
+__version__ = "0.5.0"
 
 __all__ = [
     "LDACV",

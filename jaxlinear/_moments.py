@@ -53,7 +53,8 @@ INDEFINITE_ROUNDINGS = 32
 
 # What each check of `_of_covariance` finds.
 _DEFECTS = (
-    "the covariance holds NaN or infinity, or is not symmetric; pass (C + C.T) / 2",
+    "the covariance holds NaN or a value out of its type's range, or is not symmetric; mend the "
+    "value, or pass (C + C.T) / 2",
     "the covariance is not positive semi-definite: it has a negative eigenvalue, as one from "
     "pairwise complete rows may; use complete rows, or clip its eigenvalues at zero",
     "count is under 2 or not finite, which leaves no variance; pass the number of rows",
@@ -134,13 +135,10 @@ class _Mergeable(OfColumns):
             return
         state["_sums"] = stored.upgraded(old)
         self._stamp(names_of(self))
+        if "unit" in old:
+            return
         high, low = np.abs(jax.device_get(old["mean"]))
-        if (
-            "unit" not in old
-            and high.dtype == np.float32
-            and low.any()
-            and (low <= 1e-13 * high).all()
-        ):
+        if high.dtype == np.float32 and low.any() and (low <= 1e-13 * high).all():
             warn(
                 "these moments were saved in float64, and JAX has rounded them to float32; call "
                 "jax.config.update('jax_enable_x64', True) before loading them."

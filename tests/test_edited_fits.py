@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from oracles import classes, error, regression, theta
 
 import jaxlinear as jl
+from jaxlinear.sklearn import Ridge
 
 X, LABELS = classes(np.random.default_rng(0), 30, 3)
 y = regression(np.random.default_rng(1), 30, 3)[1] + X[:, 0]
@@ -150,3 +151,9 @@ def test_swapped_means_swap_the_classes_whatever_n_components_is():
     fit = jl.lda(X, LABELS, n_components=1)
     swapped = replace(fit, means=fit.means[::-1])
     assert error(swapped.predict_proba(X), probabilities(jl.lda(X, LABELS))[:, ::-1]) < 1e-5
+
+
+def test_an_estimator_predicts_by_its_attributes():
+    model = Ridge().fit(X, y)
+    model.coef_, model.intercept_ = np.array([1, 0, 2]), 7
+    assert error(model.predict(X), ROWS @ [1, 0, 2] + 7) < 1e-6

@@ -65,7 +65,7 @@ def test_the_third_release_comes_back_and_guards_its_names(old):
     right = LinearDiscriminantAnalysis().fit(X, 2000 + labels).predict(X)
     np.testing.assert_array_equal(jax.device_put(old["lda_of_years"]).predict(frame), right)
     with pytest.raises(ValueError, match="lost its names"):
-        jax.device_put(old["lda_of_years"]).predict(frame[["c", "a", "b"]])
+        jax.device_put(old["lda_of_years"]).predict(frame.rename(columns={"c": "d"}))
     whole = jl.LinearFit.from_moments(old["decayed_moments"].merge(jl.moments(frame[20:], y[20:])))
     assert error(whole.theta, theta(X, y, 0, np.repeat([0.5, 1], 20))) < 1e-6
 

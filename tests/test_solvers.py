@@ -62,6 +62,7 @@ def test_values_out_of_range_are_flagged():
     ones = np.eye(5, dtype="f4")
     for a, b in (1e30, 1e-30), (1e-30, 1e30):
         assert jl.eigenpairs(a * ones, b * ones).status == jl.Status.ILL_CONDITIONED
+    assert jl.eigenpairs(np.diag([1, 2, 3, 4, 1e-50])).status == jl.Status.INVALID_INPUT
 
 
 @pytest.mark.parametrize(

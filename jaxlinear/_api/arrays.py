@@ -190,20 +190,19 @@ def _low_words_on_device(array: Array, dtype: np.dtype) -> tuple[Array, ...]:
 
 def underflows(X: Any, y: Any, dtype: np.dtype) -> Any:
     """For each column of X and then y, whether it is too small for `dtype`; None if none is."""
-    parts = [part for part in (X, y) if part is not None]
-    if all(part.dtype.itemsize <= dtype.itemsize for part in parts):
-        return None
-    xp, parts = (np, jax.device_get(parts)) if is_concrete(parts) else (jnp, parts)
     least = float(np.finfo(dtype).tiny) * 1e4  # a column's smaller values must keep digits too
 
     def of(table: Any) -> Any:
-        if table.dtype.kind != "f":
-            return xp.zeros(table.shape[1], bool)
-        high, low = xp.nanmax(table, 0, initial=0), xp.nanmin(table, 0, initial=0)
-        return (high > low) & (high < least) & (low > -least)
+        if table.dtype.kind != "f" or table.dtype.itemsize <= dtype.itemsize:
+            return np.zeros(table.shape[1:], bool).ravel()
+        xp, table = (np, on_host(table)) if is_concrete(table) else (jnp, table)
+        large, some = (xp.any((table > size) | (table < -size), 0) for size in (least, 0))
+        return (some & ~large).ravel()
 
-    found = xp.concatenate([of(part if part.ndim == 2 else part[:, None]) for part in parts])
-    return found if xp is jnp or found.any() else None
+    found = [of(part) for part in (X, y) if part is not None]
+    if not is_concrete(found):
+        return jnp.concatenate(found)
+    return np.concatenate(found) if any(part.any() for part in found) else None
 
 
 def cast(array: Any, dtype: Any) -> Array:

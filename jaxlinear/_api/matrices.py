@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from .._math.arithmetic import diagonal, promote, reciprocal, safe_sqrt, zero_unless
+from .._math.arithmetic import diagonal, nan_unless, promote, reciprocal, safe_sqrt, zero_unless
 from . import arrays, frames, matching
 from .arrays import Data
 
@@ -51,6 +51,10 @@ def square(value: Data, name: str, names: matching.Names | None = None) -> Any:
 
 def symmetric(array: Any, dtype: np.dtype) -> Symmetric:
     high, low = arrays.words(array, dtype)
+    narrowed = array.dtype.itemsize > dtype.itemsize
+    for entries in (array.diagonal()[None], array.reshape(-1, 1)) if narrowed else ():
+        if (too_small := arrays.underflows(entries, None, dtype)) is not None:
+            high = nan_unless(~jnp.any(too_small), high)  # as one that is too large is infinite
     own = jnp.finfo(array.dtype if array.dtype.kind not in "iub" else np.float64).eps
     held = float(np.finfo(dtype).eps) ** 2
     return Symmetric(high, low, np.asarray(max(float(own), held), dtype))  # type: ignore[arg-type]

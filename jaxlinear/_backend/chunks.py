@@ -91,7 +91,8 @@ def map_members(member: Callable[..., T], axes: BatchAxes, arrays: Sequence[Arra
     member = jax.jit(member)
 
     def local(axes: BatchAxes, *arrays: Array) -> T:
-        member_bytes = largest_value(member, *axes.of_one(arrays))
+        one = axes.of_one(arrays)
+        member_bytes = largest_value(member, *one) + size_in_bytes(jax.eval_shape(member, *one))
         size = piece_size(math.prod(axes.sizes), member_bytes, platform().block_bytes)
         return _in_chunks(member, axes, arrays, size)
 

@@ -32,8 +32,9 @@ from .._status import Status, flag, unless_invalid
 
 _ADVICE = {
     Status.INVALID_INPUT: (
-        "a or b holds NaN or infinity or is not symmetric, or b is not positive definite, so the "
-        "results are NaN; pass (a + a.T) / 2, or add a small multiple of the identity to b"
+        "a or b holds NaN or a value out of its type's range, or is not symmetric, or b is not "
+        "positive definite, so the results are NaN; pass (a + a.T) / 2, or add a small multiple of "
+        "the identity to b"
     ),
     Status.ILL_CONDITIONED: (
         "under two digits can be trusted, as when b is singular but for rounding, or a value is "
@@ -141,7 +142,7 @@ def _solve(given: tuple[Symmetric, Symmetric | None], *, k: int) -> tuple[Eigenp
         b, usable = given[1].read()
         inverse = invert_sums(B := lax.stop_gradient(b), jnp.zeros(len(b)))
         valid, F = valid & usable & ~inverse.deficient, inverse.factor
-        lost = ~(inverse.error + given[1].epsilon * inverse.condition**2 <= TRUSTED_ERROR)
+        lost = ~(inverse.error + given[1].epsilon / inverse.sigma_min**2 <= TRUSTED_ERROR)
 
     def solved_by(solver: Callable[[Array], tuple[Array, Array]]) -> _Spectrum:
         whitened = A if F is None else F.T @ A @ F

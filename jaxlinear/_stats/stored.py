@@ -211,26 +211,29 @@ def decayed(stored: Stored, factor: Array) -> Stored:
 
 
 def upgraded(stored: Stored) -> Stored:
-    """From an older release. The first had no units, and summed in the data's type."""
+    """From an older release."""
     old = jax.device_get(stored)
+    new = {} if "digest" in old else _lacking_before_the_fourth_release(old)
+    (shares,) = (old | new)["shares"]
+    new["shares"] = shares, np.zeros_like(shares)
+    return stored | (jax.device_put(new) if isinstance(stored["size"][0], Array) else new)
+
+
+def _lacking_before_the_fourth_release(old: Stored) -> Stored:
+    """The first had no units, and summed in the data's type."""
     covariance = np.asarray(old["covariance"][0])
     *batch, c, _ = covariance.shape
     eps, ones = np.finfo(covariance.dtype).eps, np.ones(batch, covariance.dtype)
     rounding, data_epsilon = old.get(
         "rounding", (eps / 2 * np.diagonal(covariance, 0, -2, -1), np.asarray(eps * ones))
     )
-    new = {
+    return {
         "mean": (*old["mean"], np.zeros_like(old["mean"][0])),
         "unit": old.get("unit", (np.ones((*batch, c), covariance.dtype), ones)),
         "rounding": (rounding, data_epsilon, np.stack([data_epsilon] * 2, -1)),
-        # As if the weights were equal.
-        "shares": (np.asarray(1 / np.maximum(old["size"][0], 1)), np.asarray(0 * ones)),
+        "shares": (np.asarray(1 / np.maximum(old["size"][0], 1)),),  # as if the weights were equal
         "digest": (np.zeros((*batch, 4), covariance.dtype),),
     }
-    if "digest" in old:  # release 0.4 lacked only this word
-        new = {"shares": (*old["shares"], np.zeros_like(ones))}
-    on_device = isinstance(stored["size"][0], Array)
-    return stored | (jax.device_put(new) if on_device else new)
 
 
 def as_jax_takes_it(stored: Stored) -> Stored:

@@ -1,5 +1,6 @@
 """Least squares and ridge as estimators."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Any, Self
 
@@ -42,7 +43,11 @@ class _Linear(MultiOutputMixin, RegressorMixin, Estimator):
 
     def predict(self, X: Any) -> np.ndarray:
         """X @ coef_.T + intercept_."""
-        return self._apply("predict", X)
+        X, fit = self._checked(X), self._fit
+        fields = {"coef": np.transpose(self.coef_), "intercept": self.intercept_}
+        edited = replace(fit, **{k: np.asarray(v, fit.coef.dtype) for k, v in fields.items()})
+        with jax.enable_x64(True):
+            return np.array(edited.predict(X))
 
     def _store(self, fit: LinearFit) -> Self:
         fit = self._keep(fit)

@@ -14,7 +14,7 @@ from ..._api.arrays import Data
 from ..._api.fitting import compiled_fit
 from ..._api.messages import explain
 from ..._api.padding import padded
-from ..._api.result import Result, pytree
+from ..._api.result import Result, nan_if_invalid, pytree
 from ..._backend import sum_rows
 from ..._factor import factorise, route_about, summarise
 from ..._factor.ridge_path import svd_path
@@ -120,7 +120,7 @@ def lstsq(a: Data, b: Data, rcond: Any = None, *, numpy_resid: bool = False) -> 
         # With no targets, a column of zeros still gives the rank and the singular values.
         y = real.y if real.y.size else np.zeros(len(real.y), dtype)
         table = inputs.supervised(real.X, y)
-        found = _solve(padded(table.rows), rcond, k=min(real.X.shape))
+        found = LeastSquares(*_solve(padded(table.rows), rcond, k=min(real.X.shape)))
         if not real.y.size:
             found = dataclasses.replace(
                 found, x=found.x[:, None][:, :0], residuals=found.residuals[:0]
@@ -176,7 +176,8 @@ def _solution_alone(rows: Rows, _: None) -> LeastSquares:
 
 
 @compiled_fit("k", shares_X=True)
-def _solve(rows: Rows, rcond: Array | None, *, k: int) -> LeastSquares:
+def _solve(rows: Rows, rcond: Array | None, *, k: int) -> tuple[Array, ...]:
+    """The fields of `LeastSquares`."""
     route, dtype = route_about(rows, False) if rcond is None else "triangle", rows.X.dtype
     centred = summarise(rows, route=route)
     summary = centred.about_zero()
@@ -190,8 +191,9 @@ def _solve(rows: Rows, rcond: Array | None, *, k: int) -> LeastSquares:
     lost = has(axes.status, Status.ILL_CONDITIONED) | unrepresentable(s[0], dtype)
     lost |= jnp.any((jnp.arange(k) < rank) & ~(s > float(jnp.finfo(dtype).tiny)))
     residuals, vague = _residuals(rows, x, summary, valid)
-    status |= flag(valid & (lost | vague), Status.ILL_CONDITIONED)
-    return LeastSquares(x.reshape(len(x), *rows.target_shape), residuals, rank, s, status)
+    # The NaNs go in before the last flag, or reading x would compute all that the flag is about.
+    found = LeastSquares(x.reshape(len(x), *rows.target_shape), residuals, rank, s, status)
+    return *nan_if_invalid(found), status | flag(valid & (lost | vague), Status.ILL_CONDITIONED)
 
 
 def _least_norm(centred: Summary, dtype: Any) -> tuple[Array, Array, Array]:
