@@ -49,9 +49,3 @@ def random_key(key: Any, needed_for: str) -> Array:
             f"{needed_for} needs a random key but key is {key!r}; pass key=jax.random.key(0)"
         )
     return jnp.asarray(key)
-
-
-def require_use(name: str, is_used: bool, needs: str) -> None:
-    """For an option that was given: it is never ignored."""
-    if not is_used:
-        raise ValueError(f"{name} is given, but has no effect without {needs}; leave {name} out")

@@ -11,7 +11,7 @@ from typing import Any, Protocol
 import jax
 from jax import Array
 
-from .._api import arrays, options
+from .._api import arrays
 from .._api.padding import padded
 from .._api.result import named
 from .._backend import on_any_mesh
@@ -72,9 +72,10 @@ def fit_by_descent(
 
     The rows are padded unless they are under `fewest_rows`, or a shuffle or the user would see it.
     """
-    if shared["key"] is not None:
-        shuffles = shared["batch_size"] is not None
-        options.require_use("key", shuffles or random_start, "batch_size or a random start")
+    if shared["key"] is not None and shared["batch_size"] is None and not random_start:
+        raise ValueError(
+            "key is given, but with no batch_size nothing here is random; leave it out"
+        )
     settings, controls = checked(rows.X.dtype, n_rows=len(rows.X), **shared)
     if len(rows.X) >= fewest_rows and not (settings.batch_size or settings.own_gradient):
         rows = padded(rows)

@@ -153,7 +153,6 @@ class Inference(Result):
         self._require_single("prediction_interval")
         rows = inputs.new_rows(X, self, len(self._centre), self._centre)
         if weights is not None:
-            options.require_use("weights", options.boolean(noise, "noise"), "noise=True")
             frames.check_order(X=X, weights=weights)
             weights, shape = arrays.numeric(weights, "weights"), rows.X.shape[:-1]
             weights = arrays.per_row(weights, "weights", *shape) if len(shape) == 1 else weights
@@ -188,6 +187,9 @@ class Inference(Result):
         if "_low" in state:  # release 0.4
             slopes, level = jax.device_get((state.pop("_slopes"), state.pop("_level")))
             low = ((slopes[0] - coef.reshape(slopes[0].shape)) + slopes[1]).reshape(coef.shape)
+            # Its level was that at the exact centre.
+            rest = np.sum(jax.device_get(self._low[0]), -2, float)
+            level = level[0], level[1] - np.sum(rest[..., None] * np.add(*slopes, dtype=float), -2)
             state["_digits"] = digits_from_level(coef, intercept, centre, low, level)
             return
         no_words = np.stack([zeros_like(intercept)] * 2, axis)

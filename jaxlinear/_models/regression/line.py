@@ -14,7 +14,7 @@ from jax import Array, lax
 
 from ..._api.predicting import rounded_off
 from ..._math import compensated as double
-from ..._math.arithmetic import finite_or_zero, promote
+from ..._math.arithmetic import finite_or_zero, promote, zero_unless
 from ..._math.compensated import DoubleWord, exact, split
 from ..._math.implicit import with_derivative, with_derivative_of
 from ..._math.rows import Rows
@@ -70,6 +70,7 @@ def line_of(coef: Array, intercept: Array, digits: Digits, dtype: Any) -> Line:
 
     terms = INTERCEPT_ROUNDINGS * (jnp.abs(intercept) + jnp.abs(origin) @ jnp.abs(coef))
     low, rest = rounded_off(coef, coef_low, dtype), rounded_off(intercept, words, dtype, terms)
+    rest = zero_unless(rest[0] == words[0], rest)  # the second word goes with the first
     words_of_coef, fixed = lax.stop_gradient((DoubleWord(coef, low), exact(intercept)))
     level = double.add(double.add(fixed, DoubleWord(*rest)), _product(origin, words_of_coef, dtype))
     first = rest[0]
