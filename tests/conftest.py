@@ -69,12 +69,22 @@ def pytest_collection_modifyitems(config, items):
         items[:] = filter(is_quick, items)
 
 
-@pytest.fixture(scope="module")
-def quick_compilation(request):
-    """For tests whose subject is not rounding. With `--all`, as in CI, they are optimised too."""
-    jax.config.update("jax_disable_most_optimizations", not request.config.getoption("--all"))
+def without_optimisations(wanted):
+    jax.config.update("jax_disable_most_optimizations", wanted)
     yield
     jax.config.update("jax_disable_most_optimizations", False)
+
+
+@pytest.fixture(scope="module")
+def quick_compilation():
+    """For tests whose subject is not numbers: nearly all of their time is the compiler's."""
+    yield from without_optimisations(True)
+
+
+@pytest.fixture(scope="module")
+def optimised_in_ci(request):
+    """The same in a quick run, but with `--all` the programs are those that users get."""
+    yield from without_optimisations(not request.config.getoption("--all"))
 
 
 @pytest.fixture

@@ -149,7 +149,7 @@ def test_a_gpu_casts_its_rows_in_blocks(name, shape):
     assert 0 < max(8 * np.prod(list(map(int, size.split("x")))) for size in sizes) <= 2**29
 
 
-@pytest.mark.medium
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["pca", "lda", "ridge_cv", "summaries"])
 def test_lapack_never_gets_a_batch(name):
     """Two batched calls in one program deadlock jax 0.10 on a CPU."""

@@ -80,8 +80,8 @@ FITS = {
 }
 
 
-@pytest.mark.medium
-@pytest.mark.usefixtures("quick_compilation")
+@pytest.mark.slow
+@pytest.mark.usefixtures("optimised_in_ci")
 @pytest.mark.parametrize("name", FITS)
 @settings(max_examples=15)
 @given(
@@ -128,7 +128,7 @@ def test_randomized_pca_of_padded_columns(rng, shape, dtype):
 
 
 @pytest.mark.medium
-@pytest.mark.usefixtures("quick_compilation")
+@pytest.mark.usefixtures("optimised_in_ci")
 @pytest.mark.parametrize("scale", [1e-60, 1e60])
 def test_weights_beyond_float32(rng, scale):
     (X, y), weights = regression(rng, 64, 3), rng.uniform(1, 9, 64)
@@ -144,8 +144,8 @@ def test_weights_beyond_float32(rng, scale):
     assert error(classifier.priors, np.bincount(LABELS, weights) / weights.sum()) < 1e-6
 
 
-@pytest.mark.medium
-@pytest.mark.usefixtures("quick_compilation")
+@pytest.mark.slow
+@pytest.mark.usefixtures("optimised_in_ci")
 def test_weights_that_fade_far_below_float32(rng):
     (X, y), weights = regression(rng, 2000, 3), 0.94 ** np.arange(2000)[::-1]
     with warnings.catch_warnings(action="error"):

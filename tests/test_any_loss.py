@@ -19,7 +19,7 @@ from sklearn.linear_model import LogisticRegression
 import jaxlinear as jl
 from jaxlinear import plot
 
-pytestmark = pytest.mark.usefixtures("quick_compilation")
+pytestmark = pytest.mark.usefixtures("optimised_in_ci")
 
 X, y = regression(np.random.default_rng(0), 60, 3)
 LABELS = (y + 3 * np.cos(np.arange(60)) > 12).astype("f4")

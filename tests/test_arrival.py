@@ -12,6 +12,8 @@ from sklearn import datasets
 import jaxlinear as jl
 from jaxlinear import plot
 
+pytestmark = pytest.mark.usefixtures("optimised_in_ci")
+
 LABELS = np.arange(128) % 3
 
 

@@ -215,7 +215,7 @@ def eigenvalue(X, labels):
     return jl.lda(X, labels, 2000, n_components=1).eigenvalues[0]
 
 
-@pytest.mark.medium
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("function", "shapes", "last", "megabytes"),
     [

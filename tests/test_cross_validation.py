@@ -9,7 +9,7 @@ from sklearn.model_selection import KFold, StratifiedKFold
 
 import jaxlinear as jl
 
-pytestmark = pytest.mark.usefixtures("quick_compilation")
+pytestmark = pytest.mark.usefixtures("optimised_in_ci")
 
 ALPHAS = np.geomspace(1e-3, 1e3, 7)
 
@@ -38,7 +38,7 @@ def test_leave_one_out_matches_scikit_learn(rng, shape, intercept):
     assert error(found.fit.coef, right.coef_.T) < 1e-4
 
 
-@pytest.mark.medium
+@pytest.mark.slow
 def test_folds_by_count_and_by_id_match_refitting(rng):
     X, y = regression(rng, 43, 5)
     ids, right = np.zeros(43, int), np.zeros(len(ALPHAS))
@@ -91,7 +91,7 @@ def refitted_error_rates(X, labels, shrinkages, folds, weights):
     return np.array([np.mean([rate(amount, *fold) for fold in folds]) for amount in shrinkages])
 
 
-@pytest.mark.medium
+@pytest.mark.slow
 @pytest.mark.parametrize("d", [5, 70])
 def test_lda_cv_equals_refitting_on_stratified_folds(rng, d):
     labels, weights = rng.choice(list("cab"), 61, p=[0.5, 0.3, 0.2]), rng.integers(1, 4, 61)

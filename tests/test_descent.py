@@ -18,7 +18,7 @@ from sklearn import datasets
 
 import jaxlinear as jl
 
-pytestmark = pytest.mark.usefixtures("quick_compilation")
+pytestmark = pytest.mark.usefixtures("optimised_in_ci")
 
 
 @pytest.mark.medium

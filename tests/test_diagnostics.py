@@ -12,7 +12,7 @@ from oracles import SIZES, central_differences, classes, diamonds, regression, s
 import jaxlinear as jl
 from jaxlinear import losses
 
-pytestmark = pytest.mark.usefixtures("quick_compilation")
+pytestmark = pytest.mark.usefixtures("optimised_in_ci")
 
 
 def test_each_loss_and_derivative_against_numpy(x64, rng):

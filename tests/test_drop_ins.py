@@ -16,7 +16,7 @@ from oracles import SIZES, central_differences, conditioned, diamonds, error, si
 
 import jaxlinear as jl
 
-pytestmark = pytest.mark.usefixtures("quick_compilation")
+pytestmark = pytest.mark.usefixtures("optimised_in_ci")
 medium = partial(pytest.param, marks=pytest.mark.medium)
 
 

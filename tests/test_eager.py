@@ -62,11 +62,14 @@ CALLS = {
     "vif": lambda X, *_: (jl.vif(X), jl.curvature(X)),
     "descent": lambda X, y, _: jl.ols_gd(X, y)[0],
 }
+TIERS = {"pca": []} | dict.fromkeys(
+    ["rolling", "ridge_cv", "lda_cv", "inference"], pytest.mark.slow
+)
 
 
 @pytest.mark.parametrize(
     "name",
-    [pytest.param(name, marks=[] if name == "pca" else [pytest.mark.medium]) for name in CALLS],
+    [pytest.param(name, marks=TIERS.get(name, [pytest.mark.medium])) for name in CALLS],
 )
 def test_another_length_compiles_nothing_and_gives_the_unpadded_result(name, rng):
     X, labels = classes(rng, 53, 3)

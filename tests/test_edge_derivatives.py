@@ -15,7 +15,7 @@ from oracles import axes, central_differences, conditioned, error, regression, t
 
 import jaxlinear as jl
 
-pytestmark = pytest.mark.usefixtures("quick_compilation")
+pytestmark = pytest.mark.usefixtures("optimised_in_ci")
 
 FAULTS = ["repeated row", "constant column", "low rank", "zero weights", "zero cost", "zero prior"]
 TALL, WIDE = (44, 4), (12, 14)

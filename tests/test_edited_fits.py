@@ -15,6 +15,8 @@ from oracles import classes, error, regression, theta
 import jaxlinear as jl
 from jaxlinear.sklearn import Ridge
 
+pytestmark = pytest.mark.usefixtures("optimised_in_ci")
+
 X, LABELS = classes(np.random.default_rng(0), 30, 3)
 y = regression(np.random.default_rng(1), 30, 3)[1] + X[:, 0]
 ROWS = X.astype(float)

@@ -13,7 +13,7 @@ from statsmodels.stats.outliers_influence import variance_inflation_factor
 import jaxlinear as jl
 from jaxlinear._models.inference.distributions import f_tail, t_critical
 
-pytestmark = pytest.mark.usefixtures("quick_compilation")
+pytestmark = pytest.mark.usefixtures("optimised_in_ci")
 
 FIELDS = {
     "stderr": "bse",
@@ -231,7 +231,7 @@ def test_rounding_and_a_singular_sandwich_give_no_tests(rng):
     )
 
 
-@pytest.mark.medium
+@pytest.mark.slow
 def test_wide_data_with_repeated_rows_has_errors_for_what_it_determines(rng, x64):
     X = np.repeat(rng.normal(size=(3, 20)), 4, 0)
     X[:, 0] = rng.normal(size=12)

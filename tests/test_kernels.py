@@ -13,7 +13,7 @@ from jaxlinear._linalg.spectral import small_svd
 from jaxlinear._math.rows import Rows
 from jaxlinear._stats.sums import sums_of
 
-pytestmark = pytest.mark.usefixtures("quick_compilation")
+pytestmark = pytest.mark.usefixtures("optimised_in_ci")
 
 
 def batched(function):

@@ -114,7 +114,7 @@ def test_more_classes_than_features(rng):
     assert error(fit.eigenvalues, values) < 1e-5 and error(fit.directions, directions) < 1e-4
 
 
-@pytest.mark.medium
+@pytest.mark.slow
 @pytest.mark.parametrize("d", [4, 50])
 def test_automatic_shrinkage_ignores_the_unit_of_a_column_that_is_constant_in_a_class(d, rng):
     X, labels = classes(rng, 45, d)

@@ -10,6 +10,8 @@ from oracles import error, theta
 
 import jaxlinear as jl
 
+pytestmark = pytest.mark.usefixtures("optimised_in_ci")
+
 K = np.arange(48.0)
 NOISY = np.c_[np.ones(48), np.cos(K), np.sin(np.pi * K)]
 

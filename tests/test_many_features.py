@@ -12,7 +12,7 @@ from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
 import jaxlinear as jl
 
-pytestmark = pytest.mark.usefixtures("quick_compilation")
+pytestmark = pytest.mark.usefixtures("optimised_in_ci")
 
 M, D, MEMBERS = 1536, 1024, 16
 
@@ -34,7 +34,7 @@ def large_products(program, length):
     return total, looped
 
 
-@pytest.mark.medium
+@pytest.mark.slow
 @pytest.mark.parametrize("mapped", ["alpha", "y", "y alpha"])
 @pytest.mark.parametrize("shape", [(M, D), (D - 24, M)])
 def test_a_shared_X_is_summed_and_factored_once(shape, mapped, rng):
@@ -57,7 +57,7 @@ def outside_fallbacks(function, *shapes):
     return "\n".join(line for line in program.as_text().splitlines() if "fallback" not in line)
 
 
-@pytest.mark.medium
+@pytest.mark.slow
 @pytest.mark.parametrize("shape", [(300, 100), (100, 300)])
 def test_a_fit_inverts_nothing_and_its_gradient_factors_nothing_again(shape):
     def loss(X, y):
@@ -112,7 +112,7 @@ def test_a_batch_of_penalties_mends_the_members_that_need_it(rng):
     assert error(fits.theta[-1], theta(X, y, 8)) < 1e-6
 
 
-@pytest.mark.medium
+@pytest.mark.slow
 def test_wide_lda_takes_memory_for_its_rows_alone(rng):
     X, labels = classes(rng, 30, 400, n_classes=4)
     fit = jl.lda(X, labels, shrinkage=0.2)
@@ -124,7 +124,7 @@ def test_wide_lda_takes_memory_for_its_rows_alone(rng):
     assert program.memory_analysis().temp_size_in_bytes < 10 * 8 * 200 * 50_000
 
 
-@pytest.mark.medium
+@pytest.mark.slow
 @pytest.mark.parametrize("shape", [(400, 70), (40, 90)])
 def test_folds_are_summed_once_and_score_as_refits_do(shape, rng):
     (X, y), alphas, folds = embeddings(rng, *shape), [0.1, 10], rng.integers(0, 3, shape[0])
@@ -154,7 +154,7 @@ def test_more_rows_take_no_more_memory():
     assert memory(163_840) <= 1.01 * memory(16_384) < 8 * 16_384 * 768
 
 
-@pytest.mark.medium
+@pytest.mark.slow
 def test_the_edge_of_the_grid_is_printed(rng):
     X, noise = embeddings(rng, 40, 3)[0], rng.normal(size=40).astype("f4")
     exact = X @ np.array([1, 2, 3], "f4")

@@ -14,7 +14,7 @@ from statsmodels.regression.rolling import RollingOLS
 
 import jaxlinear as jl
 
-pytestmark = [pytest.mark.medium, pytest.mark.usefixtures("quick_compilation")]
+pytestmark = [pytest.mark.medium, pytest.mark.usefixtures("optimised_in_ci")]
 
 X, y = regression(np.random.default_rng(0), 250, 2)
 FIRMS = np.random.default_rng(1).choice(["a", "b", "c"], 250, p=[0.6, 0.3, 0.1])
@@ -58,6 +58,7 @@ def test_traced_groups_a_bad_row_and_a_bad_halflife():
         assert np.all(bad.status == jl.Status.INVALID_INPUT)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("size", [20, None])
 def test_the_run_in_of_each_group_gives_no_warning(size):
     with warnings.catch_warnings(action="error"):
@@ -87,6 +88,7 @@ def test_rolling_inference_matches_statsmodels(intercept):
     np.testing.assert_allclose(found.covariance, right.cov_params()[39:], 1e-4, 1e-7)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("cov", "options"), [("classical", {}), ("HAC", {"lags": 2})])
 def test_inference_within_firms_and_with_a_halflife(cov, options):
     shared = {"window": 30, "halflife": 9, "groups": FIRMS}

@@ -10,7 +10,7 @@ from sklearn.metrics import r2_score
 
 import jaxlinear as jl
 
-pytestmark = [pytest.mark.medium, pytest.mark.usefixtures("quick_compilation")]
+pytestmark = [pytest.mark.medium, pytest.mark.usefixtures("optimised_in_ci")]
 
 ALPHAS = np.array([0.5, 30, 900])
 TALL, WIDE = (40, 5), (12, 30)
@@ -69,6 +69,7 @@ def test_derivatives_in_the_penalties(shape):
     assert sum(map(np.vdot, found, steps)) == pytest.approx((ahead - behind) / 2e-5, rel=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shape", [TALL, WIDE])
 @pytest.mark.parametrize("folds", [None, 4])
 def test_ridge_cv_with_free_columns(shape, folds):
@@ -103,6 +104,7 @@ def test_scores_for_each_target():
     assert fit.score(X, 0 * Y + 0.1, metric="correlation") == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["folds", "one target at a time"])
 def test_second_derivatives_through_inner_loops(name, x64):
     X, Y, _ = (part.astype(float) for part in problem(TALL))

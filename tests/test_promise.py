@@ -68,7 +68,7 @@ def test_leave_one_out_is_right_beside_a_far_cell(shape, far, rng, x64):
         assert result.ok and judges.miss(result.scores, right) < 1e-3
 
 
-@pytest.mark.medium
+@pytest.mark.slow
 def test_folds_of_close_fits_are_right_with_a_free_column(rng, x64):
     """In a few of them the free column is all but orthogonal to a singular vector of the rest."""
     X, folds = 30 * rng.normal(size=(300, 40, 4)), np.arange(40) % 3

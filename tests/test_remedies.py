@@ -273,7 +273,7 @@ def test_minibatches_converge_with_the_defaults(rng, shape, batch_size):
     assert error(fit.coef, theta(X, y)[1:]) < 1e-3
 
 
-@pytest.mark.medium
+@pytest.mark.slow
 def test_minibatches_converge_for_pca_and_lda():
     spread, options = (
         X * [3, 2, 1] + IDS[:, None] ** [0, 1, 2],

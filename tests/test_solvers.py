@@ -15,6 +15,8 @@ from routes import as_on_a_tpu
 
 import jaxlinear as jl
 
+pytestmark = pytest.mark.usefixtures("optimised_in_ci")
+
 
 def covariance(rng, units=1.0):
     return np.cov((rng.normal(size=(50, 5)) @ rng.normal(size=(5, 5)) * units).T)

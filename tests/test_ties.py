@@ -112,7 +112,7 @@ def test_lda_with_classes_at_the_corners_of_a_triangle():
     assert status == jl.Status.TIED_EIGENVALUES
 
 
-@pytest.mark.usefixtures("quick_compilation")
+@pytest.mark.usefixtures("optimised_in_ci")
 def test_variances_that_tie_to_the_last_bit():
     signs = np.array([[1, 1], [1, -1], [-1, 1], [-1, -1]] * 15)
     batch = np.array(

@@ -308,27 +308,18 @@ CELLS = (
 )
 
 
-OWN_RULES = (
-    "ridge, wide",
-    "ridge, by target",
-    "pca",
-    "lda",
-    "moments",
-    "rolling_ols",
-    "descend",
-    "lstsq, cut",
-    "whitening",
-    "eigenpairs",
-)
-
-
-def is_usual(name, title):
-    """The transformations are implemented once, so most cells run only with --all."""
-    if title in ("nested_vmap", "grad_of_vmap") or name in ("ridge", "pca", "moments", "ols_gd"):
-        return True
-    if (name, title) in [("descend", "shard_map"), ("pca_gd", "export")]:  # outside the primitive
-        return True
-    return title == "hessian" and name in OWN_RULES
+# Beside every cell of `ols`, CI runs these: fits with derivative rules of their own, and descents,
+# whose loops are outside the primitive.
+USUAL = {
+    "grad_of_vmap": (
+        "ridge, wide", "pca", "lda", "moments", "lstsq, cut", "whitening", "whitening, wide",
+        "eigenpairs", "ols_gd", "descend",
+    ),
+    "nested_vmap": ("ridge", "pca", "lda", "ols_gd"),
+    "hessian": ("ridge", "pca", "descend"),
+    "shard_map": ("ols_gd", "descend"),
+    "export": ("pca_gd",),
+}  # fmt: skip
 
 
 def table():
@@ -340,7 +331,9 @@ def table():
         for title, cell in cells.items():
             marks = [pytest.mark.xdist_group(name)]
             if name != "ols":
-                marks.append(pytest.mark.medium if is_usual(name, title) else pytest.mark.slow)
+                marks.append(
+                    pytest.mark.medium if name in USUAL.get(title, ()) else pytest.mark.slow
+                )
             yield pytest.param(name, cell, id=f"{name}-{title}", marks=marks)
 
 

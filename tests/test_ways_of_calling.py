@@ -15,6 +15,8 @@ from routes import explicit_float64
 
 import jaxlinear as jl
 
+pytestmark = pytest.mark.usefixtures("optimised_in_ci")
+
 X, LABELS = classes(np.random.default_rng(0), 30, 3)
 y = X @ np.array([1, -2, 3], "f4") + np.cos(np.arange(30, dtype="f4"))
 COLUMNS = dict(zip(["width", "age", "price"], X.T, strict=True))

@@ -10,7 +10,7 @@ from oracles import axes, error, regression, theta
 
 import jaxlinear as jl
 
-pytestmark = pytest.mark.usefixtures("quick_compilation")
+pytestmark = pytest.mark.usefixtures("optimised_in_ci")
 
 
 def rows_of(last, window):

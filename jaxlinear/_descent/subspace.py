@@ -5,6 +5,7 @@ from functools import reduce
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jax import Array, lax
 
@@ -28,7 +29,7 @@ Words = tuple[Array, ...]  # of the data's type, which add up to a matrix
 
 
 def in_words(matrix: Array, dtype: Any) -> Words:
-    return split(exact(matrix), dtype, 1 + (matrix.dtype != dtype))
+    return split(exact(matrix), dtype, 1 if dtype == np.float64 else 2)
 
 
 def _times(matrix: Words | None) -> Operator:

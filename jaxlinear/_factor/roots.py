@@ -107,7 +107,7 @@ def with_lost_directions(roots: Roots, span: Span, penalty: Array) -> tuple[Root
         return columns - basis @ (basis.T @ columns)
 
     inputs = span.spanning, span.basis, null * reciprocal(root)
-    new = plus_tangent_of(leaving, jnp.zeros_like(span.basis), inputs)
+    basis = plus_tangent_of(leaving, span.basis, inputs)
     # X is these coordinates times the whole basis.
     coordinates = span.inside + null * root * reciprocal(span.amplitudes)[:, None]
     added = coordinates.T @ (span.shares[:, None] * coordinates)
@@ -120,10 +120,10 @@ def with_lost_directions(roots: Roots, span: Span, penalty: Array) -> tuple[Root
     log_det = plus_tangent_of(
         lambda parts: jnp.sum(parts[0] * (parts[1].T @ parts[1])),
         roots.log_det,
-        (added * reciprocal(root) * reciprocal(root), new),
+        (added * reciprocal(root) * reciprocal(root), basis),
     )
     return roots._replace(
         matrix=roots.matrix + of_root + root * outside,
         inverse=roots.inverse + of_inverse + reciprocal(root) * outside,
         log_det=log_det,
-    ), span.basis + new
+    ), basis
