@@ -74,7 +74,7 @@ def _by_rotations(summary: Summary, k: int) -> Spectrum:
     )
     shift = jnp.where(summary.rounding > 0, 4 * summary.rounding, floor)
     shifted = finite_or_zero(summary.xx + as_diagonal(shift))
-    values, vectors = (part[: k + 1] for part in graded_eigh(shifted, summary.data_epsilon))
+    values, vectors = graded_eigh(shifted, summary.data_epsilon)
     values -= short_sum(vectors**2 * shift)
     error = sums_error(summary, vectors)
     return with_status(zero_unless(values > floor, values), vectors, error, summary, k)

@@ -18,7 +18,7 @@ from .._math.arithmetic import (
 from .._math.implicit import plus_tangent_of, with_derivative
 from .._stats.summary import Summary
 from .qr import square_factor
-from .tolerances import data_error
+from .tolerances import data_error, resolution
 
 FAR_APART = 1e-6  # as a ratio of eigenvalues
 
@@ -56,8 +56,9 @@ def _refined(matrix: Array, values: Array, vectors: Array) -> Array:
 
     That is tiny, but whitening multiplies it by the huge columns.
     """
-    leaks = finite_or_zero(vectors @ matrix @ vectors.T * reciprocal(values))
-    return vectors - zero_unless(values[:, None] < FAR_APART * values, leaks) @ vectors
+    products, terms = vectors @ matrix @ vectors.T, abs(vectors) @ abs(matrix) @ abs(vectors.T)
+    real = (abs(products) > resolution(matrix) * terms) & (values[:, None] < FAR_APART * values)
+    return vectors - finite_or_zero(zero_unless(real, products) * reciprocal(values)) @ vectors
 
 
 # R² = C gives R dR + dR R = dC, which the eigenvectors make diagonal, with sums of roots and no

@@ -7,9 +7,9 @@ from jax import Array, lax
 
 from .._backend import fallback_if
 from .._linalg.jacobi import LARGEST_ROTATED, jacobi_svd
-from .._linalg.small import short_sum
+from .._linalg.small import short_max, short_sum
 from .._linalg.spectral import eigh, svd
-from .._math.arithmetic import finite_or_zero, in_range, norm, safe_sqrt
+from .._math.arithmetic import finite_or_zero, in_range, norm, safe_sqrt, zero_unless
 from .._stats.summary import Summary
 from .._status import Status, flag
 from .tolerances import DATA_ROUNDINGS, SUM_ROUNDINGS, TRUSTED_ERROR, resolution, wanted_accuracy
@@ -31,7 +31,12 @@ def with_status(
 
     The vectors combine the columns of `summary`, or without one columns of equal size.
     """
-    values, error = values[: k + 1], jnp.broadcast_to(error, values.shape)[: k + 1]
+    error, hidden = jnp.broadcast_to(error, values.shape), jnp.zeros(())
+    if summary is not None:
+        # A value that is lost in rounding may really be this large, and outrank one that is kept.
+        lost = (values <= error) & (jnp.arange(len(values)) < summary.count - 1)
+        hidden = short_max(zero_unless(lost, jnp.maximum(values, 0) + error / 16))
+    values, error = values[: k + 1], error[: k + 1]
     vectors = vectors[: len(values)]
     if summary is None:
         natural = safe_sqrt(values[:1]) + 0 * values
@@ -48,6 +53,7 @@ def with_status(
         (values > 4 * (data_error**2 + mean_error**2)) & (error > 16 * TRUSTED_ERROR * values),
         (natural > 0) & (error > (TRUSTED_ERROR * natural) ** 2),
     )
+    vague |= (values > 0) & (values < hidden)
     vague |= jnp.isnan(natural)  # the solver has failed
     if summary is not None and values.dtype == jnp.float32:
         # Float32 cannot tell a zero from a variance that float64 would find, unless rows are short.

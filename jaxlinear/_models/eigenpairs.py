@@ -114,6 +114,7 @@ class _Spectrum(NamedTuple):
         counts = self.values + self.error >= self.values[k - 1]
         of_values = ~(self.error <= share * jnp.abs(self.values) + floor)
         of_vectors = self.leaks[:k] > share * self.gaps[:k] + floor[:k, None] + floor
+        of_vectors &= ~jnp.eye(k, len(floor), dtype=bool)
         return jnp.any(counts & of_values) | jnp.any(of_vectors) | jnp.any(jnp.isnan(self.error))
 
 

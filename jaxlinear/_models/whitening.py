@@ -141,11 +141,12 @@ def _from_rows(rows: Rows, alpha: Array, *, center: bool) -> Whitening:
     most = len(X) if rows.weighted else summary.most_rank
     spanning, eps = amplitudes[:, None] * X, summary.data_epsilon
     # A direction that is rounding, and far under α too, is left to `with_lost_directions`.
-    unfelt = safe_sqrt(eps * alpha) * reciprocal(4 * norm(summary.std))
+    damping = safe_sqrt(lax.stop_gradient(alpha * (1 - summary.squared_shares)))
+    unfelt = safe_sqrt(eps) * damping * reciprocal(4 * norm(summary.std))
     cut = lax.stop_gradient(jnp.minimum(DATA_ROUNDINGS * eps, finite_or_zero(unfelt)))
     basis, singular, roundoff, left = basis_of(spanning, jnp.asarray(most), cut, eps)
     # Beside a far row, the spread of the others may be lost in rounding and still outweigh α.
-    sizes = jnp.hypot(singular, safe_sqrt(lax.stop_gradient(alpha * (1 - summary.squared_shares))))
+    sizes = jnp.hypot(singular, damping)
     real = (jnp.arange(len(X)) < summary.most_rank) & (sizes > 0)
     lost = jnp.any(real & (roundoff > 8 * TRUSTED_ERROR * sizes))
     inside = X @ basis

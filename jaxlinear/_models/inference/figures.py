@@ -36,9 +36,9 @@ class _Covariance(NamedTuple):
 
 
 def _covariance_of(
-    model: Model, sums: RowSums, df: Array, meat: Array | None, constant: Array
+    model: Model, sums: RowSums, df: Array, meat: Array | None, constant: Array, parts: int
 ) -> _Covariance:
-    """Classical, or robust with this `meat`."""
+    """Classical, or robust with this `meat`, which is a sum of so many `parts`."""
     noise = sums.unexplained * reciprocal(df)
     used = as_diagonal(jnp.append(model.constant[0], model.inverse.independent))
     explained = jnp.where(constant, model.explained[1], model.explained[0])
@@ -47,7 +47,10 @@ def _covariance_of(
         return _Covariance(noise[:, None, None] * used, 0 * noise, wald, jnp.array(True))
     # Rows of high leverage pass the errors of their residuals on undiminished.
     errors = residual_roundoff(model)[1] ** 2 + model.inverse.error**2 * sums.unexplained
-    floor = errors * sums.squared_leverage / TRUSTED_ERROR + SUM_ROUNDINGS * epsilon(noise) * noise
+    floor = (
+        parts * errors * sums.squared_leverage / TRUSTED_ERROR
+        + SUM_ROUNDINGS * epsilon(noise) * noise
+    )
     ones = zero_unless(constant, model.constant * reciprocal(norm(model.constant)))
     tested = used - ones * ones[:, None]
     wald, testable = jax.vmap(_wald, (1, 0, 0, None))(explained, meat, floor, tested)
@@ -99,7 +102,12 @@ def figures(
     df = count - intercept - model.inverse.rank
     df_model, df_tests = count - df - constant, df if clusters is None else jnp.min(clusters) - 1
     estimated = _covariance_of(
-        model, sums, df, _corrected(meat, cov, count, df, clusters), constant
+        model,
+        sums,
+        df,
+        _corrected(meat, cov, count, df, clusters),
+        constant,
+        1 if clusters is None else len(clusters),
     )
 
     estimates, contrasts, units, determined = terms(model, intercept)

@@ -190,7 +190,8 @@ def _solve(rows: Rows, rcond: Array | None, *, k: int) -> tuple[Array, ...]:
     s = safe_sqrt(axes.values) * safe_sqrt(summary.count)
     lost = has(axes.status, Status.ILL_CONDITIONED) | unrepresentable(s[0], dtype)
     lost |= jnp.any((jnp.arange(k) < rank) & ~(s > float(jnp.finfo(dtype).tiny)))
-    residuals, vague = _residuals(rows, x, summary, valid)
+    # With a rank as large as the number of rows, every equation holds exactly.
+    residuals, vague = zero_unless(rank < summary.count, _residuals(rows, x, summary, valid))
     # The NaNs go in before the last flag, or reading x would compute all that the flag is about.
     found = LeastSquares(x.reshape(len(x), *rows.target_shape), residuals, rank, s, status)
     return *nan_if_invalid(found), status | flag(valid & (lost | vague), Status.ILL_CONDITIONED)

@@ -51,14 +51,16 @@ class Candidates(NamedTuple):
     def unit(self, summary: Summary) -> Array:
         """What the columns are multiplied by for all to have the same penalty.
 
-        A column with none becomes so large that the penalty is lost in its rounding.
+        A column with none becomes so large that the penalty is lost in its rounding, and that it
+        outweighs every other column wherever there are too few rows for both.
         """
         if self.weights is None:
             return jnp.ones_like(summary.rounding)
         damping = safe_sqrt(jnp.max(self.alphas) * reciprocal(summary.total))
-        huge = damping * reciprocal(summary.data_epsilon * summary.std)
-        free = jnp.where(damping > 0, huge, 1)
-        return jnp.where(self.weights > 0, reciprocal(safe_sqrt(self.weights)), free)
+        penalised, eps = reciprocal(safe_sqrt(self.weights)), summary.data_epsilon
+        huge = jnp.maximum(damping / eps, jnp.max(summary.std * penalised) / eps**0.5)
+        free = jnp.where(damping > 0, huge * reciprocal(summary.std), 1)
+        return jnp.where(self.weights > 0, penalised, free)
 
     def equally_penalised(self, summary: Summary) -> Summary:
         return summary if self.weights is None else summary.scaled(self.unit(summary))
