@@ -23,6 +23,9 @@ HARDSHIPS = (
 )  # fmt: skip
 
 
+PLAIN = -1
+
+
 class Case(NamedTuple):
     X: np.ndarray
     y: np.ndarray
@@ -30,7 +33,7 @@ class Case(NamedTuple):
     alpha: np.ndarray  # a penalty that suits the scale of X and the weights
 
 
-def make_case(rng, m, d, dtype, weighted, hardships):
+def make_case(rng, m, d, dtype, weighted, hardships, noise=None):
     """Row i is of class i % 3."""
     has, labels = {name: name in hardships for name in HARDSHIPS}, np.arange(m) % 3
     reach = 2.2 if dtype == "f8" else 1
@@ -43,7 +46,7 @@ def make_case(rng, m, d, dtype, weighted, hardships):
     if has["condition"]:
         turns = np.linalg.qr(rng.normal(size=(2, d, d)))[0]
         X = X @ turns[0] * np.geomspace(1, decades(-7.5, -1), d) @ turns[1]
-    y = X @ rng.normal(size=d) + decades(-3, 0.5) * rng.normal(size=m)
+    y = X @ rng.normal(size=d) + (noise or decades(-3, 0.5)) * rng.normal(size=m)
     X[rng.choice([0, rng.integers(m)])] *= decades(1, 7) if has["far row"] else 1
     X[rng.integers(m), rng.integers(d)] *= decades(2, 9) if has["far cell"] else 1
     X[:, rng.integers(d)] += labels * decades(5, 6.8) * has["far classes"]
@@ -66,7 +69,12 @@ def make_case(rng, m, d, dtype, weighted, hardships):
 
 @functools.cache
 def case_with_answers(shape, dtype, weighted, seed, index):
-    """The first case has no hardship, each of the next has one, and the rest have a few."""
+    """Case `PLAIN` is easy. From 0 on, fits may be close; case 1 and those after it each have one
+    hardship in turn, and the rest have a few.
+    """
+    if index == PLAIN:
+        case = make_case(np.random.default_rng(seed), *SHAPES[shape], dtype, weighted, (), noise=1)
+        return case, Exact(*case[:3])
     rng = np.random.default_rng([seed, index, *SHAPES[shape]])
     hardships = HARDSHIPS[max(index - 1, 0) : index]
     if index > len(HARDSHIPS):

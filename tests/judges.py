@@ -251,6 +251,8 @@ def judge_eigenpairs(found, case, _):
     spread, natural = np.diag(b) ** 0.5, np.sum(np.abs(vectors) @ np.abs(a) * np.abs(vectors), 1)
     gaps = np.abs(values - values[:, None]) + np.diag(np.full(len(a), np.inf))
     apart = np.all(gaps > 1e-3 * np.minimum(natural, natural[:, None]), 1)[:k]
+    # Rounding mixes values that it could make tie, so they share their natural scale.
+    natural = np.max((gaps < 10 * limits_of(case).eps * natural) * natural, 1).clip(natural)
     error = max(
         miss(found.values, values[:k], 1e3 * limits_of(case).eps * natural[:k]),
         axes_miss(found.vectors[apart], vectors[:k][apart], spread),

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import jax
 import numpy as np
-from hard_data import DTYPES, SHAPES, case_with_answers
+from hard_data import DTYPES, PLAIN, SHAPES, case_with_answers
 from routes import as_on_a_tpu, explicit_float64
 from swept_fits import fits
 
@@ -127,12 +127,12 @@ def verdict(cell, result, case, exact, is_plain=False):
 
 def run(cell, count, seeds=(0,)):
     """Counts of the verdicts, and a line for each fit that breaks the promise."""
-    places = list(itertools.product(seeds, range(round(count * SHARES.get(cell.shape, 1)))))
+    places = list(itertools.product(seeds, range(PLAIN, round(count * SHARES.get(cell.shape, 1)))))
     cases = [case_with_answers(cell.shape, cell.dtype, cell.weighted, *at) for at in places]
     results = results_of(cell, [case for case, _ in cases])
     counts, faults = Counter(), []
     for (seed, index), result, case in zip(places, results, cases, strict=True):
-        word, error = verdict(cell, result, *case, is_plain=index == 0)
+        word, error = verdict(cell, result, *case, is_plain=index == PLAIN)
         counts[word] += 1
         if word in ("silently wrong", "flagged needlessly"):
             faults.append(

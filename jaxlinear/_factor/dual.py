@@ -163,6 +163,9 @@ def _by_cholesky(summary: MatrixFreeSummary, penalty: Array) -> tuple[Array, Fac
         used,
     )
     coef = zero_unless(used, (a.T @ Z).T)
+    # A huge column's coefficient is a sum that cancels, however well conditioned the rows are.
+    cancelled = epsilon(Z) * norm(a) * norm(summary.variances)
+    kept &= jnp.all(cancelled <= dual_accuracy(summary) * norm(summary.std[:, None] * coef))
     return ~kept, (Solution(coef, found.error, rank, found.condition), inverse)
 
 

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from .._math.arithmetic import IN_BOUNDS, diagonal, epsilon, places, reciprocal
+from .._math.arithmetic import IN_BOUNDS, diagonal, epsilon, norm, places, reciprocal
 from .small import computed_once, short_max, short_sum
 
 MAX_SWEEPS = 30
@@ -47,7 +47,9 @@ def whole_jacobi_svd(matrix: Array) -> tuple[Array, Array, Array]:
     peak = jnp.max(jnp.abs(matrix))
     # The identity is rotated along with the rows, which makes it Uᵀ.
     both = jnp.hstack([matrix * reciprocal(peak), jnp.eye(size, dtype=matrix.dtype)])
-    rows, turn = jnp.split(_orthogonalize(both, floor, epsilon(matrix), size)[:size], 2, 1)
+    both = _orthogonalize(both, floor, epsilon(matrix), size)[:size]
+    # Roundings make each rotation a little short, which adds up. The identity shows by how much.
+    rows, turn = jnp.split(both / norm(both[:, size:], 1)[:, None], 2, 1)
     squares = jnp.sum(rows * rows, 1)
     norms = jnp.sqrt(jnp.where(squares > floor, squares, 0))
     order = jnp.argsort(-norms)
@@ -57,8 +59,8 @@ def whole_jacobi_svd(matrix: Array) -> tuple[Array, Array, Array]:
 def diagonalise(matrix: Array, vectors: Array, negligible: Array | float) -> tuple[Array, Array]:
     """The eigenvalues of a symmetric matrix, largest first, and its eigenvectors times `vectors`.
 
-    Two-sided rotations go on until each entry off the diagonal is `negligible`, or is a rounding
-    of the geometric mean of its two diagonal entries.
+    Those are orthonormal rows. Two-sided rotations go on until each entry off the diagonal is
+    `negligible`, or is a rounding of the geometric mean of its two diagonal entries.
     """
     size, spare = len(matrix), len(matrix) % 2
     half, rounding = (size + 1) // 2, 4 * epsilon(matrix)
@@ -84,8 +86,10 @@ def diagonalise(matrix: Array, vectors: Array, negligible: Array | float) -> tup
     matrix, vectors, _ = lax.while_loop(
         lambda state: jnp.any(matter(state[0])) & (state[2] < MAX_SWEEPS), sweep, start
     )
-    order = jnp.argsort(-diagonal(matrix)[:size])
-    return diagonal(matrix)[order], vectors[order]
+    lengths = norm(vectors[:size], 1)  # as in `whole_jacobi_svd`
+    values = diagonal(matrix)[:size] / lengths**2
+    order = jnp.argsort(-values)
+    return values[order], vectors[order] / lengths[order, None]
 
 
 def two_rows_svd(matrix: Array) -> tuple[Array, Array]:

@@ -52,7 +52,7 @@ class SVD(NamedTuple):
     left: Array
     values: Array
     right: Array  # one vector a row
-    images: Array  # the length of the matrix times each of those, which should equal its value
+    images: Array  # how long the matrix times each of those may be, which should be its value
 
 
 def svd(matrix: Array, count: int | None = None) -> SVD:
@@ -68,9 +68,8 @@ def svd(matrix: Array, count: int | None = None) -> SVD:
     left, values, right = _square_svd(square)
     left, values, right, back = left[:, :count], values[:count], right[:count], jnp.argsort(order)
     if wide:
-        return SVD(
-            right.T[jnp.argsort(pivots)], values, (basis @ left)[back].T, norm(square.T @ left)
-        )
+        left, right = right.T[jnp.argsort(pivots)], (basis @ left)[back].T
+        return SVD(left, values, right, values + norm(matrix @ right.T - left * values))
     right = _with_small_entries(square, left, values, right)
     return SVD(basis @ left, values, right[:, back], norm(square @ right.T))
 

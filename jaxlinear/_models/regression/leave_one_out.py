@@ -99,7 +99,9 @@ def by_svd(rows: Rows, candidates: Candidates, intercept: bool, by_row: bool = F
         squares = jnp.sum(residuals**2, 0)
         # A direction that is lost in rounding may have been one that the penalty leaves alone.
         lost = jnp.max(zero_unless(~real, path.roundoff / 4)) * reciprocal(path.damping(alpha))
-        return residuals if by_row else squares, squares * jnp.minimum(lost, 1) ** 4
+        # What is outside the span is a difference, with the roundings of y.
+        rounded = partial_span * (4 * epsilon(left)) ** 2 * (slack**2 @ path.y**2)
+        return residuals if by_row else squares, squares * jnp.minimum(lost, 1) ** 4 + rounded
 
     def add_refit(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         total, prediction_error, waiting = state
