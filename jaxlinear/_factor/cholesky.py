@@ -86,4 +86,5 @@ def _by_svd(summary: Summary, k: int) -> Spectrum:
     values, vectors = eigh(summary.xx * inverse_scale * inverse_scale[:, None])
     singular, vectors, roundoff = graded_axes(safe_sqrt(values)[:, None] * vectors * summary.std, k)
     error = roundoff * (2 * singular + roundoff) + sums_error(summary, vectors)
+    error = jnp.where(jnp.isnan(values[0]), jnp.nan, error)  # the SVD took NaN for zeros
     return with_status(singular**2, vectors, error, summary, k)

@@ -54,7 +54,7 @@ def with_status(
         (natural > 0) & (error > (TRUSTED_ERROR * natural) ** 2),
     )
     vague |= (values > 0) & (values < hidden)
-    vague |= jnp.isnan(natural)  # the solver has failed
+    vague |= jnp.isnan(natural + error)  # the solver has failed
     if summary is not None and values.dtype == jnp.float32:
         # Float32 cannot tell a zero from a variance that float64 would find, unless rows are short.
         vague |= (values == 0) & (natural > 0) & (jnp.arange(len(values)) < summary.count - 1)
