@@ -35,7 +35,7 @@ def in_a_group(c):
     """The rows, interleaved with a second group's."""
     X, y, weights = jax.tree.map(lambda part: library(c).repeat(part, 2, 0), c[:3])
     groups = np.arange(len(X), dtype="i4") % 2
-    X = X + groups[:, None].astype(X.dtype)
+    X = X + library(c).asarray(groups[:, None], X.dtype)
     return jl.ols_by_group(X, y, groups, 2, weights=weights, alpha=c.alpha)[0]
 
 
