@@ -34,6 +34,11 @@ EXAMPLES = {
     "train_through_ridge": "step 300: error on the rows that ridge did not see 0.00",
     "wine": "largest principal angle",
 }
+SLOW = "many-fits.md", "banded_ridge"
+
+
+def marked(case, name):
+    return pytest.param(case, id=name, marks=[pytest.mark.slow] * (name in SLOW))
 
 
 @pytest.fixture(autouse=True)
@@ -58,7 +63,7 @@ def test_docstrings():
     assert not any(outcome.failed for outcome in outcomes)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [marked(page, page.name) for page in PAGES])
 def test_pages(page):
     text = page.read_text(encoding="utf-8")
     exec("\n".join(re.findall(r"```python\n(.*?)```", text, re.S)), {})
@@ -74,7 +79,7 @@ def test_the_reference_lists_every_public_name():
     ] == []
 
 
-@pytest.mark.parametrize("name", EXAMPLES)
+@pytest.mark.parametrize("name", [marked(name, name) for name in EXAMPLES])
 @pytest.mark.filterwarnings("ignore::jaxlinear.FitWarning")
 def test_examples(name, monkeypatch, capsys):
     monkeypatch.syspath_prepend(ROOT / "examples")

@@ -221,7 +221,7 @@ def no_warning():
         yield
 
 
-@pytest.mark.medium
+@pytest.mark.slow
 @pytest.mark.parametrize("message", CASES)
 def test_a_remedy_works(message):
     mistake, *remedies = CASES[message]
