@@ -68,8 +68,13 @@ def svd(matrix: Array, count: int | None = None) -> SVD:
     left, values, right = _square_svd(square)
     left, values, right, back = left[:, :count], values[:count], right[:count], jnp.argsort(order)
     if wide:
+        images = norm(square.T @ left)
         left, right = right.T[jnp.argsort(pivots)], (basis @ left)[back].T
-        return SVD(left, values, right, values + norm(matrix @ right.T - left * values))
+        # A solve divides by the small values, so it needs the residual of the matrix itself. That
+        # keeps one more copy of it alive, which the leading axes can do without.
+        if count is None:
+            images = values + norm(matrix @ right.T - left * values)
+        return SVD(left, values, right, images)
     right = _with_small_entries(square, left, values, right)
     return SVD(basis @ left, values, right[:, back], norm(square @ right.T))
 
