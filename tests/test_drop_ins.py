@@ -17,7 +17,7 @@ from oracles import SIZES, central_differences, conditioned, diamonds, error, si
 import jaxlinear as jl
 
 pytestmark = pytest.mark.usefixtures("optimised_in_ci")
-medium = partial(pytest.param, marks=pytest.mark.medium)
+medium = partial(pytest.param, marks=pytest.mark.slow)
 
 
 def normal(rng, shape, dtype):
@@ -81,7 +81,7 @@ def test_rcond_cuts_as_numpy_does(shape):
     check()
 
 
-@pytest.mark.medium
+@pytest.mark.slow
 def test_lost_rank_and_numpy_resid(rng):
     a, b = normal(rng, (6, 4), "f4"), normal(rng, 6, "f4")
     assert jl.lstsq(a, b, numpy_resid=True).residuals.shape == (1,)
@@ -93,7 +93,7 @@ def test_lost_rank_and_numpy_resid(rng):
         jax.jit(partial(jl.lstsq, numpy_resid=True))(a, b)
 
 
-@pytest.mark.medium
+@pytest.mark.slow
 def test_complex_gradients_follow_jax(rng):
     a, b = normal(rng, (6, 3), "c8"), normal(rng, 6, "c8")
 
@@ -112,7 +112,7 @@ def test_complex_gradients_follow_jax(rng):
         jl.ols(a, b)
 
 
-@pytest.mark.medium
+@pytest.mark.slow
 def test_what_the_caller_drops_is_not_computed():
     a, b = (jax.ShapeDtypeStruct(shape, "f4") for shape in [(200, 80), (200,)])
     x_alone, s_alone = (
@@ -122,7 +122,7 @@ def test_what_the_caller_drops_is_not_computed():
     assert re.search(pattern, s_alone) and not re.search(pattern, x_alone)
 
 
-@pytest.mark.medium
+@pytest.mark.slow
 def test_each_keeps_its_digits_at_a_condition_of_1e5(rng):
     X = conditioned(rng, 200, 8, 1e5).astype("f4")
     y, C = normal(rng, 200, "f4"), np.cov(widened(X).T)
@@ -150,7 +150,7 @@ def test_uncentred_pca_is_the_truncated_svd(shape, rng):
         assert error(fit.explained_variance, singular[:2] ** 2 / (len(X) - 1)) < 1e-6
 
 
-@pytest.mark.medium
+@pytest.mark.slow
 def test_uncentred_pca_by_descent(rng):
     X = normal(rng, (30, 4), "f4") + 1
     fit, _ = jl.pca_gd(X, 1, center=False)
@@ -173,7 +173,7 @@ def test_whitening(shape, rng):
         assert found.log_det == pytest.approx(np.linalg.slogdet(C)[1], 1e-6)
 
 
-@pytest.mark.medium
+@pytest.mark.slow
 @pytest.mark.parametrize("shape", [(30, 4), (6, 15)])
 def test_a_singular_covariance_gives_the_pseudo_inverse(shape, rng):
     X = normal(rng, shape, "f4")
@@ -184,7 +184,7 @@ def test_a_singular_covariance_gives_the_pseudo_inverse(shape, rng):
         assert error(widened(found.matrix) @ widened(found.matrix), np.linalg.pinv(C, 1e-10)) < 1e-6
 
 
-@pytest.mark.medium
+@pytest.mark.slow
 def test_white_data_has_its_true_gradient_and_no_flag(rng):
     X, probe = np.r_[np.eye(3), -np.eye(3)], normal(rng, (3, 3), "f4")
 
@@ -207,7 +207,7 @@ def test_fits_from_a_covariance(rng):
     )
 
 
-@pytest.mark.medium
+@pytest.mark.slow
 def test_a_covariance_carries_only_its_own_digits_and_must_be_one(rng):
     X = conditioned(rng, 50, 3, 3e3)
     C = np.cov(np.c_[X, X.sum(1)].T)
@@ -231,7 +231,7 @@ def test_eigenpairs_and_their_statuses_in_a_batch(rng):
     assert error(found[0].vectors, signed(vectors.T[:0:-1])) < 1e-6
 
 
-@pytest.mark.medium
+@pytest.mark.slow
 def test_ties_among_the_others_do_not_harm_a_gradient():
     def entry(a, k):
         found = jl.eigenpairs(a + a.T, n_components=k)

@@ -34,7 +34,7 @@ EXAMPLES = {
     "train_through_ridge": "step 300: error on the rows that ridge did not see 0.00",
     "wine": "largest principal angle",
 }
-SLOW = "many-fits.md", "banded_ridge"
+SLOW = {"many-fits.md", "tutorial.md", *EXAMPLES} - {"diamonds", "wine"}
 
 
 def marked(case, name):

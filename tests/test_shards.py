@@ -11,7 +11,7 @@ COMMAND = [sys.executable, str(Path(__file__).with_name("sharded_checks.py"))]
 @pytest.mark.parametrize(
     "checks", ["Explicit gradient members", "Auto rows members", "Explicit by_hand"]
 )
-@pytest.mark.medium
+@pytest.mark.slow
 def test_four_devices(checks):
     done = subprocess.run([*COMMAND, *checks.split()], capture_output=True, text=True, timeout=280)
     assert "passed" in done.stdout, done.stderr
