@@ -218,6 +218,24 @@ def uncentred(judge):
     return lambda found, case, exact, **limits: judge(found, case, exact.uncentred, **limits)
 
 
+def if_mild(judge, centred=True):
+    """`method="fast"` may flag all but well-conditioned data in moderate units."""
+
+    def judged(found, case, exact):
+        error, posed = judge(found, case, exact)
+        exact = exact if centred else exact.uncentred
+        sizes = np.r_[exact.spread, exact.y_spread]
+        mild = np.all((sizes > 1e-6) & (sizes < 1e6)) and sizes.max() < 100 * sizes.min()
+        return error, posed and mild and exact.m > exact.d and exact.condition() < 20
+
+    return judged
+
+
+def if_plain(judge):
+    """A fast search may also flag a close fit, whose held-out errors are lost in its sums."""
+    return lambda *judged: (judge(*judged)[0], False)
+
+
 def judge_no_intercept(fit, case, exact):
     theta = np.r_[0, fit.coef]
     return judge_ridge(SimpleNamespace(theta=theta), case, exact.uncentred)

@@ -23,6 +23,10 @@ def labels_of(c):
     return np.arange(len(c.X), dtype="i4") % 3
 
 
+def tripled(c):
+    return library(c).stack([c.y] * 3, 1)
+
+
 def in_halves(summarise, c, y):
     def of(part):
         weights = None if c.weights is None else c.weights[part]
@@ -90,13 +94,13 @@ class Whitened(NamedTuple):
     status: Any
 
 
-def whitened(c, from_moments=False):
+def whitened(c, from_moments=False, **options):
     m, d = c.X.shape
     alpha = c.alpha * float(d > m - 2)
     if from_moments:
         found = jl.Whitening.from_moments(in_halves(jl.moments, c, None), alpha)
     else:
-        found = jl.whitening(c.X, alpha, weights=c.weights)
+        found = jl.whitening(c.X, alpha, weights=c.weights, **options)
     return Whitened(found.matrix, found.log_det, found.status)
 
 
@@ -181,9 +185,7 @@ def fits(shape):
             judges.judge_no_intercept,
         ),
         "ridge, a penalty for each": (
-            weighted(
-                jl.ridge, lambda c: library(c).stack([c.y] * 3, 1), alphas, penalty_weights=costs
-            ),
+            weighted(jl.ridge, tripled, alphas, penalty_weights=costs),
             partial(judges.judge_targets, costs=costs),
         ),
         "lstsq": (lambda c: jl.lstsq(c.X, c.y), judges.judge_lstsq),
@@ -234,8 +236,35 @@ def fits(shape):
         "pca_gd": (descent(jl.pca_gd, n_components=2), partial(pca, most_spread=100)),
         "lda_gd": (descent(jl.lda_gd, labels_of, **classes), partial(shrunk, most_condition=30)),
     }
+    fast = {"method": "fast"}
+    found |= {
+        "ridge, fast": (weighted(jl.ridge, y, alpha, **fast), judges.if_mild(ridge)),
+        "ridge, fast with no intercept": (
+            weighted(jl.ridge, y, alpha, intercept=False, **fast),
+            judges.if_mild(judges.judge_no_intercept, centred=False),
+        ),
+        "ridge, fast with a penalty for each": (
+            weighted(jl.ridge, tripled, alphas, penalty_weights=costs, **fast),
+            judges.if_mild(partial(judges.judge_targets, costs=costs)),
+        ),
+        "pca, fast": (
+            weighted(jl.pca, n_components=3, **fast),
+            judges.if_mild(partial(pca, most_spread=100)),
+        ),
+        "whitening, fast": (partial(whitened, **fast), judges.if_mild(judges.judge_whitening)),
+        "lda, fast and shrunk": (
+            weighted(jl.lda, labels_of, **classes, **fast),
+            judges.if_mild(shrunk),
+        ),
+        "ridge_cv, fast": (weighted(jl.ridge_cv, y, alphas, **fast), judges.if_plain(cv)),
+        "ridge_cv, fast with folds": (
+            weighted(jl.ridge_cv, y, alphas, folds=folds, **fast),
+            judges.if_plain(partial(cv, folds=folds)),
+        ),
+    }
     if m > d + 1:
         found |= {
+            "ols, fast": (weighted(jl.ols, y, **fast), judges.if_mild(ols)),
             "ols": (weighted(jl.ols, y), ols),
             "ols, qr": (weighted(jl.ols, y, method="qr"), ols),
             "ols, svd": (weighted(jl.ols, y, method="svd"), ols),
@@ -257,6 +286,10 @@ def fits(shape):
         two_ways = np.c_[np.arange(m) // 2, np.arange(m) % (m // 2)]
         found |= {
             "lda": (weighted(jl.lda, labels_of, n_classes=3), judges.judge_lda),
+            "lda, fast": (
+                weighted(jl.lda, labels_of, n_classes=3, **fast),
+                judges.if_mild(judges.judge_lda),
+            ),
             "eigenpairs": (pairs, judges.judge_eigenpairs),
             "eigenpairs, indefinite": (partial(pairs, indefinite=True), judges.judge_eigenpairs),
             "eigenpairs, generalised": (

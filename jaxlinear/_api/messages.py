@@ -21,7 +21,7 @@ _ADVICE = {
     ),
     Status.ILL_CONDITIONED: (
         "under two digits can be trusted; use float64, bring extreme units nearer to 1, or "
-        "for least squares use ridge or method='precise'"
+        "for least squares use ridge or method='precise'. In place of method='fast' use 'auto'"
     ),
     Status.INVALID_INPUT: (
         "there is a NaN, infinity or missing value, a negative weight, penalty or prior, a label, "
@@ -47,6 +47,17 @@ _ADVICE = {
         "jl.check_gradient(loss, gradient, params, *args), or leave the gradient out"
     ),
 }
+
+
+def advice_for(method: str) -> dict[Status, str] | None:
+    """What a fit's warnings say, if its `method` may be their cause."""
+    if method != "fast":
+        return None
+    bits = Status.RANK_DEFICIENT | Status.ILL_CONDITIONED | Status.TIED_EIGENVALUES
+    return {
+        bit: 'method="fast" cannot be sure of two digits on this data; use method="auto"'
+        for bit in bits | Status.NOT_CONVERGED
+    }
 
 
 def warn(message: str, category: type[Warning] = UserWarning) -> None:

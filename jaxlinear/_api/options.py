@@ -2,7 +2,7 @@
 
 import numbers
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
@@ -49,3 +49,8 @@ def random_key(key: Any, needed_for: str) -> Array:
             f"{needed_for} needs a random key but key is {key!r}; pass key=jax.random.key(0)"
         )
     return jnp.asarray(key)
+
+
+def auto_or_fast(method: Any) -> Literal["auto", "fast"]:
+    """The `method` of a fit that has only these two."""
+    return "fast" if choice(method, "method", ("auto", "fast")) == "fast" else "auto"

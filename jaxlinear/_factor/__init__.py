@@ -3,6 +3,7 @@
 from .factor import Factor, Method
 from .routes import (
     ROUTE_FOR,
+    Route,
     route_about,
     summarise,
     summarise_groups,
@@ -15,6 +16,7 @@ __all__ = [
     "ROUTE_FOR",
     "Factor",
     "Method",
+    "Route",
     "factorise",
     "route_about",
     "solution",

@@ -8,20 +8,23 @@ from jax import Array, lax
 
 from .._backend import fallback_if
 from .._linalg.qr import QR
-from .._linalg.small import dot, short_sum
+from .._linalg.small import dot, short_max, short_sum
 from .._linalg.spectral import eigh, graded_eigh
 from .._math.arithmetic import (
     as_diagonal,
     epsilon,
     finite_or_zero,
+    in_range,
     reciprocal,
     safe_sqrt,
     zero_unless,
 )
 from .._stats.summary import Summary
+from .factor import Solution
 from .inverse import Inverse, solve_sums
 from .spectrum import Spectrum, by_library, graded_axes, sums_error, with_status
 from .square import SquareFactor
+from .tolerances import resolution
 
 ALWAYS_ROTATED = 16  # features, up to which rotations are quicker than the library
 MOST_GRADED = 64  # features, up to which rotations are the sure way to small eigenvalues
@@ -34,21 +37,24 @@ class Cholesky(SquareFactor[Summary]):
     @cached_property
     def _solved(self) -> tuple[Inverse, Array]:
         given = self.matrix, self.summary.rounding, self.summary.xy, *self._data_errors
-        return solve_sums(*given, self.reveals_rank)
+        return solve_sums(*given, reveals_rank=self.reveals_rank)
 
     @property
     def inverse(self) -> Inverse:
         return self._solved[0]
 
-    def _coefficients(self) -> Array:
+    @property
+    def coefficients(self) -> Array:
+        """C⁺ cov(X, y), with no derivative."""
         return self._solved[1]
+
+    def solve(self) -> Solution:
+        return self._solution(self.coefficients, lambda count: count * self.inverse.condition)
 
     @property
     def whitened_targets(self) -> Array:
+        """Fᵀ cov(X, y), with no derivative."""
         return dot(*lax.stop_gradient((self.inverse.factor.T, self.summary.xy)))
-
-    def _roundings(self, first_order: Array) -> Array:
-        return first_order * self.inverse.condition
 
     def triangle(self) -> QR:
         """What QR of the rows would give, but for rounding."""
@@ -64,6 +70,17 @@ class Cholesky(SquareFactor[Summary]):
         if rotates and d <= ALWAYS_ROTATED:
             return surely(summary)
         return fallback_if(*by_library(summary, k), surely, summary)
+
+
+def spectrum_of_sums(summary: Summary, k: int) -> tuple[Spectrum, Array]:
+    """The quickest way, with no fallback; and the likely relative error of the worst value."""
+    if len(summary.xx) <= ALWAYS_ROTATED and summary.xx.dtype == jnp.float64:
+        found, of_solver = _by_rotations(summary, k), jnp.zeros(())
+    else:
+        found = by_library(summary, k)[1]
+        of_solver = resolution(found.values) / 16 * found.values[0]
+    errors = (of_solver + sums_error(summary, found.vectors) / 32) / found.values
+    return found, short_max(jnp.where(in_range(found.values), errors, jnp.inf))
 
 
 def _by_rotations(summary: Summary, k: int) -> Spectrum:

@@ -17,6 +17,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from .._backend import fallback_if
+from .._linalg.small import in_type_of_left
 from .._linalg.spectral import eigh
 from .._math.arithmetic import (
     as_diagonal,
@@ -24,6 +25,8 @@ from .._math.arithmetic import (
     epsilon,
     in_range,
     norm,
+    promote,
+    ratio,
     reciprocal,
     safe_sqrt,
     zero_unless,
@@ -33,6 +36,7 @@ from .._stats.matrix_free import MatrixFreeSummary
 from .._stats.products import gram
 from . import tolerances
 from .factor import Solution
+from .fast import solve_roughly
 from .inverse import solve_sums
 from .spectrum import graded_svd
 from .tolerances import DATA_ROUNDINGS, NEGLIGIBLE, SOLVER_ROUNDINGS, dual_accuracy, resolution
@@ -57,30 +61,31 @@ Factored = tuple[Solution, DualInverse]
 class DualProblem(NamedTuple):
     """Each array may have a derivative."""
 
-    X: Array  # (m, d), centred
+    X: Array  # (m, d), centred, in the type that products with it are formed in
     shares: Array  # (m,): each row's weight in the covariance
     penalty: Array  # (1,) or (t,)
     weights: Array  # (d, 1)
+    fast: bool  # and so of no use without a penalty
 
     def solve(
         self, inverse: DualInverse, y: Array, g: Array | None, zero_shares: bool
     ) -> tuple[Array, Array]:
         """a and β for the centred targets y, (m, t). `zero_shares` says if those can grow."""
-        X, shares, penalty, weights = self
+        X, shares, penalty, weights, fast = self
         amplitudes, inverse = safe_sqrt(shares)[:, None], lax.stop_gradient(inverse)
         # A square root has no derivative at zero, so such a row joins the second equation.
         absent = zero_unless(shares == 0, shares)[:, None] * reciprocal(penalty)
 
         def times(beta: Array) -> Array:
-            return amplitudes * (X @ zero_unless(inverse.used, beta))
+            return amplitudes * in_type_of_left(X, zero_unless(inverse.used, beta))
 
         def transposed(a: Array, of_absent: Array | None = None) -> Array:
             a = amplitudes * a
             a = a - absent * of_absent if zero_shares and of_absent is not None else a
-            return zero_unless(inverse.used, (a.T @ X).T)
+            return zero_unless(inverse.used, promote(a.T.astype(X.dtype) @ X).T)
 
         def system(a: Array, beta: Array) -> tuple[Array, Array]:
-            fitted = X @ zero_unless(inverse.used, beta)
+            fitted = in_type_of_left(X, zero_unless(inverse.used, beta))
             return penalty * a + amplitudes * fitted, transposed(a, fitted) - weights * beta
 
         def solver(f: Array, g: Array) -> tuple[Array, Array]:
@@ -113,6 +118,8 @@ class DualProblem(NamedTuple):
             left = zero_unless(penalty == 0, amplitudes * y - times(beta) - penalty * a)
             return solve(solve(0 * y, transposed(left))[0], nothing)[1]
 
+        if fast:
+            return a, beta
         dependent = inverse.rank < jnp.sum(shares > 0)
         return a, beta + fallback_if(dependent & jnp.any(penalty == 0), nothing, newton_step)
 
@@ -128,6 +135,8 @@ def factor_dual(
         return _by_svd(summary, penalty)
     quickly = _by_cholesky if len(penalty) == 1 else by_eigenvalues
     needed, found = quickly(summary, penalty)
+    if summary.fast:
+        return found
     return fallback_if(needed & (summary.most_rank > 0), found, _by_svd, summary, penalty)
 
 
@@ -146,10 +155,12 @@ def _by_cholesky(summary: MatrixFreeSummary, penalty: Array) -> tuple[Array, Fac
     shares = zero_unless(summary.finite & summary.has_mean, summary.rows.shares(summary.total))
     null = safe_sqrt(shares)[:, None]
     typical = jnp.sum(summary.variances) * reciprocal(summary.count)
-    matrix = gram(Z) + typical * null * null.T + as_diagonal(jnp.broadcast_to(penalty, len(Z)))
-    found, a = solve_sums(matrix, epsilon(Z) * diagonal(matrix), y, reveals_rank=False)
+    products, rounding = summary.row_products(Z)
+    added = typical * null * null.T + as_diagonal(jnp.broadcast_to(penalty, len(Z)))
+    matrix, rounding = products + added, rounding + epsilon(Z) * diagonal(added)
+    solve = solve_roughly if summary.fast else partial(solve_sums, reveals_rank=False)
+    found, a = solve(matrix, rounding, y)
     kept = found.rank == jnp.where(penalty[0] > 0, len(Z), summary.count)
-    kept &= found.error <= dual_accuracy(summary)
     # A column that is only rounding must be left out, unless it is too small to matter.
     left_out = jnp.sum(zero_unless(constant, summary.variances))
     kept &= left_out <= epsilon(Z) * jnp.max(diagonal(matrix))
@@ -162,11 +173,16 @@ def _by_cholesky(summary: MatrixFreeSummary, penalty: Array) -> tuple[Array, Fac
         rank,
         used,
     )
-    coef = zero_unless(used, (a.T @ Z).T)
+    coef = zero_unless(used, promote(summary.for_products(a.T) @ summary.for_products(Z)).T)
     # A huge column's coefficient is a sum that cancels, however well conditioned the rows are.
-    cancelled = epsilon(Z) * norm(a) * norm(summary.variances)
-    kept &= jnp.all(cancelled <= dual_accuracy(summary) * norm(summary.std[:, None] * coef))
-    return ~kept, (Solution(coef, found.error, rank, found.condition), inverse)
+    cancelled = summary.product_epsilon * norm(a) * norm(summary.variances)
+    size, error = norm(summary.std[:, None] * coef), found.error
+    if summary.fast:
+        size = jnp.hypot(size, safe_sqrt(penalty) * norm(coef))
+        error += 2 * jnp.max(ratio(cancelled, jnp.maximum(size, NEGLIGIBLE * norm(y))), initial=0)
+        error = jnp.where(kept, error, jnp.inf)
+    kept &= (error <= dual_accuracy(summary)) & jnp.all(cancelled <= dual_accuracy(summary) * size)
+    return ~kept, (Solution(coef, error, rank, found.condition), inverse)
 
 
 def by_eigenvalues(summary: MatrixFreeSummary, penalty: Array) -> tuple[Array, Factored]:
@@ -178,11 +194,11 @@ def by_eigenvalues(summary: MatrixFreeSummary, penalty: Array) -> tuple[Array, F
     error = 2 * epsilon(Z) * jnp.max(gains[-1] * reciprocal(gains[0]))
     condition = safe_sqrt(jnp.max(gains[last] * reciprocal(gains[0])))
     coef = ((vectors.T @ (gains * (vectors @ y))).T @ Z).T
-    found = Solution(coef, error, jnp.int32(len(Z)), condition)
+    usable = jnp.all(penalty > 0) & in_range(values[0])
+    found = Solution(coef, jnp.where(usable, error, jnp.inf), jnp.int32(len(Z)), condition)
     used = jnp.ones((Z.shape[1], len(penalty)), bool)
     inverse = DualInverse(vectors.T, gains, gains[:, 0] > 0, 0 * Z[:, :1], found.rank, used)
-    kept = jnp.all(penalty > 0) & (error <= dual_accuracy(summary)) & in_range(values[0])
-    return ~kept, (found, inverse)
+    return ~(found.error <= dual_accuracy(summary)), (found, inverse)
 
 
 def real_axes(Z: Array, data_error: Array, most_rank: Array) -> tuple[Array, ...]:

@@ -14,8 +14,9 @@ from .spectrum import Spectrum
 
 S = TypeVar("S", bound=Summary)
 
-# The user's choice: the quickest that is accurate, the normal equation alone, QR, or an SVD.
-Method = Literal["auto", "normal", "qr", "svd"]
+# The user's choice: the quickest that is accurate, products in the data's type, the normal equation
+# alone, QR, or an SVD.
+Method = Literal["auto", "fast", "normal", "qr", "svd"]
 
 
 class Solution(NamedTuple):

@@ -1,5 +1,6 @@
 """A root of the inverse of a covariance, and the derivatives that every factor shares."""
 
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -76,12 +77,13 @@ class _Columns(NamedTuple):
     def own_inverse_scale(self) -> Array:
         return jnp.where(self.varies, self.inverse_scale, 1)
 
-    def inverse(self, matrix: Array, found: Directions, rounding: Array, squared: bool) -> Inverse:
+    def inverse(
+        self, matrix: Array, found: Directions, rounding: Array, squared: bool, turns: bool = True
+    ) -> Inverse:
         rows, independent, sizes = found
+        bases = zero_unless(independent, rows.T), zero_unless(~independent, rows.T)
         return Inverse(
-            *with_bases(
-                matrix, zero_unless(independent, rows.T), zero_unless(~independent, rows.T)
-            ),
+            *with_bases(matrix, *bases, turns),
             independent,
             zero_unless(self.varies, self.scale),
             jnp.where(self.varies, lax.sqrt(self.roundoff) * self.scale, self.constant_roundoff),
@@ -120,7 +122,7 @@ def solve_sums(
     mean_error: Array | float = 0.0,
     reveals_rank: bool = True,
 ) -> tuple[Inverse, Array]:
-    """The same, and C⁺ `targets` with no derivative."""
+    """`invert_sums`, and C⁺ `targets` with no derivative."""
     frozen, rounding = lax.stop_gradient((matrix, rounding))
     variances = diagonal(frozen)
     scale = safe_sqrt(variances)
@@ -131,7 +133,7 @@ def solve_sums(
     found, solved = of_covariance(*lax.stop_gradient(given), reveals_rank)
     lost = (scale != 0) & ~in_range(variances)
     rounding = short_max(jnp.where(lost, jnp.inf, zero_unless(columns.varies, relative)))
-    return columns.inverse(matrix, found, rounding, squared=True), solved
+    return columns.inverse(matrix, found, rounding, squared=True, turns=reveals_rank), solved
 
 
 def invert_triangle(
@@ -145,35 +147,44 @@ def invert_triangle(
     return inverse, QR(basis @ triangle.r, basis @ triangle.qty, triangle.residual_norm)
 
 
-def with_bases(matrix: Array, factor: Array, null: Array) -> tuple[Array, Array]:
-    """F and N of `matrix`, with their derivatives."""
-    return with_derivative(_factor_correction, (factor, null), matrix)
+def with_bases(
+    matrix: Array, factor: Array, null: Array, turns: bool = True
+) -> tuple[Array, Array]:
+    """F and N of `matrix`, with their derivatives. Unless the null space `turns`, it is held."""
+    return with_derivative(partial(_factor_correction, turns), (factor, null), matrix)
 
 
-def with_solution(matrix: Array, xy: Array, inverse: Inverse, coef: Array) -> Array:
+def with_solution(
+    matrix: Array, xy: Array, inverse: Inverse, coef: Array, turns: bool = True
+) -> Array:
     """`coef` = C⁺ xy, with its derivative."""
-    return with_derivative(_solution_correction, coef, (matrix, xy, inverse.factor, inverse.null))
+    inputs = matrix, xy, inverse.factor, inverse.null
+    return with_derivative(partial(_solution_correction, turns), coef, inputs)
 
 
 # Fᵀ C F = I gives dF = −F (Fᵀ dC F) / 2, up to a rotation that no result depends on. If the rank
 # is deficient and stays so, C N = 0 gives dN = −C⁺ dC N, and the span of F turns the other way:
 # each vector v in it gains N Nᵀ dC C⁺ v.
-def _factor_correction(bases: tuple[Array, Array], _: Array, matrix: Array) -> tuple[Array, Array]:
+def _factor_correction(
+    turns: bool, bases: tuple[Array, Array], _: Array, matrix: Array
+) -> tuple[Array, Array]:
     factor, null = bases
 
-    def turns() -> tuple[Array, Array]:
+    def turned() -> tuple[Array, Array]:
         return _turned(factor, factor, null, matrix), -factor @ (factor.T @ (matrix @ null))
 
-    of_factor, of_null = fallback_if(jnp.any(null != 0), jax.tree.map(jnp.zeros_like, bases), turns)
+    still = jax.tree.map(jnp.zeros_like, bases)
+    of_factor, of_null = fallback_if(jnp.any(null != 0), still, turned) if turns else still
     return of_factor - factor @ (factor.T @ (matrix @ factor)) / 2, of_null
 
 
 # C β = b gives dβ = C⁺ (db − dC β).
-def _solution_correction(coef: Array, inputs: tuple[Array, ...], moved: tuple[Array, ...]) -> Array:
-    (_, _, factor, null), (matrix, xy, _, _) = inputs, moved
-    turn = fallback_if(
-        jnp.any(null != 0), jnp.zeros_like(coef), _turned, coef, factor, null, matrix
-    )
+def _solution_correction(
+    turns: bool, coef: Array, inputs: tuple[Array, ...], moved: tuple[Array, ...]
+) -> Array:
+    (_, _, factor, null), (matrix, xy, _, _), turn = inputs, moved, jnp.zeros_like(coef)
+    if turns:
+        turn = fallback_if(jnp.any(null != 0), turn, _turned, coef, factor, null, matrix)
     return factor @ (factor.T @ (xy - matrix @ coef)) + turn
 
 

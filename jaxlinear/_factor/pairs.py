@@ -1,6 +1,6 @@
 """What a model does with eigenpairs: fixing their signs, and differentiating them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import jax
@@ -8,15 +8,16 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from .._backend import fallback_if
 from .._linalg.small import short_max
-from .._linalg.spectral import small_svd
-from .._math.arithmetic import diagonal, epsilon, reciprocal, zero_unless
+from .._linalg.spectral import MOST_ROTATED, eigh, small_svd
+from .._math.arithmetic import diagonal, epsilon, in_range, reciprocal, safe_sqrt, zero_unless
 from .._math.implicit import plus_tangent_of, with_derivative
 from .._stats.summary import Summary
 from .._status import Status, flag
 from .factor import Axes
 from .spectrum import Spectrum, with_status
-from .tolerances import SIGN_ROUNDINGS, TIE_ROUNDINGS, resolution
+from .tolerances import SIGN_ROUNDINGS, TIE_ROUNDINGS, TRUSTED_ERROR, kept_error, resolution
 
 T = TypeVar("T")
 WeightedRows = tuple[Array, Array]
@@ -41,14 +42,50 @@ def singular_axes(matrix: Array) -> tuple[Array, Array]:
     return values, left @ matrix * reciprocal(values)[:, None]
 
 
+def _by_squares(matrix: Array, rank: Array) -> tuple[Array, Array, Array]:
+    """`singular_axes` from `eigh` of the smaller product, and the relative error of that."""
+    matrix = lax.stop_gradient(matrix)
+    wide = len(matrix) <= matrix.shape[1]
+    values, vectors = eigh(matrix @ matrix.T if wide else matrix.T @ matrix)
+    real = jnp.arange(len(values)) < rank
+    singular = zero_unless(real, safe_sqrt(values))
+    axes = zero_unless(real[:, None], vectors)
+    axes = axes @ matrix * reciprocal(singular)[:, None] if wide else axes
+    errors = jnp.where(in_range(values), resolution(values) / 16 * values[0] / values, jnp.inf)
+    return singular, axes, jnp.max(zero_unless(real, errors))
+
+
+def class_axes(
+    rows: Array, k: int, summary: Summary, weighted: WeightedRows
+) -> tuple[Array, Array, Array]:
+    """`principal_axes` of weighted class means, which add up to zero.
+
+    Many of them go to `eigh` first, since a GPU takes a batch of large SVDs one by one.
+    """
+    if min(rows.shape) <= MOST_ROTATED:
+        return principal_axes(rows, k, summary.data_epsilon, weighted)
+    *found, error = _by_squares(rows, jnp.sum(weighted[1] > 0) - 1)
+    if not summary.fast:
+        needed = error > jnp.maximum(summary.data_epsilon, kept_error(error))
+        found = fallback_if(needed & summary.valid, found, lambda: [*singular_axes(rows)])
+    values, axes, status = principal_axes(rows, k, summary.data_epsilon, weighted, found)
+    vague = summary.fast & (error > TRUSTED_ERROR / 16)
+    return values, axes, status | flag(vague, Status.ILL_CONDITIONED)
+
+
 def principal_axes(
-    rows: Array, k: int, data_epsilon: Array, weighted: WeightedRows | None = None
+    rows: Array,
+    k: int,
+    data_epsilon: Array,
+    weighted: WeightedRows | None = None,
+    known: Sequence[Array] | None = None,
 ) -> tuple[Array, Array, Array]:
     """The eigenpairs of the cross products of a few rows, and the status of a tie after the kth.
 
-    The derivative is that of `weighted` rows with the same products, if they are given.
+    The derivative is that of `weighted` rows with the same products, if they are given. Their
+    `singular_axes` may be `known` already.
     """
-    singular, axes = singular_axes(rows)
+    singular, axes = known or singular_axes(rows)
     roundoff = resolution(singular) * singular[0]
     error = roundoff * (2 * singular + roundoff)
     every, kept = (
@@ -77,9 +114,12 @@ def eigenpairs_of(
     summary: Summary,
 ) -> Axes:
     """`found`, oriented and with derivatives. The arguments are as for `_differentiable`."""
-    eps = summary.data_epsilon
-    found = found._replace(vectors=oriented(found.vectors, eps))
-    return Axes(*_differentiable(found, covariance, eps, complete, summary), found.status)
+    eps, (values, vectors, uncertainty, status) = summary.data_epsilon, found
+    if summary.fast:  # its rounding mixes close vectors that the data could tell apart
+        close = values[:-1] - values[1:] < 2 * (uncertainty[:-1] + uncertainty[1:])
+        status |= flag(jnp.any(close & (values[1:] > 0)), Status.ILL_CONDITIONED)
+    found = found._replace(vectors=oriented(vectors, eps))
+    return Axes(*_differentiable(found, covariance, eps, complete, summary), status)
 
 
 def _differentiable(

@@ -1,5 +1,6 @@
 """The triangle of the QR factorisation of the rows."""
 
+from collections.abc import Callable
 from functools import cached_property
 
 import jax.numpy as jnp
@@ -12,8 +13,7 @@ from .._linalg.spectral import svd
 from .._math.arithmetic import as_diagonal, reciprocal, safe_sqrt
 from .._stats.summary import Summary
 from .._stats.triangular import TriangularSummary
-from .cholesky import Cholesky
-from .factor import Method, Whitener
+from .factor import Solution, Whitener
 from .inverse import Inverse, invert_triangle
 from .spectrum import Spectrum, by_library, of_rows
 from .square import SquareFactor
@@ -34,6 +34,7 @@ class QRFactor(SquareFactor[TriangularSummary]):
 
     @property
     def whitened_targets(self) -> Array:
+        """Fᵀ cov(X, y), with no derivative."""
         return self._inverted[1].qty
 
     def _coefficients(self) -> Array:
@@ -46,13 +47,10 @@ class QRFactor(SquareFactor[TriangularSummary]):
         by_svd = inverse_scale[:, None] * (right.T * reciprocal(values)) @ (left.T @ triangle.qty)
         return jnp.where(found.deficient, coef, by_svd)
 
-    def _roundings(self, first_order: Array) -> Array:
-        """Roundings in different rows are taken to average out against the residual."""
+    def solve(self) -> Solution:
         (found, triangle), summary = self._inverted, lax.stop_gradient(self.summary)
-        residual = triangle.residual_norm * reciprocal(summary.y_std)
-        return first_order + 2 * residual * reciprocal(
-            found.sigma_min**2 * safe_sqrt(summary.count)
-        )
+        roundings = qr_roundings(found, triangle.residual_norm, summary)
+        return self._solution(self._coefficients(), roundings)
 
     def whitening(self, points: Array) -> Whitener:
         return super().whitening(points)._replace(scale=self._column_sizes)
@@ -67,12 +65,11 @@ class QRFactor(SquareFactor[TriangularSummary]):
         return fallback_if(*by_library(summary, k), by_svd, summary)
 
 
-def square_factor(
-    summary: Summary,
-    penalty: Array | None = None,
-    method: Method = "auto",
-    reveals_rank: bool = True,
-) -> SquareFactor:
-    if isinstance(summary, TriangularSummary):
-        return QRFactor(summary, penalty, method)
-    return Cholesky(summary, penalty, method, reveals_rank)
+def qr_roundings(found: Inverse, residual: Array, summary: Summary) -> Callable[[Array], Array]:
+    """For `solution_error`. The residual r adds 2‖r‖ / (σ_min² √m) roundings.
+
+    The worst case has no √m, but roundings in different rows average out.
+    """
+    share = residual * reciprocal(summary.y_std)
+    more = 2 * share * reciprocal(found.sigma_min**2 * safe_sqrt(summary.count))
+    return lambda count: count + more

@@ -11,7 +11,8 @@ from .._linalg.spectral import eigh
 from .._math.arithmetic import epsilon, in_range, norm, reciprocal, safe_sqrt, zero_unless
 from .._stats.summary import Summary
 from .._stats.triangular import TriangularSummary
-from .qr import square_factor
+from .choice import square_factor
+from .refined import RefinedFactor
 from .spectrum import graded_svd
 from .tolerances import SUM_ROUNDINGS, data_error, is_negligible, resolution
 
@@ -46,7 +47,7 @@ class RidgePath(NamedTuple):
 def ridge_path(summary: Summary, least: Array, weights: Array | None) -> RidgePath:
     """For penalties from `least` on."""
     few = len(summary.xx) <= MOST_IN_PLACE
-    if few or weights is not None or isinstance(summary, TriangularSummary):
+    if few or summary.fast or weights is not None or isinstance(summary, TriangularSummary):
         return _whitened(summary, least, weights)
     values, vectors = eigh(summary.xx)
     shifted = jnp.maximum(values, 0) + least
@@ -66,12 +67,15 @@ def _whitened(summary: Summary, least: Array, weights: Array | None) -> RidgePat
     """After the factor of C + least·W, the eigenvalues keep their digits in any units."""
     weights = jnp.ones_like(summary.rounding) if weights is None else weights
     factor = square_factor(summary, least * weights, reveals_rank=False)
+    assert not isinstance(factor, RefinedFactor)
     found, targets = factor.inverse, factor.whitened_targets
     costs, turn = eigh(found.factor.T @ (weights[:, None] * found.factor))
     size = norm(found.factor @ targets * found.scale[:, None])
     inside_error = (
         2 * found.rounding * (found.sigma_max * size + factor.summary.y_std) / found.sigma_min
     )
+    if summary.fast:  # its `rounding` has been divided by σ_max²
+        inside_error *= found.sigma_max
     return RidgePath(
         found.factor @ turn.T,
         jnp.maximum(costs, 0),

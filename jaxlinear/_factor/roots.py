@@ -1,5 +1,6 @@
 """The symmetric square root of a covariance, its inverse, and the log-determinant."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -9,6 +10,7 @@ from .._backend import fallback_if
 from .._math.arithmetic import (
     as_diagonal,
     diagonal,
+    epsilon,
     finite_or_zero,
     norm,
     reciprocal,
@@ -17,7 +19,8 @@ from .._math.arithmetic import (
 )
 from .._math.implicit import plus_tangent_of, with_derivative
 from .._stats.summary import Summary
-from .qr import square_factor
+from .._status import Status, flag
+from .choice import square_factor
 from .tolerances import data_error, resolution
 
 FAR_APART = 1e-6  # as a ratio of eigenvalues
@@ -38,8 +41,12 @@ def roots_of(summary: Summary, penalty: Array) -> Roots:
     shifted = summary.plus_identity(penalty)
     values, vectors, _, status = square_factor(shifted).spectrum(len(summary.xx))
     frozen = lax.stop_gradient(summary)
-    graded = values[-1] < FAR_APART * values[0]
-    vectors = fallback_if(graded, vectors, _refined, lax.stop_gradient(shifted.xx), values, vectors)
+    if summary.fast:
+        graded = (values > 0) & (values < epsilon(values) * values[0])
+        status |= flag(jnp.any(graded), Status.ILL_CONDITIONED)
+    else:
+        graded, matrix = values[-1] < FAR_APART * values[0], lax.stop_gradient(shifted.xx)
+        vectors = fallback_if(graded, vectors, _refined, matrix, values, vectors)
     sizes = safe_sqrt(values)
     sizes = zero_unless((penalty > 0) | (sizes > norm(vectors * data_error(frozen), 1)), sizes)
     found: tuple[Array, ...] = (
@@ -47,7 +54,8 @@ def roots_of(summary: Summary, penalty: Array) -> Roots:
         vectors.T * reciprocal(sizes) @ vectors,
         2 * jnp.sum(jnp.log(jnp.where(sizes > 0, sizes, 1))),
     )
-    found = with_derivative(_correction, found, (shifted.xx, sizes, vectors))
+    correction = partial(_correction, not summary.fast)
+    found = with_derivative(correction, found, (shifted.xx, sizes, vectors))
     return Roots(found[0], found[1], found[2], jnp.sum(sizes > 0), status)
 
 
@@ -63,7 +71,9 @@ def _refined(matrix: Array, values: Array, vectors: Array) -> Array:
 
 # R² = C gives R dR + dR R = dC, which the eigenvectors make diagonal, with sums of roots and no
 # gaps. The inverse W has dW = −W dR W, and where C is singular its range turns too.
-def _correction(known: tuple[Array, ...], inputs: Any, moved: Any) -> tuple[Array, ...]:
+def _correction(
+    turns: bool, known: tuple[Array, ...], inputs: Any, moved: Any
+) -> tuple[Array, ...]:
     (R, W, _), (sizes, vectors) = known, lax.stop_gradient(inputs[1:])
 
     def solve(_: object, b: Array) -> Array:
@@ -76,7 +86,7 @@ def _correction(known: tuple[Array, ...], inputs: Any, moved: Any) -> tuple[Arra
     change = lax.custom_linear_solve(
         lambda E: R @ E + E @ R, moved[0] - R @ R, solve, symmetric=True
     )
-    turned = fallback_if(jnp.any(sizes == 0), jnp.zeros_like(W), turn)
+    turned = fallback_if(jnp.any(sizes == 0), jnp.zeros_like(W), turn) if turns else 0
     return change, turned - W @ change @ W, 2 * jnp.sum(W * change)
 
 

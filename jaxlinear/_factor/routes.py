@@ -1,7 +1,7 @@
 """The one way from rows to a summary that is accurate enough to factor, with its derivative.
 
 Float32 data is summed in float64 where the back end has it, and that is enough. Sums that are no
-wider than their data are kept for well-conditioned columns, and QR takes over for the others.
+wider than their data may not be, so QR of the rows stands behind them.
 """
 
 from collections.abc import Callable
@@ -17,9 +17,11 @@ from .._linalg.qr import QR
 from .._math.arithmetic import epsilon, in_range, is_working_type, tree_where
 from .._math.rows import Rows
 from .._stats.decay import SortedRows
+from .._stats.deferred import deferred
 from .._stats.groups import Chunks
 from .._stats.matrix_free import MatrixFreeSummary
-from .._stats.summary import OF_TARGETS, Summary
+from .._stats.products import Extent
+from .._stats.summary import Summary
 from .._stats.sums import sums_of
 from .._stats.tangents import differentiable
 from .._stats.triangular import TriangularSummary, triangle_of
@@ -31,15 +33,23 @@ from .tolerances import QUICK_CONDITION
 
 T = TypeVar("T")
 
-# What a summary must hold:
-# auto        the least that is accurate
-# sums        the sums alone
-# qr          the triangle from QR of the rows
+# What a summary holds beside the sums. With sums wider than the data, the first three add nothing.
+# deferred    the rows, for a caller that only factorises
+# auto        a triangle: from the sums if they are well conditioned, and else from QR of the rows
+# residuals   the triangle from QR of the rows
+# qr          the triangle from QR of the rows, in any type
 # triangle    a triangle that is as good as that, even for the residual
-# residuals   auto, and the same triangle if there is no wider type
-# rows        no covariance at all
-Route = Literal["auto", "sums", "qr", "triangle", "residuals", "rows"]
-ROUTE_FOR: dict[Method, Route] = {"auto": "auto", "normal": "sums", "qr": "qr", "svd": "qr"}
+# sums        nothing
+# fast        nothing, and the products are in the data's type
+# rows        the rows, and of the covariance only its diagonal
+Route = Literal["deferred", "auto", "residuals", "qr", "triangle", "sums", "fast", "rows"]
+ROUTE_FOR: dict[Method, Route] = {
+    "auto": "deferred",
+    "fast": "fast",
+    "normal": "sums",
+    "qr": "qr",
+    "svd": "qr",
+}
 
 
 def route_about(rows: Rows, center: bool, route: Route = "auto") -> Route:
@@ -48,17 +58,18 @@ def route_about(rows: Rows, center: bool, route: Route = "auto") -> Route:
     Float64 sums about zero are wide enough for float32 data, but not for data with low words.
     """
     lacks_digits = not center and bool(rows.X_low) and not is_working_type(rows.X)
-    return "triangle" if lacks_digits and route in ("auto", "residuals") else route
+    return "triangle" if lacks_digits and route in ("deferred", "auto", "residuals") else route
 
 
 def summarise(
     rows: Rows, n_classes: int = 1, route: Route = "auto", eigenpairs: int | None = None
 ) -> Summary:
     """No covariance is formed of wide rows, or if only a few `eigenpairs` of a large one count."""
-    iterates = route == "auto" and eigenpairs is not None and leading.pays(rows, eigenpairs)
+    iterates = eigenpairs is not None and leading.pays(rows, eigenpairs)
+    iterates &= route in ("deferred", "auto", "fast")
     if not (route == "rows" or rows.wide or iterates):
         return summarise_whole(rows, n_classes, route)
-    return matrix_free(summarise_whole(rows, n_classes, "rows"), rows)
+    return matrix_free(summarise_whole(rows, n_classes, "rows").replace(fast=route == "fast"), rows)
 
 
 def matrix_free(summary: Summary, rows: Rows) -> MatrixFreeSummary:
@@ -73,19 +84,21 @@ def summarise_whole(rows: Rows, n_classes: int = 1, route: Route = "auto") -> Su
 
 
 def frozen_summary(rows: Rows, n_classes: int, route: Route) -> Summary:
-    """The same with no derivative."""
-    of_X, of_y = by_target(partial(_parts, n_classes, route), lax.stop_gradient(rows))
-    if "r" not in of_X:
-        return Summary(**of_X, **of_y)
-    triangle = QR(of_X.pop("r"), of_y.pop("qty"), of_y.pop("rest"))
-    return TriangularSummary(**of_X, **of_y, triangle=triangle)
+    """`summarise_whole`, with gradients stopped."""
+    rows = lax.stop_gradient(rows)
+    of_X, of_y = by_target(partial(_parts, n_classes, route), rows)
+    if "r" in of_X:
+        triangle = QR(of_X.pop("r"), of_y.pop("qty"), of_y.pop("rest"))
+        return TriangularSummary(**of_X, **of_y, triangle=triangle)
+    summary = Summary(**of_X, **of_y, fast=route == "fast")
+    return deferred(summary, rows) if route == "deferred" and is_working_type(rows.X) else summary
 
 
 def _parts(n_classes: int, route: Route, rows: Rows) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The fields that do not depend on y, and those that do."""
-    summary = sums_of(rows, n_classes, "variances" if route == "rows" else "covariance")
-    of_X = summary.sums()
-    of_y = {name: of_X.pop(name) for name in OF_TARGETS}
+    """The summary's fields that do not depend on y, and those that do, as `by_target` needs."""
+    extent: Extent = "variances" if route == "rows" else "covariance"
+    summary = sums_of(rows, n_classes, extent, fast=route == "fast")
+    of_X, of_y = summary.parts()
     if not _needs_triangle(rows, route):
         return of_X, of_y
     if route == "qr" or (route in ("triangle", "residuals") and is_working_type(rows.X)):
@@ -99,7 +112,7 @@ def _parts(n_classes: int, route: Route, rows: Rows) -> tuple[dict[str, Any], di
 def _needs_triangle(rows: Rows, route: Route) -> bool:
     if route in ("auto", "residuals"):
         return is_working_type(rows.X)
-    return route not in ("sums", "rows")
+    return route in ("qr", "triangle")
 
 
 def _quick_triangle(summary: Summary, for_residuals: bool = False) -> tuple[Array, QR]:

@@ -12,12 +12,13 @@ from .._linalg.elimination import MOST_BATCH_LAST, extremes
 from .._linalg.spectral import eigh
 from .._math.arithmetic import epsilon, in_range, reciprocal, safe_sqrt
 from .._math.implicit import with_derivative, with_derivative_of
+from .._stats.deferred import DeferredSummary
 from .._stats.matrix_free import MatrixFreeSummary
 from .._stats.summary import Summary
 from .._stats.triangular import TriangularSummary
 from . import dual
+from .choice import square_factor
 from .factor import Factor, Method, Solution
-from .qr import square_factor
 from .ridge_path import ridge_path
 from .span import DualFactor
 from .tolerances import is_negligible
@@ -73,7 +74,9 @@ def _for_all_penalties(
         return _by_eigenvalues(summary, weights, penalty)
 
     summary = jax.tree.unflatten(structure, leaves)[0]
-    plain = method in ("auto", "normal") and not isinstance(summary, TriangularSummary)
+    # Where the shared decomposition is not accurate, each penalty is solved alone as a fallback.
+    plain = method in ("auto", "normal")
+    plain &= not isinstance(summary, TriangularSummary | DeferredSummary)
     if not plain or len(summary.xx) <= MOST_BATCH_LAST:
         return chunked_vmap(alone, leaves, penalties, mapped=(mapped, True))
     axes = [0 if flag else None for flag in mapped], 0
@@ -145,5 +148,7 @@ def solve_by_target(summary: Summary, penalties: Array, weights: Array, method: 
         coef, error, rank, condition = lax.map(jax.checkpoint(of_target), jnp.arange(len(fixed)))
         return Solution(coef[:, :, 0].T, jnp.max(error), jnp.min(rank), jnp.max(condition))
 
+    if summary.fast:
+        return quick._replace(error=quick.error + gain_error)
     accurate = jnp.all(jnp.isfinite(path.inside_error)) & (gain_error <= epsilon(gain_error) ** 0.5)
     return fallback_if(~accurate & summary.valid, quick, one_at_a_time)

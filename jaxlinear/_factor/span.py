@@ -6,6 +6,7 @@ Z stands for the centred, weighted rows, whose cross products ZᵀZ are the cova
 import dataclasses
 from functools import cached_property, partial
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -16,6 +17,7 @@ from .._math.arithmetic import (
     diagonal,
     epsilon,
     norm,
+    promote,
     reciprocal,
     safe_sqrt,
     zero_unless,
@@ -23,16 +25,16 @@ from .._math.arithmetic import (
 from .._math.compensated import exact
 from .._math.implicit import with_derivative, with_derivative_of
 from .._stats.matrix_free import MatrixFreeSummary
-from .._stats.products import gram
 from . import leading
+from .choice import square_factor
 from .dual import DualInverse, DualProblem, constant_columns, factor_dual, real_axes
 from .factor import Axes, Factor, Solution, Whitener
+from .fast import row_rounding
 from .inverse import Inverse, invert_sums, with_bases
 from .pairs import eigenpairs_of, principal_axes
-from .qr import square_factor
-from .routes import summarise_whole
+from .routes import Route, summarise_whole
 from .spectrum import Spectrum, graded_svd, is_accurate, of_rows, with_status
-from .tolerances import DATA_ROUNDINGS, resolution
+from .tolerances import DATA_ROUNDINGS, SUM_ROUNDINGS, resolution
 
 
 @dataclasses.dataclass(frozen=True)
@@ -53,7 +55,8 @@ class DualFactor(Factor[MatrixFreeSummary]):
     def _solve_dual(self, inverse: DualInverse, y: Array | None = None) -> tuple[Array, Array]:
         X, own, shares = self.summary.centred_rows()
         weights = jnp.ones(X.shape[1]) if self.weights is None else self.weights
-        problem = DualProblem(X, shares, self._penalty.reshape(-1), weights[:, None])
+        X, penalty = self.summary.for_products(X), self._penalty.reshape(-1)
+        problem = DualProblem(X, shares, penalty, weights[:, None], self.summary.fast)
         return problem.solve(inverse, own if y is None else y, None, self.summary.rows.weighted)
 
     def solve(self) -> Solution:
@@ -127,6 +130,9 @@ class DualFactor(Factor[MatrixFreeSummary]):
         shrunk = jnp.all(self.penalty > 0)
         found = self._shrunk_whitening(offsets, jnp.where(shrunk, self.penalty, 1))
 
+        if summary.fast:
+            return found._replace(deficient=~shrunk)
+
         def unshrunk() -> Whitener:
             """Cut down to the directions that the class means have."""
             F, deficient, error, _ = self._unshrunk_whitening(points, offsets)
@@ -144,12 +150,11 @@ class DualFactor(Factor[MatrixFreeSummary]):
         basis = basis_of(offsets * inverse_scale, jnp.sum(summary.weights > 0) - 1)[0]
         found, inverse = factor_dual(summary, jnp.ones(1), None, False)
         X, _, shares = summary.centred_rows()
-        problem = DualProblem(
-            X, shares, jnp.ones(1), (penalty * inverse_scale * inverse_scale)[:, None]
-        )
+        weights = (penalty * inverse_scale * inverse_scale)[:, None]
+        problem = DualProblem(summary.for_products(X), shares, jnp.ones(1), weights, summary.fast)
         solved = problem.solve(inverse, jnp.zeros((len(X), basis.shape[1])), -basis, True)[1]
-        products = basis.T @ solved
-        small = invert_sums((products + products.T) / 2, epsilon(X) * jnp.sum(basis**2, 0))
+        products, rounding = basis.T @ solved, summary.product_epsilon * jnp.sum(basis**2, 0)
+        small = invert_sums((products + products.T) / 2, rounding)
         lost = small.rank < jnp.sum(jnp.any(basis != 0, 0))
         error = jnp.where(lost, jnp.inf, small.error + found.error)
         return Whitener(inverse_scale[:, None] * (solved @ small.factor), jnp.array(False), error)
@@ -177,9 +182,10 @@ class DualFactor(Factor[MatrixFreeSummary]):
 
     def spectrum(self, k: int, key: Array | None = None) -> Spectrum:
         summary, exactly = lax.stop_gradient(self.summary), partial(_exact_spectrum, k=k)
-        if key is not None:
-            return leading.by_iteration(summary, k, key)[0]
-        if self.method != "auto" or not leading.pays(summary.rows, k):
+        pays = leading.pays(summary.rows, k)
+        if key is not None or (summary.fast and pays):
+            return leading.by_iteration(summary, k, jax.random.key(0) if key is None else key)[0]
+        if self.method != "auto" or not pays:
             return exactly(summary, by_svd=self.method == "svd")
         found, converged = leading.by_iteration(summary, k, None)
         return fallback_if(~converged & summary.valid, found, exactly, summary)
@@ -221,15 +227,21 @@ def _following(
 
 def _exact_spectrum(summary: MatrixFreeSummary, k: int, by_svd: bool = False) -> Spectrum:
     if not summary.rows.wide:
-        whole = summarise_whole(summary.rows).centred_if(summary.has_mean)
+        route: Route = "fast" if summary.fast else "deferred"
+        whole = summarise_whole(summary.rows, route=route).centred_if(summary.has_mean)
         whole = whole if summary.inverse_scale is None else whole.scaled(summary.inverse_scale)
         return square_factor(whole).spectrum(k)
     Z = summary.design_matrix()[0]
     if by_svd or k == len(Z):
         return of_rows(Z, summary, k)
-    values, left = eigh(gram(Z))
-    vectors = (left[: k + 1] * reciprocal(safe_sqrt(values[: k + 1]))[:, None]) @ Z
-    found = with_status(values, vectors, resolution(values) * values[0], summary, k)
+    products, rounding = summary.row_products(Z)
+    values, left = (part[: k + 1] for part in eigh(products))
+    mixes = summary.for_products(left * reciprocal(safe_sqrt(values))[:, None])
+    vectors, error = promote(mixes @ summary.for_products(Z)), resolution(values) * values[0]
+    if summary.fast:
+        error += SUM_ROUNDINGS * left**2 @ row_rounding(products, rounding)
+        return with_status(values, vectors, error, summary, k)
+    found = with_status(values, vectors, error, summary, k)
     needed = ~is_accurate(values, k, summary.data_epsilon) & (summary.total > 0)
     # The SVD centres the rows again, so that this copy is freed before it makes its own.
     return fallback_if(needed, found, partial(_exact_spectrum, k=k, by_svd=True), summary)

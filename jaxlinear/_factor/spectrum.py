@@ -55,7 +55,7 @@ def with_status(
     )
     vague |= (values > 0) & (values < hidden)
     vague |= jnp.isnan(natural + error)  # the solver has failed
-    if summary is not None and values.dtype == jnp.float32:
+    if summary is not None and (summary.fast or values.dtype == jnp.float32):
         # Float32 cannot tell a zero from a variance that float64 would find, unless rows are short.
         vague |= (values == 0) & (natural > 0) & (jnp.arange(len(values)) < summary.count - 1)
     status = flag(jnp.any(vague[:k], 0), Status.ILL_CONDITIONED)
@@ -116,7 +116,8 @@ def graded_axes(rows: Array, k: int) -> tuple[Array, Array, Array]:
 
 def of_rows(rows: Array, summary: Summary, k: int) -> Spectrum:
     """From rows whose cross products are the covariance."""
-    singular, vectors, roundoff = graded_axes(rows, k)
+    axes = graded_svd(rows, k + 1)[1:] if summary.fast else graded_axes(rows, k)
+    singular, vectors, roundoff = axes
     found = with_status(singular**2, vectors, roundoff * (2 * singular + roundoff), summary, k)
     lost = jnp.any((singular[:k] > 2 * roundoff[:k]) & ~in_range(singular[:k] ** 2))
     return found._replace(status=found.status | flag(lost, Status.ILL_CONDITIONED))

@@ -1,7 +1,6 @@
-"""What the two factors that hold a d×d matrix share."""
+"""What the factors that hold a d×d matrix share."""
 
 import dataclasses
-from abc import abstractmethod
 from collections.abc import Callable
 from functools import cached_property
 from typing import Any
@@ -23,7 +22,11 @@ from .tolerances import DATA_ROUNDINGS, NEGLIGIBLE, separator_floor
 def solution_error(
     coef: Array, summary: Summary, found: Inverse, roundings: Callable[[Array], Array]
 ) -> Array:
-    """The first-order bound, with a constant that the sweep in the tests sets."""
+    """The likely relative error of the worst target's coefficients, on unit-length columns.
+
+    With no residual, QR is off by (σ_max‖β‖ + ‖y‖) / σ_min roundings, which is Wedin's first-order
+    bound. `roundings` turns that count into the solver's own. The sweep in the tests sets the 2.
+    """
     size = lax.sqrt(short_sum(ratio(coef * found.scale[:, None], summary.y_std) ** 2, 0))
     count = roundings((found.sigma_max * size + 1) / found.sigma_min)
     errors = 2 * found.rounding * count / jnp.maximum(size, NEGLIGIBLE)
@@ -31,19 +34,6 @@ def solution_error(
 
 
 class SquareFactor(Factor[S]):
-    @property
-    @abstractmethod
-    def whitened_targets(self) -> Array:
-        """Fᵀ cov(X, y), with no derivative."""
-
-    @abstractmethod
-    def _coefficients(self) -> Array:
-        """C⁺ cov(X, y), likewise."""
-
-    @abstractmethod
-    def _roundings(self, first_order: Array) -> Array:
-        """How many roundings a solution is off by, from those of a fit with no residual by QR."""
-
     @cached_property
     def _penalties(self) -> Array:
         assert self.penalty is not None
@@ -60,10 +50,11 @@ class SquareFactor(Factor[S]):
         errors = lax.stop_gradient((self.summary.column_epsilon, self.summary.mean_error))
         return errors if self.penalty is None else zero_unless(self._penalties == 0, errors)
 
-    def solve(self) -> Solution:
-        found, coef = self.inverse, self._coefficients()
-        error = solution_error(coef, lax.stop_gradient(self.summary), found, self._roundings)
-        coef = with_solution(self.matrix, self.summary.xy, found, coef)
+    def _solution(self, coef: Array, roundings: Callable[[Array], Array]) -> Solution:
+        """From C⁺ cov(X, y) with no derivative. `roundings` is as for `solution_error`."""
+        found = self.inverse
+        error = solution_error(coef, lax.stop_gradient(self.summary), found, roundings)
+        coef = with_solution(self.matrix, self.summary.xy, found, coef, not self.summary.fast)
         return Solution(coef, error, found.rank, found.condition)
 
     def row_space(self) -> Array:

@@ -1,4 +1,4 @@
-"""Every threshold that decides a route, a rank or a status."""
+"""The thresholds that the factors share, for their ranks, fallbacks and statuses."""
 
 from typing import Any
 
@@ -34,6 +34,16 @@ def resolution(like: Any) -> float:
 def wanted_accuracy(data_epsilon: Any, like: Any) -> Any:
     """The relative error above which an eigenvalue of a covariance is sought again, unsquared."""
     return data_epsilon + epsilon(like) ** (2 / 3)
+
+
+def kept_error(like: Any) -> float:
+    """Sums in the data's own type are kept up to this: 10 digits in float64, and 4 in float32."""
+    return float(epsilon(like) ** (5 / 8))
+
+
+def refinable_error(like: Any) -> float:
+    """One step of refinement takes this error to that of QR. In float64 it is that of κ = 1e4."""
+    return float(4 * epsilon(like) ** 0.5)
 
 
 def is_negligible(error: Array, summary: Summary) -> Array:

@@ -44,7 +44,8 @@ def of_covariance(
     """The columns were multiplied by `inverse_scale`. A constant one is zero in `matrix`.
 
     With the directions comes C⁺ `targets` in the user's units, for which a large matrix of full
-    rank is not inverted. Unless it `reveals_rank`, a singular one may count as all null.
+    rank is not inverted. Unless it `reveals_rank`, a large singular one only gets a least
+    eigenvalue of about zero.
     """
 
     def with_solution(found: Directions) -> tuple[Directions, Array]:
@@ -57,14 +58,18 @@ def of_covariance(
 
     varies = diagonal(matrix) > 0
     lower = cholesky(matrix + as_diagonal((~varies).astype(matrix.dtype)))
+    factored = lax.is_finite(lower[0, 0])
+    if not reveals_rank:  # nothing replaces the result, so it must not hold NaN
+        lower = jnp.where(factored, lower, jnp.eye(len(lower)))
 
     def solve(b: Array) -> Array:
-        return lapack(_cholesky_solve)(lower, zero_unless(varies[:, None], b))
+        return lapack(_cholesky_solve)(lower, zero_unless(varies[:, None] & factored, b))
 
     bound = jnp.min(diagonal(lower)) ** -2
     sizes = extremes(lambda v: matrix @ v, lambda v: solve(v[:, None])[:, 0], roundoff, bound)
-    clear = sizes[1] ** 2 > CLEARANCE * jnp.max(zero_unless(varies, roundoff))
-    found = lower_inverse(lower) * inverse_scale, varies & clear, sizes
+    clear = factored & (sizes[1] ** 2 > CLEARANCE * jnp.max(zero_unless(varies, roundoff)))
+    sizes = jnp.where(clear, sizes, sizes[0] * np.array([1, epsilon(sizes)], sizes.dtype))
+    found = lower_inverse(lower) * inverse_scale, varies & factored, sizes
     quick = found, inverse_scale[:, None] * solve(inverse_scale[:, None] * targets)
 
     def rank_revealing() -> tuple[Directions, Array]:

@@ -12,7 +12,7 @@ from .._backend import is_symbolic
 from .._math.arithmetic import is_float
 
 SHORT = 32  # terms of a sum
-FEW_ROWS = 4
+FEW_ROWS = FEW_COLUMNS = 4
 TINY_PRODUCT = 256  # multiplications
 
 
@@ -65,6 +65,25 @@ def outer_sum(left: Array, right: Array) -> Array:
     if not 0 < len(left) <= FEW_ROWS:
         return left.T @ right
     return reduce(lax.add, (a[:, None] * b for a, b in zip(left, right, strict=True)))
+
+
+def in_type_of_left(left: Array, right: Array) -> Array:
+    """left @ right, formed in the type of `left` and returned in that of `right`."""
+    return (left @ right.astype(left.dtype)).astype(right.dtype)
+
+
+def rows_times(rows: Array, columns: Array) -> Array:
+    """rows @ columns. For a few columns it is elementwise, and fuses with what makes the rows."""
+    if not 0 < columns.shape[1] <= FEW_COLUMNS:
+        return rows @ columns
+    return jnp.stack([short_sum(rows * column) for column in columns.T], 1)
+
+
+def transposed_times(rows: Array, columns: Array) -> Array:
+    """rowsᵀ @ columns. For a few columns it and its transpose are elementwise."""
+    if not 0 < columns.shape[1] <= FEW_COLUMNS:
+        return rows.T @ columns
+    return jnp.stack([jnp.sum(column[:, None] * rows, 0) for column in columns.T], 1)
 
 
 def matvec(matrix: Array, vector: Array, axis: int) -> Array:

@@ -117,6 +117,7 @@ class FoldSums(NamedTuple):
     ids: Array
     folds: Folds
     n_classes: int
+    fast: bool
     own: Summary | None  # a batch; None if it would dwarf the rows
     later: Summary | None  # for each fold, that of all the folds after it
     whole: Summary | None
@@ -137,8 +138,9 @@ class FoldSums(NamedTuple):
 
     def summary_of(self, rows: Rows) -> Summary:
         """`summarise` of all the rows, with its derivative."""
-        if self.whole is None or is_working_type(rows.X):  # which may need QR
-            return summarise(rows, self.n_classes)
+        may_need_qr = is_working_type(rows.X) and not self.fast
+        if self.whole is None or may_need_qr:
+            return summarise(rows, self.n_classes, "fast" if self.fast else "auto")
         return differentiable(self.whole, rows)
 
     def _of(self, own: Array) -> Summary:
@@ -150,14 +152,17 @@ class FoldSums(NamedTuple):
 
         def of_block(index: Any) -> Summary:
             block = rows.at(lax.dynamic_slice_in_dim(places, index * size, size))
-            return sums_of(block.only(jnp.arange(size) < count - index * size), self.n_classes)
+            block = block.only(jnp.arange(size) < count - index * size)
+            return sums_of(block, self.n_classes, fast=self.fast)
 
         empty = jax.eval_shape(of_block, 0).emptied()
         return lax.fori_loop(0, -(-count // size), lambda i, s: s.merge(of_block(i)), empty)
 
 
-def fold_sums(rows: Rows, ids: Array, folds: Folds, n_classes: int = 1) -> FoldSums:
-    found = FoldSums(lax.stop_gradient(rows), ids, folds, n_classes, None, None, None)
+def fold_sums(
+    rows: Rows, ids: Array, folds: Folds, n_classes: int = 1, fast: bool = False
+) -> FoldSums:
+    found = FoldSums(lax.stop_gradient(rows), ids, folds, n_classes, fast, None, None, None)
     m, d = rows.X.shape
     if folds.count * d > max(2 * m, 16 * d):
         return found

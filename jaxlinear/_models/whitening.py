@@ -8,10 +8,11 @@ from jax import Array, lax
 from .._api import arrays, inputs, matching, options
 from .._api.arrays import Data
 from .._api.fitting import compiled_fit
+from .._api.messages import advice_for
 from .._api.padding import padded
 from .._api.predicting import centre_words, for_each_row, formula_of, rounded_off
 from .._api.result import Result, digest_field, pytree
-from .._factor import route_about, summarise, summarise_whole
+from .._factor import ROUTE_FOR, Route, route_about, summarise, summarise_whole
 from .._factor.roots import Span, roots_of, with_lost_directions
 from .._factor.span import basis_of
 from .._factor.tolerances import DATA_ROUNDINGS, TRUSTED_ERROR, unrepresentable
@@ -106,7 +107,9 @@ class Whitening(Result):
         return self._describe("mean", "log_det")
 
 
-def whitening(X: Data, alpha: Any = 0.0, *, weights: Data = None, center: bool = True) -> Whitening:
+def whitening(
+    X: Data, alpha: Any = 0.0, *, weights: Data = None, center: bool = True, method: str = "auto"
+) -> Whitening:
     """The map that gives X the identity as its covariance, and moves it least: C^(−1/2).
 
     C is the covariance as `np.cov` has it, plus αI. If C is singular, the pseudo-inverse takes the
@@ -118,6 +121,8 @@ def whitening(X: Data, alpha: Any = 0.0, *, weights: Data = None, center: bool =
         alpha: α, at least 0. It may be traced.
         weights: (m,), relative, as `np.cov`'s `aweights`. A row of weight zero is absent.
         center: with False no mean is taken off, and C is XᵀX / (m − 1) + αI.
+        method: "auto", or "fast" as for `ols`.
+
 
     >>> import jaxlinear as jl
     >>> jl.whitening([[0], [2], [4]]).transform([[6]]).tolist()
@@ -125,13 +130,14 @@ def whitening(X: Data, alpha: Any = 0.0, *, weights: Data = None, center: bool =
     """
     table = inputs.table(X, None, weights)
     alpha = arrays.shaped(alpha, "alpha", (), table.dtype)
-    found = _from_rows(padded(table.rows), alpha, center=options.boolean(center, "center"))
-    return table.deliver(found, amounts={"alpha": alpha})
+    center, route = options.boolean(center, "center"), ROUTE_FOR[options.auto_or_fast(method)]
+    found = _from_rows(padded(table.rows), alpha, center=center, route=route)
+    return table.deliver(found, amounts={"alpha": alpha}, advice=advice_for(method))
 
 
-@compiled_fit("center")
-def _from_rows(rows: Rows, alpha: Array, *, center: bool) -> Whitening:
-    summary = summarise(rows, route=route_about(rows, center)).centred_if(center)
+@compiled_fit("center", "route")
+def _from_rows(rows: Rows, alpha: Array, *, center: bool, route: Route) -> Whitening:
+    summary = summarise(rows, route=route_about(rows, center, route)).centred_if(center)
     if not isinstance(summary, MatrixFreeSummary):
         return _whitening(summary, summary, None, alpha, rows.X.dtype)
     X, _, shares = summary.centred_rows()
@@ -150,7 +156,8 @@ def _from_rows(rows: Rows, alpha: Array, *, center: bool) -> Whitening:
     real = (jnp.arange(len(X)) < summary.most_rank) & (sizes > 0)
     lost = jnp.any(real & (roundoff > 8 * TRUSTED_ERROR * sizes))
     inside = X @ basis
-    reduced = summarise_whole(Rows(inside, weights=shares)).about_zero().replace(data_epsilon=eps)
+    reduced = summarise_whole(Rows(inside, weights=shares), route=route)
+    reduced = reduced.about_zero().replace(data_epsilon=eps)
     span = Span(basis, singular == 0, left, spanning, inside, amplitudes, shares)
     return _whitening(summary, reduced, span, alpha, rows.X.dtype, lost)
 

@@ -9,9 +9,10 @@ from jax import Array
 
 from .._backend import sum_rows
 from .._linalg.small import dot
-from .._math.arithmetic import safe_sqrt, zero_unless
+from .._math.arithmetic import diagonal, epsilon, promote, safe_sqrt, zero_unless
 from .._math.compensated import DoubleWord, split
 from .._math.rows import Rows
+from .products import gram, measured_rounding
 from .summary import Summary
 
 
@@ -54,6 +55,17 @@ class MatrixFreeSummary(Summary):
         X, y = self.replace(x_centre=self.row_centre).scaled_rows(self.rows)
         X = X if self.share is None else X * safe_sqrt(self.share)
         return X if self.inverse_scale is None else X * self.inverse_scale, y
+
+    def for_products(self, table: Array) -> Array:
+        """`table` in the type that products with the rows are formed in."""
+        return table.astype(self.rows.X.dtype) if self.fast else table
+
+    def row_products(self, Z: Array) -> tuple[Array, Array]:
+        """Z Zᵀ for the `design_matrix`, and the rounding of its diagonal."""
+        found = promote(gram(Z := self.for_products(Z)))
+        if not self.fast:
+            return found, epsilon(found) * diagonal(found)
+        return found, measured_rounding(diagonal(found), jnp.sum(promote(Z) ** 2, 1), Z)
 
     def centred_rows(self) -> tuple[Array, Array, Array]:
         """Rows, targets and weights that give the covariances, also as a weight of zero grows."""

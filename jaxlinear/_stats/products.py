@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from .._math.arithmetic import epsilon, promote
 from .._math.rows import Rows
 
 MOST_PANELS, PANEL_STEP, NARROWEST = 4, 32, 64  # narrower panels would not run at full speed
@@ -29,6 +30,7 @@ class Products(NamedTuple):
     y: Array  # (t,)
     xy: Array  # (d, t)
     yy: Array  # (t,)
+    squares: Array | None = None  # (d,): the diagonal of `xx` once more, with less rounding
 
 
 def products(rows: Rows, origins: Origins, n_classes: int, extent: Extent) -> Products:
@@ -44,9 +46,30 @@ def products(rows: Rows, origins: Origins, n_classes: int, extent: Extent) -> Pr
     return _by_matrices(Rows(X, y, rows.weights, rows.labels), n_classes, extent)
 
 
-def across(left: Array, right: Array) -> Array:
-    """leftᵀ right, with no transpose for XLA to carry out."""
-    return lax.dot_general(left, right, (((0,), (0,)), ((), ())))
+def own_type_products(rows: Rows, origins: Origins, n_classes: int, extent: Extent) -> Products:
+    """`products` in the type of the data. The sums come back in the working type.
+
+    The squares are summed in the working type too. That measures the rounding of the products,
+    which is far larger for columns of few distinct values than for others.
+    """
+    dtype, shares = rows.X.dtype, promote(rows.row_weights())[:, None]
+    if not (rows.X_low or rows.y_low):
+        origins = origins[0].astype(dtype), origins[1].astype(dtype)
+    X, y = rows.centred_X(origins[:1]).astype(dtype), rows.centred_y(origins[1:]).astype(dtype)
+    weights = shares[:, 0].astype(dtype) if rows.weighted else rows.weights
+    zeros = jnp.zeros_like(X[:1]), jnp.zeros_like(y[:1])
+    found = promote(products(Rows(X, y, weights, rows.labels), zeros, n_classes, extent))
+    squares, yy = (jnp.sum(shares * promote(table) ** 2, 0) for table in (X, y))
+    return found._replace(yy=yy, squares=squares)
+
+
+def measured_rounding(found: Array, squares: Array, like: Array) -> Array:
+    """Of sums of squares that were `found` in the type of `like`, and are really `squares`.
+
+    It stands for the sums of products too. A few columns are a poor sample, and get more margin.
+    """
+    least = epsilon(like) * (1 / 2 + 2 / len(squares) ** 0.5)
+    return jnp.hypot(found - squares, least * squares)
 
 
 def _panel_starts(size: int) -> range:
@@ -57,14 +80,16 @@ def _panel_starts(size: int) -> range:
 def panels(X: Array, few: Array, many: Array) -> tuple[Panels, Array, Array]:
     """XᵀX, Xᵀ few and [X, few]ᵀ many. With many columns, XᵀX takes little over half the work."""
     starts, extra = _panel_starts(X.shape[1]), few.shape[1]
-    parts = [X[:, start : start + starts.step] for start in starts]
-    parts[-1] = jnp.hstack([parts[-1], few])  # a thin product of its own would be slow
-    bands = [jnp.hstack([across(a, b) for b in parts[i:]]) for i, a in enumerate(parts)]
+    parts = [X[:, start : start + starts.step].T for start in starts]
+    parts[-1] = jnp.vstack([parts[-1], few.T])  # a thin product of its own would be slow
+    # Each column is stored in one piece, as the quickest kernels for products want it.
+    parts, many = lax.optimization_barrier((parts, many.T))
+    bands = [jnp.hstack([a @ b.T for b in parts[i:]]) for i, a in enumerate(parts)]
     bands[-1] = bands[-1][: len(bands[-1]) - extra]
     upper, cross = zip(
         *(jnp.split(band, [band.shape[1] - extra], 1) for band in bands), strict=True
     )
-    return upper, jnp.vstack(cross), jnp.vstack([across(part, many) for part in parts])
+    return upper, jnp.vstack(cross), jnp.vstack([part @ many.T for part in parts])
 
 
 def symmetric(upper: Panels) -> Array:
@@ -101,7 +126,7 @@ def _by_matrices(rows: Rows, n_classes: int, extent: Extent) -> Products:
     xx: Panels
     y_sums = None
     if extent != "covariance":
-        xx, xy = (jnp.sum(shares * X * X, 0),), across(X, shares * y)
+        xx, xy = (jnp.sum(shares * X * X, 0),), X.T @ (shares * y)
         x = (shares * members).T @ X
     else:
         X_, y_, members = (lax.sqrt(shares) * a if rows.weighted else a for a in (X, y, members))

@@ -61,6 +61,8 @@ class Summary:
     y_finite: Array  # (t,); a target that is not holds zeros
     # (d,), after `about`: the share of `data_epsilon` that is left of each column's rounding.
     rounded_share: Array | None = dataclasses.field(default=None, kw_only=True)
+    # For `method="fast"`: products are in the data's type, and no factor of it has a fallback.
+    fast: bool = dataclasses.field(default=False, kw_only=True, metadata={"static": True})
 
     def replace(self, **fields: Any) -> Self:
         return dataclasses.replace(self, **fields)
@@ -68,6 +70,11 @@ class Summary:
     def sums(self) -> dict[str, Any]:
         """The fields that every kind of summary has."""
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(Summary)}
+
+    def parts(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        """The arrays of `sums` that do not depend on y, and those that do."""
+        of_X = {name: field for name, field in self.sums().items() if name != "fast"}
+        return of_X, {name: of_X.pop(name) for name in OF_TARGETS}
 
     @property
     def total(self) -> Array:
@@ -137,6 +144,19 @@ class Summary:
         return jnp.any(
             ~in_range(self.variances) & ~in_range(self.abs_mean**2) & (self.abs_mean > 0)
         )
+
+    @property
+    def product_epsilon(self) -> Array | float:
+        """The rounding of the type that the products were formed in."""
+        return self.data_epsilon if self.fast else epsilon(self.xx)
+
+    @property
+    def cross_products_in_range(self) -> Array:
+        """For each target of a `fast` summary, whether the terms of `xy` fitted the data's type."""
+        # The exponents of a float reach about 5.5 times as far as its digits.
+        sizes, least = self.std[:, None] * self.y_std, self.data_epsilon**4
+        fits = ((sizes > least) & (sizes < 1 / least)) | (self.std[:, None] == 0)
+        return jnp.all(fits, 0) & in_range(self.yy)
 
     def products(self, left: Array, right: Array) -> Array:
         """As much of leftᵀ right as `xx` holds."""

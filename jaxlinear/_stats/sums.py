@@ -20,7 +20,15 @@ from .._math.arithmetic import (
 )
 from .._math.compensated import DoubleWord, rounded_once
 from .._math.rows import FEW_CLASSES, Rows
-from .products import Extent, Origins, Products, products, symmetric
+from .products import (
+    Extent,
+    Origins,
+    Products,
+    measured_rounding,
+    own_type_products,
+    products,
+    symmetric,
+)
 from .summary import Summary
 
 # A block of rows must be this tall to pay for adding up its d×d sums.
@@ -31,21 +39,25 @@ MOST_CANCELLATION = 256
 ALIKE_ROUNDINGS = 64
 
 
-def sums_of(rows: Rows, n_classes: int = 1, extent: Extent = "covariance") -> Summary:
-    """With no derivative."""
-    local = partial(_summary, n_classes=n_classes, extent=extent)
+def sums_of(
+    rows: Rows, n_classes: int = 1, extent: Extent = "covariance", fast: bool = False
+) -> Summary:
+    """With no derivative. If `fast`, the covariance's products are in the type of the data."""
+    local = partial(_summary, n_classes=n_classes, extent=extent, fast=fast)
     few = rows.X.shape[1] + rows.targets.shape[1] <= MOST_RESAMPLED_COLUMNS
     plain = rows.labels is None and extent == "covariance" and not is_working_type(rows.X)
-    if few and plain and rows.weights is not None:
+    if few and plain and rows.weights is not None and not fast:
         local = partial(by_weights, local, _resampled)
-    return over_shards(local, Summary.merge, rows)
+    return over_shards(local, Summary.merge, rows).replace(fast=fast)
 
 
-def _summary(rows: Rows, n_classes: int = 1, extent: Extent = "covariance") -> Summary:
-    scale = _scale(rows, n_classes)
-    origins = _origins(rows, scale, n_classes)
+def _summary(
+    rows: Rows, n_classes: int = 1, extent: Extent = "covariance", fast: bool = False
+) -> Summary:
+    scale, fast = _scale(rows, n_classes), fast and extent == "covariance"
+    origins = _origins(rows, scale, n_classes, fast)
     if not (is_working_type(rows.X) and (rows.X_low or rows.y_low)):
-        sums = _products_about(origins, rows, scale, n_classes, extent)
+        sums = _products_about(origins, rows, scale, n_classes, extent, fast)
         return _about_the_means(sums, origins, rows, scale)
     # One word of origin may be many deviations from the mean of data that has two. With no wider
     # type, the rest of the mean is taken off the low words.
@@ -56,7 +68,7 @@ def _summary(rows: Rows, n_classes: int = 1, extent: Extent = "covariance") -> S
     )
     near = rows._replace(X_low=X_low, y_low=y_low)
     found = _about_the_means(
-        _products_about(origins, near, scale, n_classes, extent), origins, rows, scale
+        _products_about(origins, near, scale, n_classes, extent, fast), origins, rows, scale
     )
     x_centre, y_centre = (
         DoubleWord(centre.high, centre.low + shift * bool(words))
@@ -76,9 +88,9 @@ def _scale(rows: Rows, n_classes: int) -> Array:
     return jnp.where(jnp.any(unknown & rows.present), jnp.nan, scale)
 
 
-def _origins(rows: Rows, scale: Array, n_classes: int) -> Origins:
+def _origins(rows: Rows, scale: Array, n_classes: int, fast: bool = False) -> Origins:
     plain = rows.weights is None and rows.labels is None and not (rows.X_low or rows.y_low)
-    if plain and not is_working_type(rows.X):
+    if plain and not (fast or is_working_type(rows.X)):
         return _typical_row(rows)
     origins = jnp.zeros((1, rows.X.shape[1])), jnp.zeros((1, rows.targets.shape[1]))
     # Beside a heavy row, the roundings of a first mean can be far more than the spread.
@@ -112,15 +124,17 @@ def _typical_row(rows: Rows) -> Origins:
 
 
 def _products_about(
-    origins: Origins, rows: Rows, scale: Array, n_classes: int, extent: Extent
+    origins: Origins, rows: Rows, scale: Array, n_classes: int, extent: Extent, fast: bool = False
 ) -> Products:
     """One pass over the rows: cast a block, subtract the origin, and multiply."""
 
     def of_block(block: Rows, origins: Origins, scale: Array) -> Products:
         shares = block.shares(scale) if rows.weighted else block.weights
-        return products(block._replace(weights=shares), origins, n_classes, extent)
+        multiply = own_type_products if fast else products
+        return multiply(block._replace(weights=shares), origins, n_classes, extent)
 
-    least = min(ROWS_PER_FEATURE * rows.X.shape[1], TALL_BLOCK) if extent == "covariance" else 1
+    tall = TALL_BLOCK // 2 if fast else TALL_BLOCK  # shorter sums round less
+    least = min(ROWS_PER_FEATURE * rows.X.shape[1], tall) if extent == "covariance" else 1
     extra_bytes = 4 * min(n_classes, 64) if n_classes > FEW_CLASSES else 0
     return sum_rows(of_block, rows, origins, scale, least=least, extra_bytes=extra_bytes)
 
@@ -131,13 +145,16 @@ def _about_the_means(sums: Products, origins: Origins, rows: Rows, scale: Array)
     usable = lax.is_finite(sums.y) & finite
     xx = symmetric(sums.xx) if whole else sums.xx[0]
     shares, x, xx, origin = zero_unless(finite, (sums.weights, sums.x, xx, origins[0]))
-    y, xy, yy, y_origin = zero_unless(usable, (*sums[3:], origins[1]))
+    y, xy, yy, y_origin = zero_unless(usable, (sums.y, sums.xy, sums.yy, origins[1]))
     per_weight = reciprocal(short_sum(shares))
     offsets, y_offset = x * reciprocal(shares)[:, None], y * per_weight
     moved = offsets * lax.sqrt(shares)[:, None]
     about_origin, of_offsets = diagonal(xx) if whole else xx, short_sum(moved**2, 0)
     # Far from the origin all terms of a sum are alike, and their roundings do not average out.
     alike = zero_unless(of_offsets > 0.9 * about_origin, ALIKE_ROUNDINGS * of_offsets)
+    rounding = epsilon(xx) * (about_origin + alike)
+    if sums.squares is not None:
+        rounding += measured_rounding(about_origin, zero_unless(finite, sums.squares), rows.X)
     count = len(rows.X) if rows.weights is None else jnp.sum(rows.present, dtype=jnp.int32)
     squared = reciprocal(jnp.asarray(count, float))
     if rows.weighted:
@@ -148,7 +165,7 @@ def _about_the_means(sums: Products, origins: Origins, rows: Rows, scale: Array)
         squared_shares=squared,
         x_centre=DoubleWord(jnp.broadcast_to(origin, offsets.shape), offsets),
         xx=(xx - (outer_sum(moved, moved) if whole else of_offsets)) * per_weight,
-        rounding=epsilon(xx) * (about_origin + alike) * per_weight,
+        rounding=rounding * per_weight,
         finite=finite,
         data_epsilon=jnp.asarray(epsilon(rows.X), float),
         mean_epsilon=rows.mean_epsilon,

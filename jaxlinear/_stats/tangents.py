@@ -6,13 +6,13 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array, lax
 
+from .._linalg.small import transposed_times
 from .._math.arithmetic import promote, ratio, zero_unless
 from .._math.compensated import DoubleWord
 from .._math.implicit import with_derivative
 from .._math.rows import Rows, is_moderate
 from .summary import Summary, Sums
 
-FEW_COLUMNS = 4
 MOVING = "weights", "squared_shares", "x_centre", "xx", "y_centre", "xy", "yy"
 
 
@@ -69,7 +69,12 @@ def moved_sums(summary: Summary, rows: Rows, moved: Rows) -> tuple[Array, Array,
         )
 
     def cross(left: Array, right: Array) -> Array:
-        return _few_columns_times(left, right) if summary.xx.ndim == 2 else jnp.sum(left * right, 0)
+        return product(left, right) if summary.xx.ndim == 2 else jnp.sum(left * right, 0)
+
+    def product(left: Array, right: Array) -> Array:
+        """leftᵀ right."""
+        dtype = rows.X.dtype if summary.fast else left.dtype
+        return promote(transposed_times(right.astype(dtype), left.astype(dtype)).T)
 
     rows, moved, n_classes = clean(rows), clean(moved), len(summary.weights)
     z, e, w = rows.with_absent(*summary.centres)
@@ -78,7 +83,7 @@ def moved_sums(summary: Summary, rows: Rows, moved: Rows) -> tuple[Array, Array,
     half = cross(w * z, dx)
     x, y = rows.class_sums(w * dx, n_classes), jnp.sum(w * dy, 0, keepdims=True)
     xx, yy = half + half.T, 2 * jnp.sum(w * e * dy, 0)
-    xy = _few_columns_times(w * e, dx).T + _few_columns_times(dy, w * z).T
+    xy = product(w * e, dx).T + product(dy, w * z).T
     if not rows.weighted:
         return jnp.zeros(n_classes), jnp.zeros(()), Sums(x, y, xx, xy, yy)
     dw = rows._replace(weights=moved.weights).with_absent(*summary.centres)[2][:, None]
@@ -86,10 +91,3 @@ def moved_sums(summary: Summary, rows: Rows, moved: Rows) -> tuple[Array, Array,
     xx, xy, yy = xx + cross(dw * z, z), xy + z.T @ (dw * e), yy + dw[:, 0] @ e**2
     squared = 2 * jnp.sum(ratio(w, summary.total) * ratio(dw, summary.total))
     return rows.class_sums(dw, n_classes)[:, 0], squared, Sums(x, y, xx, xy, yy)
-
-
-def _few_columns_times(left: Array, right: Array) -> Array:
-    """leftᵀ right. For few columns its transpose is elementwise, and needs no temporary."""
-    if not 0 < left.shape[1] <= FEW_COLUMNS:
-        return left.T @ right
-    return jnp.stack([jnp.sum(left[:, j, None] * right, 0) for j in range(left.shape[1])])

@@ -2,14 +2,15 @@
 
 from typing import NamedTuple
 
-from jax import Array
+import jax.numpy as jnp
+from jax import Array, lax
 
 from ..._factor import factorise
 from ..._factor.factor import Whitener
-from ..._factor.pairs import oriented, principal_axes
+from ..._factor.pairs import class_axes, oriented
 from ..._factor.tolerances import TRUSTED_ERROR
-from ..._linalg.small import dot, short_sum
-from ..._math.arithmetic import reciprocal
+from ..._linalg.small import dot, short_max, short_sum
+from ..._math.arithmetic import ratio, reciprocal, safe_sqrt
 from ..._stats.summary import Summary
 from ..._status import Status, flag, unless_invalid
 from .classes import Classes
@@ -38,11 +39,22 @@ def discriminants(summary: Summary, shrunk: Shrunk, classes: Classes, k: int) ->
     found = whitening(summary, shrunk, classes)
     F = found.matrix
     offsets, eps = dot(classes.offsets, F), summary.data_epsilon
-    values, axes, status = principal_axes(
-        dot(classes.between_rows, F), k, eps, (offsets, classes.priors)
+    values, axes, status = class_axes(
+        dot(classes.between_rows, F), k, summary, (offsets, classes.priors)
     )
     directions, coef = oriented(dot(axes, F.T), eps), dot(offsets, F.T)
 
     status |= classes.status | flag(found.deficient, Status.RANK_DEFICIENT)
-    status |= flag(~(found.error_along(directions[:k]) <= TRUSTED_ERROR), Status.ILL_CONDITIONED)
+    error = found.error_along(directions[:k])
+    if summary.fast:
+        error = jnp.maximum(error, _mixing(values, directions, k, summary, found))
+    status |= flag(~(error <= TRUSTED_ERROR), Status.ILL_CONDITIONED)
     return Discriminants(values[:k], directions, coef, unless_invalid(classes.valid, status))
+
+
+def _mixing(values: Array, directions: Array, k: int, summary: Summary, found: Whitener) -> Array:
+    """How far rounding in C turns a kept direction w towards the next: wᵀ dC w over their gap."""
+    values, directions, rounding = lax.stop_gradient((values, directions, summary.rounding))
+    errors = jnp.minimum(2 * short_sum(directions**2 * rounding), found.error)
+    turns = ratio(safe_sqrt(errors[:-1] * errors[1:]) * values[:-1], values[:-1] - values[1:])
+    return short_max(turns[:k])

@@ -5,13 +5,14 @@ from jax import Array
 from ..._api import inputs, options
 from ..._api.arrays import Data
 from ..._api.fitting import compiled_fit
+from ..._api.messages import advice_for
 from ..._api.padding import padded
 from ..._factor import ROUTE_FOR, Method, factorise, summarise
 from ..._factor.pairs import flagged_at_ties
 from ..._math.rows import Rows
 from .fit import PCAFit, component_count, pca_fit, rescaled
 
-METHODS: dict[str, Method] = {"auto": "auto", "covariance": "normal", "svd": "svd"}
+METHODS: dict[str, Method] = {"auto": "auto", "fast": "fast", "covariance": "normal", "svd": "svd"}
 
 
 def pca(
@@ -37,6 +38,7 @@ def pca(
         whiten: make `transform` return scores of unit variance.
         method: "auto" decomposes the covariance, and takes an SVD if a kept variance is too small
             for that. For a few components of a large matrix it first tries iteration.
+            "fast" multiplies in the data's own type, and is within 1% or flagged.
             "covariance", "svd" and "randomized", which only iterates, force one route.
         key: a JAX random key for "randomized".
 
@@ -58,7 +60,7 @@ def pca(
         whiten=options.boolean(whiten, "whiten"),
         method=METHODS.get(method, "auto"),
     )
-    return table.deliver(flagged_at_ties(fit, fit.explained_variance))
+    return table.deliver(flagged_at_ties(fit, fit.explained_variance), advice=advice_for(method))
 
 
 def components_of(rows: Rows, n_components: int | None) -> int:

@@ -7,6 +7,7 @@ from jax import Array
 from ..._api import inputs, options
 from ..._api.arrays import Data
 from ..._api.fitting import compiled_fit
+from ..._api.messages import advice_for
 from ..._api.padding import padded
 from ..._factor import ROUTE_FOR, Method, route_about, summarise
 from ..._math.rows import Rows
@@ -27,8 +28,10 @@ def ols(
         y: (m,) or (m, targets).
         weights: (m,), relative. A row of weight zero is absent, whatever it holds.
         intercept: whether to fit b.
-        method: "auto" is the normal equation in float64, or QR where that is not enough. "normal",
-            "qr" and "svd" force one route. "precise" gives the exact solution, rounded once.
+        method: "auto" is as accurate as QR. It solves the normal equation in float64, and takes QR
+            where that is not enough. "fast" multiplies in the data's own type and compiles no
+            fallback: it is within 1%, or flagged. "normal", "qr" and "svd" force one route.
+            "precise" gives the exact solution, rounded once.
 
     >>> import jaxlinear as jl
     >>> jl.ols([[0], [1], [2]], [1, 3, 5]).theta.round(4).tolist()
@@ -70,7 +73,9 @@ def _fit(
     method = options.choice(method, "method", METHODS)
     solve = _precise if method == "precise" else least_squares
     fit = solve(padded(table.rows), alpha, costs, intercept=intercept, method=method)
-    return table.deliver(fit, amounts={"alpha": alpha, "penalty_weights": costs})
+    return table.deliver(
+        fit, amounts={"alpha": alpha, "penalty_weights": costs}, advice=advice_for(method)
+    )
 
 
 @compiled_fit("intercept", "method", linear_in_y=True, shares_X=True)
@@ -82,10 +87,10 @@ def least_squares(
     intercept: bool,
     method: Method,
 ) -> LinearFit:
-    summary, dtype = (
-        summarise(rows, route=route_about(rows, intercept, ROUTE_FOR[method])),
-        rows.X.dtype,
-    )
+    route, dtype = ROUTE_FOR[method], rows.X.dtype
+    if route == "deferred" and alpha is not None and alpha.ndim:
+        route = "auto"  # the targets' penalties share a decomposition, which needs the triangle
+    summary = summarise(rows, route=route_about(rows, intercept, route))
     found = estimate(summary, alpha, intercept, dtype, penalty_weights, method)
     return linear_fit(found, intercept, rows.target_shape, dtype)
 

@@ -10,7 +10,7 @@ from jax import Array, lax
 from ..._descent.defaults import weak_directions
 from ..._descent.objective import tree_norm
 from ..._descent.summaries import steps_on_moments
-from ..._factor.qr import square_factor
+from ..._factor.choice import square_factor
 from ..._factor.tolerances import NEGLIGIBLE
 from ..._linalg.small import dot
 from ..._math.arithmetic import norm, promote, reciprocal, safe_sqrt, zero_unless

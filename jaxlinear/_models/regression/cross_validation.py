@@ -11,9 +11,10 @@ from jax import Array, lax
 from ..._api import arrays, inputs, options
 from ..._api.arrays import Data
 from ..._api.fitting import compiled_fit
+from ..._api.messages import advice_for
 from ..._api.padding import padded
 from ..._api.result import Result, is_concrete, named, names_of, on_host, pytree
-from ..._factor import route_about, summarise
+from ..._factor import Route, route_about, summarise
 from ..._factor.tolerances import TRUSTED_ERROR, unrepresentable
 from ..._math.arithmetic import norm, promote, reciprocal, safe_sqrt, zero_unless
 from ..._math.compensated import power_of_two
@@ -76,6 +77,7 @@ def ridge_cv(
     weights: Data = None,
     penalty_weights: Data = None,
     intercept: bool = True,
+    method: str = "auto",
 ) -> RidgeCV:
     """`ridge` at the one of `alphas` with the least held-out squared error.
 
@@ -86,6 +88,7 @@ def ridge_cv(
         n_folds: how many fold ids there are; inferred if they are concrete.
         per_target: choose a penalty for each target.
         penalty_weights: (d,), as for `ridge`.
+        method: "auto", or "fast" as for `ols`.
 
     >>> import jaxlinear as jl
     >>> float(jl.ridge_cv([[0], [1], [2], [3]], [1, 3, 5, 7], [0.125, 8]).alpha)
@@ -107,17 +110,23 @@ def ridge_cv(
         folds=layout,
         per_target=options.boolean(per_target, "per_target") and len(rows.target_shape) == 1,
         intercept=options.boolean(intercept, "intercept"),
+        route=options.auto_or_fast(method),
     )
-    result = table.deliver(
-        result, amounts=dict(zip(("alphas", "penalty_weights"), candidates, strict=True))
-    )
+    given = dict(zip(("alphas", "penalty_weights"), candidates, strict=True))
+    result = table.deliver(result, amounts=given, advice=advice_for(method))
     named(result.fit, **names_of(result))
     return result
 
 
-@compiled_fit("folds", "per_target", "intercept")
+@compiled_fit("folds", "per_target", "intercept", "route")
 def _search(
-    rows: Rows, candidates: Candidates, *, folds: Folds | None, per_target: bool, intercept: bool
+    rows: Rows,
+    candidates: Candidates,
+    *,
+    folds: Folds | None,
+    per_target: bool,
+    intercept: bool,
+    route: Route,
 ) -> RidgeCV:
     plain, sums = rows._replace(labels=None), None
     valid = amounts(jnp.concatenate(jax.tree.leaves(candidates)))[1]
@@ -125,11 +134,12 @@ def _search(
         ids = folding.consecutive(rows.present, folds.count) if rows.labels is None else rows.labels
         valid &= folding.usable(ids, rows.present, folds.count)
         rows = rows._replace(labels=ids)
-        sums = None if rows.wide else folding.fold_sums(plain, ids, folds)
-    route = route_about(rows, intercept)
-    summary = (
-        summarise(plain, route=route) if sums is None or route != "auto" else sums.summary_of(plain)
-    )
+        sums = None if rows.wide else folding.fold_sums(plain, ids, folds, fast=route == "fast")
+    route = route_about(rows, intercept, route)
+    if sums is None or route == "triangle":
+        summary = summarise(plain, route=route)
+    else:
+        summary = sums.summary_of(plain)
     valid &= summary.valid & (summary.count > 1)
     alphas, weights = candidates = jax.tree.map(lambda part: jnp.where(valid, part, 1), candidates)
 
@@ -159,6 +169,7 @@ def _held_out(
     """Root mean squared errors, (alphas, targets), and their likely relative error."""
     summary = make_problem(summary, None, intercept).summary
     frozen, summary, fixed = lax.stop_gradient((rows, summary, candidates))
+    route: Route = "fast" if summary.fast else "auto"
     unit = power_of_two(summary.y_std)  # so that squares stay in range
     if folds is None:
         scaled = with_targets_over(frozen.zero_unless(valid), unit)
@@ -171,9 +182,8 @@ def _held_out(
     # A decomposition has no derivative at tied values, so it is that of one fit for each penalty.
     def correction(_: Array, inputs: tuple, moved: tuple) -> Array:
         by_fits: Any = leave_one_out.by_fits if folds is None else partial(k_fold.by_fits, folds)
-        return by_fits(
-            with_targets_over(moved[0].zero_unless(inputs[2]), inputs[3]), moved[1], intercept
-        )
+        scaled = with_targets_over(moved[0].zero_unless(inputs[2]), inputs[3])
+        return by_fits(scaled, moved[1], intercept, route)
 
     squares = with_derivative(
         correction, zero_unless(valid, found.squares), (rows, candidates, valid, unit)

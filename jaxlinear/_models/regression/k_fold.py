@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from ..._backend import chunked_vmap, fallback_if
-from ..._factor import solution, summarise
+from ..._factor import Route, solution, summarise
 from ..._factor.ridge_path import svd_path
 from ..._math.arithmetic import diagonal, epsilon, norm, ratio, reciprocal, safe_sqrt, zero_unless
 from ..._math.rows import Rows
@@ -19,6 +19,8 @@ from .solve import make_problem
 def errors(sums: FoldSums, unit: Array, candidates: Candidates, intercept: bool) -> Errors:
     """The mean over the folds that have rows, with each target in its `unit`."""
     found = _mean(*sums.map(partial(_by_path, unit, candidates, intercept)))
+    if sums.fast:
+        return found
     return _unless_inexact(found, sums.rows, sums.ids, sums.folds, unit, candidates, intercept)
 
 
@@ -35,6 +37,8 @@ def errors_of_wide_rows(
     error *= summary.total * reciprocal(alphas)[:, None]
     usable = (alphas[:, None] > 0) & (weights is None or jnp.all(weights > 0))
     found = Errors(squares, jnp.where(usable, of_fit + error**2, jnp.inf))
+    if summary.fast:
+        return found
     return _unless_inexact(found, rows, ids, folds, unit, candidates, intercept)
 
 
@@ -57,7 +61,7 @@ def _by_path(
         coef = gains * path.inside
         squares = jnp.maximum(test.yy + jnp.sum(coef * ((coef.T @ xx).T - 2 * xy), 0), 0)
         # The squares are a difference, which a close fit cancels.
-        lost = 8 * (rounding @ coef**2 + epsilon(xx) * test.yy)
+        lost = 8 * (rounding @ coef**2 + test.product_epsilon * test.yy)
         of_fit = diagonal(xx) @ gains**2 * path.squared_inside_error(penalty)
         return Errors(squares, of_fit + lost * ratio(lost, 4 * jnp.maximum(squares, lost)))
 
@@ -103,13 +107,15 @@ def by_svd(
     return chunked_vmap(score, candidates.alphas)
 
 
-def by_fits(folds: Folds, rows: Rows, candidates: Candidates, intercept: bool) -> Array:
+def by_fits(
+    folds: Folds, rows: Rows, candidates: Candidates, intercept: bool, route: Route
+) -> Array:
     """The mean squared errors by one fit for each penalty, which has a derivative."""
     plain = rows._replace(labels=None)
 
     def of_fold(fold: Array) -> tuple[Array, Array]:
         own = jnp.asarray(rows.labels) == fold
-        train = summarise(plain.only(~own))
+        train = summarise(plain.only(~own), route=route)
         test = plain.only(own) if rows.weighted else folds.gathered(plain, own)
         X, y, weights = test.with_absent(*make_problem(train, None, intercept).summary.centres)
         total = jnp.sum(weights)

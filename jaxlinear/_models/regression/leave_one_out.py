@@ -9,10 +9,11 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from ..._backend import chunked_vmap, fallback_if, sum_rows
-from ..._factor import factorise, summarise
+from ..._factor import Route, factorise, summarise
 from ..._factor.ridge_path import RidgePath, svd_path
 from ..._factor.span import DualFactor
 from ..._factor.tolerances import NEGLIGIBLE, TRUSTED_ERROR, resolution
+from ..._linalg.small import in_type_of_left
 from ..._math.arithmetic import epsilon, reciprocal, safe_sqrt, zero_unless
 from ..._math.rows import Rows
 from ..._stats.matrix_free import MatrixFreeSummary
@@ -27,6 +28,8 @@ def errors(summary: Summary, rows: Rows, candidates: Candidates, intercept: bool
     if rows.wide:
         return by_svd(rows, candidates, intercept)
     found = _by_path(rows, summary, candidates, intercept)
+    if summary.fast:
+        return found
     needed = ~found.are_exact(summary.data_epsilon) & (summary.total > 0)
     return fallback_if(needed, found, partial(by_svd, intercept=intercept), rows, candidates)
 
@@ -36,13 +39,15 @@ def _by_path(rows: Rows, summary: Summary, candidates: Candidates, intercept: bo
         block: Rows, summary: Summary, path: RidgePath, penalties: Array
     ) -> tuple[Array, ...]:
         X, y = summary.scaled_rows(block)
-        X, free = X @ path.basis, 1 - intercept * block.shares(summary.total)
+        dtype = block.X.dtype if summary.fast else X.dtype
+        X = X.astype(dtype) @ path.basis.astype(dtype)
+        free = 1 - intercept * block.shares(summary.total)
 
         def score(penalty: Array) -> tuple[Array, Array, Array]:
             gains = path.gains(penalty)
-            leverages = X**2 @ gains
+            leverages = in_type_of_left(X**2, gains)
             inflation = 1 / jnp.maximum(free[:, None] - leverages, epsilon(X))
-            residuals = (y - X @ (gains * path.inside)) * inflation
+            residuals = (y - in_type_of_left(X, gains * path.inside)) * inflation
             return (
                 jnp.sum(residuals**2, 0),
                 jnp.sum(leverages * inflation**2),
@@ -116,9 +121,9 @@ def by_svd(rows: Rows, candidates: Candidates, intercept: bool, by_row: bool = F
     return Errors(*lax.while_loop(lambda state: jnp.any(state[2]), add_refit, start)[:2])
 
 
-def by_fits(rows: Rows, candidates: Candidates, intercept: bool) -> Array:
+def by_fits(rows: Rows, candidates: Candidates, intercept: bool, route: Route) -> Array:
     """The mean squared errors by one fit for each penalty, which has a derivative."""
-    summary = summarise(rows)
+    summary = summarise(rows, route="auto" if rows.wide else route)
     X, y, shares = make_problem(summary, None, intercept).summary.centred(rows)
 
     def score(alpha: Array) -> Array:

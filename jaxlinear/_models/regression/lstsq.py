@@ -171,15 +171,16 @@ def _of_nothing(y: Array, *, n: int) -> LeastSquares:
 
 @compiled_fit(linear_in_y=True, shares_X=True)
 def _solution_alone(rows: Rows, _: None) -> LeastSquares:
-    x, rank, status = _least_norm(summarise(rows, route=route_about(rows, False)), rows.X.dtype)
+    summary = summarise(rows, route=route_about(rows, False, "deferred"))
+    x, rank, status = _least_norm(summary, rows.X.dtype)
     return LeastSquares(x.reshape(len(x), *rows.target_shape), None, rank, None, status)  # type: ignore[arg-type]
 
 
 @compiled_fit("k", shares_X=True)
 def _solve(rows: Rows, rcond: Array | None, *, k: int) -> tuple[Array, ...]:
     """The fields of `LeastSquares`."""
-    route, dtype = route_about(rows, False) if rcond is None else "triangle", rows.X.dtype
-    centred = summarise(rows, route=route)
+    route = route_about(rows, False, "deferred") if rcond is None else "triangle"
+    centred, dtype = summarise(rows, route=route), rows.X.dtype
     summary = centred.about_zero()
     x, rank, status = (
         _least_norm(centred, dtype) if rcond is None else _truncated(summary, rcond, k, dtype)
