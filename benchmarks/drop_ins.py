@@ -31,6 +31,9 @@ def lstsq(scale: int) -> Races:
 
 
 def whitening(scale: int) -> Races:
+    def ours(X: Any, method: str = "auto") -> Any:
+        return (fit := jl.whitening(X, method=method)).matrix, fit
+
     def peer(xp: Any, X: Any) -> Any:
         values, vectors = xp.linalg.eigh(centred(X).T @ centred(X) / (len(X) - 1))
         return vectors / values**0.5 @ vectors.T
@@ -38,7 +41,7 @@ def whitening(scale: int) -> Races:
     X = data(16384 * scale, 768)[0]
     yield (
         f"whitening {len(X)}x768",
-        entrants(lambda X: ((fit := jl.whitening(X)).matrix, fit), peer, X),
+        entrants(ours, peer, X),
     )
 
 

@@ -17,6 +17,7 @@ def compare(job: str, contenders: list[Contender], budget: float = 1.5) -> list[
     """A row for each contender, of which the first is ours."""
     race(contenders, budget, PAUSE, fewest=1, most=7)
     ours = contenders[0].median
+    fast = next((c.median for c in contenders if c.name == "jaxlinear fast"), None)
     return [
         {
             "job": job,
@@ -25,6 +26,7 @@ def compare(job: str, contenders: list[Contender], budget: float = 1.5) -> list[
             "spread ms": 1e3 * c.figures()["spread_seconds"],
             "runs": len(c.seconds),
             "ours is x": c.median / ours,
+            "fast is x": fast and c.median / fast,
             "error": c.error,
             "flagged": c.flagged,
             "first call s": c.first_seconds,
@@ -62,7 +64,7 @@ def save(rows: list[dict[str, Any]], path: Path) -> None:
     jobs = list(dict.fromkeys(row["job"] for row in rows))
     figure = Figure((10, 1.5 + 0.3 * len(jobs)), layout="constrained")
     ax = figure.subplots()
-    peers = [row for row in rows if row["contender"] != "jaxlinear"]
+    peers = [row for row in rows if not row["contender"].startswith("jaxlinear")]
     for index, name in enumerate(dict.fromkeys(row["contender"] for row in peers)):
         points = [(r["ours is x"], jobs.index(r["job"])) for r in peers if r["contender"] == name]
         ax.scatter(*np.transpose(points), label=name, s=25, marker="osD^v<>"[index % 7], zorder=3)

@@ -1,6 +1,7 @@
 """Hundreds to thousands of features, on data like embeddings, beside the usual peers."""
 
 import importlib.util
+import inspect
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -19,7 +20,7 @@ from jaxlinear._command.one_liners import centred
 
 TARGETS, CLASSES, AXES, FOLDS = 100, 10, 64, 5
 ALPHA, SHRINKAGE = 1.0, 0.1
-ALL_PEERS = True  # or only the JAX one-liner
+ALL_PEERS = True  # or only the JAX one-liner, and not at 4,096 features
 
 
 def data(m: int, d: int) -> tuple[np.ndarray, np.ndarray]:
@@ -98,6 +99,9 @@ def entrants(
 
     on_device, on_cpu = jax.device_put(arrays), jax.default_backend() == "cpu"
     found = [jitted("jaxlinear", ours, *on_device, error=error)]
+    if "method" in inspect.signature(ours).parameters:
+        fast = partial(ours, method="fast")
+        found.append(jitted("jaxlinear fast", fast, *on_device, error=error))
     with jax.default_matmul_precision("highest"):
         found.append(jitted("JAX one-liner", partial(one_liner, jnp), *on_device, error=error))
         if ALL_PEERS and (lstsq := others.get("lstsq")):
@@ -119,7 +123,7 @@ def entrants(
 
 
 def sizes(scale: int) -> list[tuple[int, int]]:
-    return [(16384 * scale, 768), *[(1000, 2048), (16384, 4096)] * (scale == 1)]
+    return [(16384 * scale, 768), *[(1000, 2048), (16384, 4096)][: 1 + ALL_PEERS] * (scale == 1)]
 
 
 def by_lstsq(X: Any, Y: Any) -> Any:
@@ -139,7 +143,10 @@ def probes(scale: int) -> Races:
         yield (
             f"ridge {m}x{d}",
             entrants(
-                lambda X, Y: ((fit := jl.ridge(X, Y, ALPHA)).coef, fit),
+                lambda X, Y, method="auto": (
+                    (fit := jl.ridge(X, Y, ALPHA, method=method)).coef,
+                    fit,
+                ),
                 ridge,
                 *data(m, d),
                 scikit_learn=lambda X, Y: Ridge(ALPHA).fit(X, Y).coef_.T,
@@ -149,11 +156,14 @@ def probes(scale: int) -> Races:
 
 
 def leading_axes(scale: int) -> Races:
+    def ours(X: Any, method: str = "auto") -> Any:
+        return (fit := jl.pca(X, AXES, method=method)).explained_variance[::-1], fit
+
     for m, d in sizes(scale):
         yield (
             f"{AXES} axes of {m}x{d}",
             entrants(
-                lambda X: ((fit := jl.pca(X, AXES)).explained_variance[::-1], fit),
+                ours,
                 axes,
                 data(m, d)[0],
                 scikit_learn=lambda X: PCA(AXES, random_state=0).fit(X).explained_variance_[::-1],
@@ -162,8 +172,8 @@ def leading_axes(scale: int) -> Races:
 
 
 def wide_lda(scale: int) -> Races:
-    def ours(X: Any, members: Any) -> Any:
-        fit = jl.lda(X, members.argmax(1), CLASSES, shrinkage=SHRINKAGE)
+    def ours(X: Any, members: Any, method: str = "auto") -> Any:
+        fit = jl.lda(X, members.argmax(1), CLASSES, shrinkage=SHRINKAGE, method=method)
         return fit.eigenvalues[::-1], fit
 
     X, Y = data(1000 * scale, 2048)
@@ -172,8 +182,8 @@ def wide_lda(scale: int) -> Races:
 
 
 def wide_search(scale: int) -> Races:
-    def ours(alphas: Any, X: Any, Y: Any) -> Any:
-        return (found := jl.ridge_cv(X, Y, alphas, folds=FOLDS)).scores, found
+    def ours(alphas: Any, X: Any, Y: Any, method: str = "auto") -> Any:
+        return (found := jl.ridge_cv(X, Y, alphas, folds=FOLDS, method=method)).scores, found
 
     X, Y = data(8192 * scale, 512)
     alphas = np.geomspace(0.01, 1e4, 20, dtype="f4")
@@ -184,8 +194,9 @@ def wide_search(scale: int) -> Races:
 
 
 def wide_penalties(scale: int) -> Races:
-    def ours(alphas: Any, X: Any, Y: Any) -> Any:
-        return (fits := jax.vmap(lambda alpha: jl.ridge(X, Y, alpha))(alphas)).coef, fits
+    def ours(alphas: Any, X: Any, Y: Any, method: str = "auto") -> Any:
+        fits = jax.vmap(lambda alpha: jl.ridge(X, Y, alpha, method=method))(alphas)
+        return fits.coef, fits
 
     def each(xp: Any, alphas: Any, X: Any, Y: Any) -> Any:
         xx, xy = centred(X).T @ centred(X), centred(X).T @ centred(Y)

@@ -100,8 +100,12 @@ def few_shot(scale: int) -> Races:
         X = centred(X)
         return X.T @ jnp.linalg.solve(X @ X.T + jnp.eye(len(X), dtype=X.dtype), centred(y))
 
-    contenders = _gradients(lambda X, y: jl.ridge(X, y, 1.0).coef, "dual one-liner", dual, X, y)
-    yield f"grad of ridge, {len(X)}x25x512", contenders
+    def ours(X: Any, y: Any, method: str) -> Any:
+        return jl.ridge(X, y, 1.0, method=method).coef
+
+    for method in "auto", "fast":
+        contenders = _gradients(partial(ours, method=method), "dual one-liner", dual, X, y)
+        yield f"grad of {method} ridge, {len(X)}x25x512", contenders
 
 
 def leading_components(scale: int) -> Races:

@@ -72,7 +72,8 @@ def main() -> None:
         for scale in options.scales:
             for job, contenders in workloads[name](scale):
                 # A larger size shows our own growth, for which the peers are not needed.
-                rows = compare(job, contenders if scale == 1 else contenders[:1])
+                ours = [c for c in contenders if c.name.startswith("jaxlinear")]
+                rows = compare(job, contenders if scale == 1 else ours)
                 show(rows)
                 results += rows
         save(results, options.out / "workloads")

@@ -25,8 +25,8 @@ def row_rounding(matrix: Array, rounding: Array) -> Array:
     inverse_scale = reciprocal(safe_sqrt(diagonal(matrix)))
     correlations = matrix * inverse_scale * inverse_scale[:, None]
     relative = rounding * inverse_scale * inverse_scale
-    spread = short_sum(correlations**2 * relative) * reciprocal(relative)
-    return rounding * lax.sqrt(jnp.maximum(spread, 1))
+    norms = lax.sqrt(short_sum((correlations * relative) ** 2))
+    return jnp.maximum(rounding, norms * diagonal(matrix))
 
 
 def solve_roughly(

@@ -60,7 +60,7 @@ def own_type_products(rows: Rows, origins: Origins, n_classes: int, extent: Exte
     zeros = jnp.zeros_like(X[:1]), jnp.zeros_like(y[:1])
     found = promote(products(Rows(X, y, weights, rows.labels), zeros, n_classes, extent))
     squares, yy = (jnp.sum(shares * promote(table) ** 2, 0) for table in (X, y))
-    return found._replace(yy=yy, squares=squares)
+    return found._replace(weights=rows.class_sums(shares, n_classes)[:, 0], yy=yy, squares=squares)
 
 
 def measured_rounding(found: Array, squares: Array, like: Array) -> Array:

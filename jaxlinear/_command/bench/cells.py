@@ -42,7 +42,7 @@ def memory_of(device: Any) -> int:
 def ladder(device: Any, method: str, dtype: str, columns: str, quick: bool) -> list[Shape]:
     """Batches that fill a fixed share of the memory. Each must be compiled, so they are few."""
     if columns == "power-law":
-        wanted = (method, dtype, quick) == ("closed", "float32", False)
+        wanted = method != "descent" and dtype == "float32" and not quick
         return [(1, m, d) for m, d in MANY_FEATURES if wanted]
     room = min(memory_of(device) // 64, 1 << (24 if device.platform == "cpu" else 29))
     values = 1 << (room // 4).bit_length() - 1 >> (4 if method == "descent" else 0)
@@ -50,10 +50,10 @@ def ladder(device: Any, method: str, dtype: str, columns: str, quick: bool) -> l
     return [(max(values // (m * d), 1), m, d) for m, d in MEMBER_SHAPES[:rungs]]
 
 
-def crossover_shapes(device: Any, quick: bool) -> list[tuple[int, int]]:
+def crossover_shapes(device: Any) -> list[tuple[int, int]]:
     if device.platform == "cpu":
-        return [(4096, 512)] if quick else [(8192, d) for d in (64, 128, 256, 512, 1024, 2048)]
-    return [(65536, d) for d in ((4096,) if quick else (128, 256, 512, 1024, 2048, 4096, 8192))]
+        return [(8192, d) for d in (64, 128, 256, 512, 1024, 2048)]
+    return [(65536, d) for d in (128, 256, 512, 1024, 2048, 4096, 8192)]
 
 
 def require_memory(device: Any, shape: tuple[int, ...], dtype: str) -> None:
@@ -69,7 +69,8 @@ def measure(cell: Cell, device: Any, limits: dict[str, float], budget: float) ->
     model = MODELS[cell.model]
     data = model.data(cell.shape, cell.dtype, cell.columns)
     error, arrays = model.error(data), jax.device_put(data, device)
-    programs = _programs(cell._replace(columns=""), device)
+    shapes = tuple(jax.ShapeDtypeStruct(a.shape, a.dtype, sharding=a.sharding) for a in arrays)
+    programs = [_our_program(cell.model, cell.method, shapes), *_peers(cell.model, shapes, device)]
     contenders = [
         dataclasses.replace(c, run=partial(c.run, *arrays), error_of=error, seconds=[])
         for c in programs
@@ -88,20 +89,27 @@ def measure(cell: Cell, device: Any, limits: dict[str, float], budget: float) ->
     }
 
 
-@functools.lru_cache(1)  # all kinds of column share them
-def _programs(cell: Cell, device: Any) -> list[Contender]:
-    model, where = MODELS[cell.model], jax.device_put(0, device).sharding
+@functools.lru_cache(1)  # all kinds of column share it
+def _our_program(name: str, method: str, shapes: tuple[Any, ...]) -> Contender:
+    model = MODELS[name]
+    fits = {
+        "closed": model.closed_form,
+        "fast": partial(model.closed_form, method="fast"),
+        "descent": model.descent,
+    }
+    return compiled("jaxlinear", jax.vmap(fits[method]), *shapes)
+
+
+@functools.lru_cache(1)  # all kinds of column share them, and so do "closed" and "fast"
+def _peers(model_name: str, shapes: tuple[Any, ...], device: Any) -> list[Contender]:
+    model, found = MODELS[model_name], []
     assert model.one_liner and model.careful_peer
-    one = model.data(cell.shape[1:], cell.dtype)
-    shapes = [jax.ShapeDtypeStruct((cell.shape[0], *a.shape), a.dtype, sharding=where) for a in one]
-    ours = model.descent if cell.method == "descent" else model.closed_form
-    found = [compiled("jaxlinear", jax.vmap(ours), *shapes)]
     with jax.default_matmul_precision("highest"):
         peers = [("one_liner", False), (model.careful_peer, True)]
-        for name, by_svd in peers[: 1 + (cell.shape[2] <= MOST_FOR_SVD)]:
+        for name, by_svd in peers[: 1 + (shapes[0].shape[2] <= MOST_FOR_SVD)]:
             peer = partial(model.one_liner, jnp, by_svd=by_svd)
             # Independent batched LAPACK calls can deadlock jax 0.10, and LDA makes two.
-            in_turn = by_svd and cell.model == "lda" and device.platform == "cpu"
+            in_turn = by_svd and model_name == "lda" and device.platform == "cpu"
             found.append(
                 compiled(name, partial(_in_turn, peer) if in_turn else jax.vmap(peer), *shapes)
             )

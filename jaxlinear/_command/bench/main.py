@@ -4,6 +4,7 @@ import argparse
 import contextlib
 import importlib.util
 import itertools
+import math
 import os
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -21,7 +22,8 @@ from .cells import Cell, Shape
 from .record import Record
 from .timing import limits
 
-METHODS = "closed", "descent"
+METHODS = "closed", "fast", "descent"
+SECONDS_PER_CELL = 8  # the average of a default run on two CPU cores
 DTYPES = "float32", "float64"
 PICTURES = ".png", ".svg", ".pdf"
 
@@ -75,9 +77,9 @@ def _device(text: str) -> Any:
 def _parse(argv: Sequence[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser("python -m jaxlinear bench", description=__doc__)
     add = parser.add_argument
-    add("--quick", action="store_true", help="one shape, and float64 only for ols in closed form")
+    add("--quick", action="store_true", help="float32 and one shape, in under a minute")
     add("--model", nargs="+", choices=RACED, default=RACED)
-    add("--method", nargs="+", choices=METHODS, default=list(METHODS))
+    add("--method", nargs="+", choices=METHODS, help="by default, all")
     add("--columns", nargs="+", choices=COLUMNS, default=list(COLUMNS))
     add("--dtype", nargs="+", choices=DTYPES, help="by default, both where the device has them")
     add(
@@ -104,17 +106,21 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
 def _plan(options: argparse.Namespace) -> tuple[list[Cell], list[Cell]]:
     """The cells, and the sizes at which descent races the closed form."""
     device, quick = options.device, options.quick
-    dtypes = options.dtype or DTYPES[: 1 + platform_named(device.platform).has_float64]
+    has_float64 = platform_named(device.platform).has_float64
+    dtypes = options.dtype or DTYPES[: 1 + (has_float64 and not quick)]
+    methods = options.method or METHODS
     plan = [
         Cell(model, method, dtype, shape, columns)
-        for dtype, method, model in itertools.product(dtypes, options.method, options.model)
-        if not quick or options.dtype or dtype == "float32" or (model, method) == ("ols", "closed")
+        for dtype, model, method in itertools.product(dtypes, options.model, methods)
+        # A descent takes the longest to compile, so a quick run has time for only one.
+        if not quick or options.method or method != "descent" or model == options.model[0]
         for columns in options.columns
         for shape in options.shape or cells.ladder(device, method, dtype, columns, quick)
     ]
-    plan.sort(key=lambda cell: (cell.dtype, cell.method, RACED.index(cell.model), cell.shape[::-1]))
-    races = "ols" in options.model and set(options.method) == set(METHODS) and not options.shape
-    shapes: Any = cells.crossover_shapes(device, quick) if races else []
+    # Cells that share their peers' programs come one after another.
+    plan.sort(key=lambda cell: (cell.dtype, RACED.index(cell.model), cell.shape[::-1]))
+    races = "ols" in options.model and {"closed", "descent"} <= set(methods)
+    shapes: Any = cells.crossover_shapes(device) if races and not (options.shape or quick) else []
     return list(dict.fromkeys(plan)), [Cell("ols", "both", dtypes[0], shape) for shape in shapes]
 
 
@@ -130,6 +136,14 @@ def _attempt(measure: Callable[[], Record]) -> Record:
 def _run(options: argparse.Namespace, found: Record) -> None:
     device, budget = options.device, 0.1 if options.quick else 0.3
     plan, races = _plan(options)
+    print(report.head(found, options.against))
+    if not options.quick:
+        minutes = math.ceil(len(plan + races) * SECONDS_PER_CELL / 60)
+        print(
+            f"{len(plan + races)} cells to measure: about {minutes} min on two CPU cores. "
+            "Ctrl-C keeps what was measured, and --quick takes under a minute."
+        )
+    print(report.headings(options.against), flush=True)
     with tqdm(plan + races, unit="cell", leave=False) as bar:
         for cell in bar:
             bar.set_description(report.label(cell._asdict()))
@@ -142,9 +156,11 @@ def _run(options: argparse.Namespace, found: Record) -> None:
                     measure = partial(
                         cells.measure, cell, device, found["limits"][cell.dtype], budget
                     )
-                found["crossover" if cell in races else "cells"].append(
-                    cell._asdict() | _attempt(measure)
-                )
+                result = cell._asdict() | _attempt(measure)
+            found["crossover" if cell in races else "cells"].append(result)
+            if cell in plan or "skipped" in result:
+                with bar.external_write_mode():
+                    print(report.row(result, options.against), flush=True)
             if options.json:  # after every cell, so that even a killed run leaves its results
                 options.json.write_text(record.as_json(found))
     found["complete"] = True
@@ -157,7 +173,7 @@ def main(argv: Sequence[str]) -> int:
         _run(options, found)
     if options.json:
         options.json.write_text(record.as_json(found))
-    print(report.text(found, options.against))
+    print(report.foot(found))
     if options.plot:
         from .chart import draw  # matplotlib is optional
 

@@ -5,6 +5,13 @@ from typing import Any
 from ..._api.tables import table
 from .record import Record, key, rates, title
 
+# Rows are printed as they are measured, so the widths cannot follow from their content.
+LABEL_WIDTH = 46
+WIDTHS = {
+    "first s": 7, "ms": 8, "spread": 6, "runs": 4, "steps": 5, "fits/s": 13, "error": 5,
+    "flagged": 7, "of limit": 8, "x one-liner (error)": 21, "x by SVD (error)": 27, "x saved": 7,
+}  # fmt: skip
+
 
 def label(cell: Record) -> str:
     shape = "x".join(map(str, cell["shape"]))
@@ -15,7 +22,7 @@ def _figure(value: Any, form: str) -> str:
     return "-" if value is None else format(value, form)
 
 
-def _row(cell: Record, saved: Record | None) -> dict[str, str]:
+def _figures(cell: Record, saved: Record | None) -> dict[str, str]:
     row = {
         "first s": f"{cell['first_call_seconds']:.1f}",
         "ms": f"{1e3 * cell['median_seconds']:.3g}",
@@ -70,32 +77,41 @@ def _crossover(points: list[Record]) -> list[str]:
     ]
 
 
-def text(record: Record, saved: Record | None) -> str:
-    lines = [title(record) + ("" if saved is None else f"; the saved run is of {title(saved)}")]
-    lines.append(", ".join(f"{name} {found}" for name, found in record["versions"].items()))
-    for dtype, found in record["limits"].items():
-        lines.append(
-            f"measured limits in {dtype}: {found['bytes_per_second'] / 1e9:.3g} GB/s, "
-            f"{found['flops'] / 1e9:.3g} GFLOP/s"
-        )
-    cells, points = (
-        [c for c in record[part] if "skipped" not in c] for part in ("cells", "crossover")
+def head(record: Record, saved: Record | None) -> str:
+    machines = title(record) + ("" if saved is None else f"; the saved run is of {title(saved)}")
+    versions = ", ".join(f"{name} {found}" for name, found in record["versions"].items())
+    return f"{machines}\n{versions}"
+
+
+def _line(name: str, figures: dict[str, str], saved: Record | None) -> str:
+    shown = [heading for heading in WIDTHS if saved is not None or heading != "x saved"]
+    cells = (figures.get(heading, "-").rjust(WIDTHS[heading]) for heading in shown)
+    return "  ".join([name.ljust(LABEL_WIDTH), *cells])
+
+
+def headings(saved: Record | None) -> str:
+    return (
+        "\nShapes are batch x rows x features. A ratio above 1 means that jaxlinear is faster.\n"
+        + _line("", {heading: heading for heading in WIDTHS}, saved)
     )
-    if rows := [_row(cell, saved) for cell in cells]:
-        columns = {name: [row.get(name, "-") for row in rows] for name in max(rows, key=len)}
-        lines += ["", table([*map(label, cells)], columns)]
-        lines.append(
-            "Shapes are batch x rows x features. A ratio above 1 means that jaxlinear is faster."
-        )
-    if descents := [found for found in cells + [p["descent"] for p in points] if "steps" in found]:
+
+
+def row(cell: Record, saved: Record | None) -> str:
+    if "skipped" in cell:
+        return f"skipped {label(cell)}: {cell['skipped']}"
+    return _line(label(cell), _figures(cell, saved), saved)
+
+
+def foot(record: Record) -> str:
+    lines = [
+        f"Measured limits in {dtype}: {found['bytes_per_second'] / 1e9:.3g} GB/s, "
+        f"{found['flops'] / 1e9:.3g} GFLOP/s."
+        for dtype, found in record["limits"].items()
+    ]
+    points = [point for point in record["crossover"] if "skipped" not in point]
+    if descents := [c for c in record["cells"] + [p["descent"] for p in points] if "steps" in c]:
         optimizer, limit = descents[0]["optimizer"], descents[0]["steps"]["limit"]
         lines.append(f"Descent's optimizer is {optimizer}, for at most {limit} steps.")
     lines += _crossover(points) if points else []
-    lines += [
-        f"skipped {label(c)}: {c['skipped']}"
-        for c in record["cells"] + record["crossover"]
-        if "skipped" in c
-    ]
-    return "\n".join(
-        lines + ([] if record["complete"] else ["Interrupted: the rest was not measured."])
-    )
+    lines += [] if record["complete"] else ["Interrupted: the rest was not measured."]
+    return "\n".join(["", *lines])
