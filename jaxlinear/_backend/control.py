@@ -59,11 +59,13 @@ def fallback_if(needed: Array, result: T, slow: Callable[..., T], *args: Any) ->
 
 
 def lapack(function: Callable[..., T]) -> Callable[..., T]:
-    """On a CPU one matrix at a time: two batched LAPACK calls in one program deadlock jax 0.10.
+    """`function`, which takes a matrix first, in a form that is safe to batch.
 
-    The matrix is the first argument. It has no derivative, and every array must be an argument.
+    Up to jax 0.11.0, two batched LAPACK calls in one program can deadlock a CPU, so there the
+    matrices go one at a time. It has no derivative, and every array must be an argument.
     """
-    return _matrix_by_matrix(function) if platform().is_cpu else function
+    can_deadlock = platform().is_cpu and jax.__version_info__ <= (0, 11, 0)
+    return _matrix_by_matrix(function) if can_deadlock else function
 
 
 def _matrix_by_matrix(function: Callable[..., T]) -> Callable[..., T]:

@@ -35,15 +35,22 @@ class Products(NamedTuple):
 
 def products(rows: Rows, origins: Origins, n_classes: int, extent: Extent) -> Products:
     """About the `origins`, and in their type. The weights of the rows are their shares."""
-    (m, d), t = rows.X.shape, rows.targets.shape[1]
+    m, d = rows.X.shape
     size = max(SHORT_SUM, 2 * d, 2 * n_classes)
     if origins[0].dtype != np.float64 and m > 2 * size:
-        return _in_short_sums(rows, origins, size, n_classes, extent)
-    terms = (d * (d + 1) // 2 if extent == "covariance" else d) + (d + 1) * (n_classes + t) + 2 * t
-    if terms <= MOST_TERMS:
+        count = -(-m // size)
+        return _in_short_sums(rows, origins, -(-m // count), n_classes, extent)
+    if fits_one_reduction(rows, n_classes, extent):
         return _by_reduction(rows, origins, n_classes, extent)
     X, y = rows.centred_X(origins[:1]), rows.centred_y(origins[1:])
     return _by_matrices(Rows(X, y, rows.weights, rows.labels), n_classes, extent)
+
+
+def fits_one_reduction(rows: Rows, n_classes: int, extent: Extent) -> bool:
+    """Whether the sums are so few that they take no matrix product."""
+    d, t = rows.X.shape[1], rows.targets.shape[1]
+    of_X = d * (d + 1) // 2 if extent == "covariance" else d
+    return of_X + (d + 1) * (n_classes + t) + 2 * t <= MOST_TERMS
 
 
 def own_type_products(rows: Rows, origins: Origins, n_classes: int, extent: Extent) -> Products:
@@ -127,7 +134,7 @@ def _by_matrices(rows: Rows, n_classes: int, extent: Extent) -> Products:
     y_sums = None
     if extent != "covariance":
         xx, xy = (jnp.sum(shares * X * X, 0),), X.T @ (shares * y)
-        x = (shares * members).T @ X
+        x = rows.class_sums(shares * X, 1) if rows.labels is None else (shares * members).T @ X
     else:
         X_, y_, members = (lax.sqrt(shares) * a if rows.weighted else a for a in (X, y, members))
         if t > FEW_COLUMNS:

@@ -24,6 +24,7 @@ from .products import (
     Extent,
     Origins,
     Products,
+    fits_one_reduction,
     measured_rounding,
     own_type_products,
     products,
@@ -54,7 +55,9 @@ def sums_of(
 def _summary(
     rows: Rows, n_classes: int = 1, extent: Extent = "covariance", fast: bool = False
 ) -> Summary:
-    scale, fast = _scale(rows, n_classes), fast and extent == "covariance"
+    # One reduction is bound by reading the rows, so a narrower type would save it no time.
+    fast &= extent == "covariance" and not fits_one_reduction(rows, n_classes, extent)
+    scale = _scale(rows, n_classes)
     origins = _origins(rows, scale, n_classes, fast)
     if not (is_working_type(rows.X) and (rows.X_low or rows.y_low)):
         sums = _products_about(origins, rows, scale, n_classes, extent, fast)
