@@ -17,7 +17,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from .._backend import fallback_if
-from .._linalg.small import in_type_of_left
+from .._linalg.small import for_each_vector, in_type_of_left
 from .._linalg.spectral import eigh
 from .._math.arithmetic import (
     as_diagonal,
@@ -38,7 +38,7 @@ from . import tolerances
 from .factor import Solution
 from .fast import solve_roughly
 from .inverse import solve_sums
-from .spectrum import graded_svd
+from .spectrum import Again, graded_svd
 from .tolerances import DATA_ROUNDINGS, NEGLIGIBLE, SOLVER_ROUNDINGS, dual_accuracy, resolution
 
 
@@ -201,17 +201,23 @@ def by_eigenvalues(summary: MatrixFreeSummary, penalty: Array) -> tuple[Array, F
     return ~(found.error <= dual_accuracy(summary)), (found, inverse)
 
 
-def real_axes(Z: Array, data_error: Array, most_rank: Array) -> tuple[Array, ...]:
+def real_axes(
+    Z: Array, data_error: Array, most_rank: Array, again: Again | None = None
+) -> tuple[Array, ...]:
     """The SVD, with a singular value of zero where it is only rounding."""
-    left, singular, right, roundoff = graded_svd(Z)
-    real = singular > roundoff + norm(right * data_error, 1)
+    left, singular, right, roundoff = graded_svd(Z, again=again)
+    real = singular > roundoff + for_each_vector(lambda v: norm(v * data_error), right)
     real &= jnp.arange(len(singular)) < most_rank
     return left, zero_unless(real, singular), right, roundoff
 
 
 def _by_svd(summary: MatrixFreeSummary, penalty: Array) -> Factored:
     (Z, y), (data_error, constant) = summary.design_matrix(), constant_columns(summary, penalty)
-    axes = real_axes(*zero_unless(~constant, (Z, data_error)), summary.most_rank)
+
+    def again(result: Array) -> Array:
+        return zero_unless(~constant, summary.after(result).design_matrix()[0])
+
+    axes = real_axes(*zero_unless(~constant, (Z, data_error)), summary.most_rank, again)
     return _from_axes(axes, y, penalty, ~constant[:, None] | (penalty > 0))
 
 

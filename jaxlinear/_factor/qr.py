@@ -43,7 +43,7 @@ class QRFactor(SquareFactor[TriangularSummary]):
         if self.method != "svd":
             return coef
         inverse_scale = reciprocal(found.scale)
-        left, values, right, _ = svd(triangle.r * inverse_scale)
+        left, values, right, *_ = svd(triangle.r * inverse_scale)
         by_svd = inverse_scale[:, None] * (right.T * reciprocal(values)) @ (left.T @ triangle.qty)
         return jnp.where(found.deficient, coef, by_svd)
 

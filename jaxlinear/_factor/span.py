@@ -33,7 +33,7 @@ from .fast import row_rounding
 from .inverse import Inverse, invert_sums, with_bases
 from .pairs import eigenpairs_of, principal_axes
 from .routes import Route, summarise_whole
-from .spectrum import Spectrum, graded_svd, is_accurate, of_rows, with_status
+from .spectrum import Again, Spectrum, graded_svd, is_accurate, of_rows, with_status
 from .tolerances import DATA_ROUNDINGS, SUM_ROUNDINGS, resolution
 
 
@@ -198,14 +198,18 @@ class DualFactor(Factor[MatrixFreeSummary]):
 
 
 def basis_of(
-    rows: Array, most: Array, cut: Array | float = 0.0, eps: Array | float = 0.0
+    rows: Array,
+    most: Array,
+    cut: Array | float = 0.0,
+    eps: Array | float = 0.0,
+    again: Again | None = None,
 ) -> tuple[Array, Array, Array, Array]:
     """An orthonormal basis, (d, m), that follows the span of wide rows; σ; their roundoff; and U.
 
     It has at most `most` directions, and none under `cut` times the largest. The rest are zero.
     One that rounding the rows by `eps` could explain is kept, but held still.
     """
-    left, singular, right, roundoff = graded_svd(lax.stop_gradient(rows))
+    left, singular, right, roundoff = graded_svd(lax.stop_gradient(rows), again=again)
     possible = jnp.arange(len(singular)) < most
     singular = zero_unless(possible & (singular > roundoff + cut * singular[0]), singular)
     moves = singular * resolution(rows) > roundoff * eps

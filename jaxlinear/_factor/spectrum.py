@@ -1,5 +1,6 @@
 """Leading eigenpairs of a covariance: their accuracy and their ties."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -7,12 +8,15 @@ from jax import Array, lax
 
 from .._backend import fallback_if
 from .._linalg.jacobi import LARGEST_ROTATED, jacobi_svd
-from .._linalg.small import short_max, short_sum
+from .._linalg.small import for_each_vector, short_max, short_sum
 from .._linalg.spectral import eigh, svd
 from .._math.arithmetic import finite_or_zero, in_range, norm, safe_sqrt, zero_unless
 from .._stats.summary import Summary
 from .._status import Status, flag
 from .tolerances import DATA_ROUNDINGS, SUM_ROUNDINGS, TRUSTED_ERROR, resolution, wanted_accuracy
+
+# Computes a large matrix once more, after its argument is known, so that the first copy is freed.
+Again = Callable[[Array], Array]
 
 
 class Spectrum(NamedTuple):
@@ -43,7 +47,9 @@ def with_status(
         mean_error = rounded = eps * natural
     else:
         columns = summary.std, summary.column_epsilon * summary.std, summary.mean_error
-        natural, rounded, mean_error = (lax.sqrt(short_sum((vectors * a) ** 2)) for a in columns)
+        natural, rounded, mean_error = for_each_vector(
+            lambda v: [lax.sqrt(short_sum((v * column) ** 2)) for column in columns], vectors
+        )
     values = jnp.where(values > error, values, 0)
     data_error = DATA_ROUNDINGS * rounded
     uncertainty = error + data_error * (2 * lax.sqrt(values) + data_error)
@@ -84,10 +90,16 @@ def sums_error(summary: Summary, vectors: Array) -> Array:
     return SUM_ROUNDINGS * short_sum(vectors**2 * summary.rounding)
 
 
-def graded_svd(rows: Array, count: int | None = None) -> tuple[Array, Array, Array, Array]:
+def graded_svd(
+    rows: Array, count: int | None = None, again: Again | None = None
+) -> tuple[Array, Array, Array, Array]:
     """The thin SVD, and a generous bound on each singular value's error."""
-    left, singular, vectors, images = svd(rows, count)
-    roundoff = resolution(rows) * norm(vectors * norm(rows), 1)
+    left, singular, vectors, images, sizes = svd(rows, count)
+    roundoff = resolution(rows) * for_each_vector(lambda v: norm(v * sizes), vectors)
+    if count is None and len(rows) < rows.shape[1]:
+        # A solve divides by the small values, so it needs the residual of the matrix itself.
+        rows = rows if again is None else lax.stop_gradient(again(roundoff))
+        images = singular + norm(finite_or_zero(rows) @ vectors.T - left * singular)
     # Far under σ₁ an SVD promises nothing, so such a value must be borne out by its vector.
     borne_out = jnp.abs(images - singular) <= TRUSTED_ERROR / 10 * singular + roundoff
     return left, singular, vectors, jnp.where(borne_out, roundoff, resolution(rows) * singular[0])

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial, reduce
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -13,6 +14,7 @@ from .._math.arithmetic import is_float
 
 SHORT = 32  # terms of a sum
 FEW_ROWS = FEW_COLUMNS = 4
+LONG_VECTOR = 1024
 TINY_PRODUCT = 256  # multiplications
 
 
@@ -43,6 +45,13 @@ def short_max(x: Array, axis: int = -1) -> Array:
     if not _is_short(x, axis):
         return jnp.max(x, axis, initial=0)
     return _reduce(x, axis, 0, lambda a, b: lax.select(lax.gt(b, a) | lax.ne(b, b), b, a))
+
+
+def for_each_vector(function: Callable[[Array], Any], vectors: Array) -> Any:
+    """`vmap`, but long vectors go one by one, since XLA copies all that it reduces at once."""
+    if vectors.shape[1] > LONG_VECTOR:
+        return lax.map(function, vectors)
+    return jax.vmap(function)(vectors)
 
 
 def computed_once(x: Array) -> Array:

@@ -44,7 +44,7 @@ def small_svd(matrix: Array) -> tuple[Array, Array]:
         return two_rows_svd(matrix)
     if len(matrix) <= MOST_ROTATED:
         return batch_last(jacobi_svd)(matrix)
-    _, values, vectors, _ = svd(matrix)
+    _, values, vectors, *_ = svd(matrix)
     return values, jnp.where(values[:, None] > epsilon(values) / 16 * values[0], vectors, 0)
 
 
@@ -53,6 +53,7 @@ class SVD(NamedTuple):
     values: Array
     right: Array  # one vector a row
     images: Array  # how long the matrix times each of those may be, which should be its value
+    column_norms: Array
 
 
 def svd(matrix: Array, count: int | None = None) -> SVD:
@@ -61,7 +62,7 @@ def svd(matrix: Array, count: int | None = None) -> SVD:
     For that the large columns go first, into a QR factorisation and then the SVD of its triangle.
     """
     matrix = finite_or_zero(matrix)  # LAPACK can loop for ever on an infinity
-    order = jnp.argsort(-norm(matrix))
+    order = jnp.argsort(-(sizes := norm(matrix)))
     wide = len(matrix) < matrix.shape[1]
     pivots = jnp.argsort(-jnp.vecdot(matrix, matrix))  # for a wide one, whose QR is of its rows
     basis, square = householder(matrix[pivots][:, order].T if wide else matrix[:, order])
@@ -69,14 +70,10 @@ def svd(matrix: Array, count: int | None = None) -> SVD:
     left, values, right, back = left[:, :count], values[:count], right[:count], jnp.argsort(order)
     if wide:
         images = norm(square.T @ left)
-        left, right = right.T[jnp.argsort(pivots)], (basis @ left)[back].T
-        # A solve divides by the small values, so it needs the residual of the matrix itself. That
-        # keeps one more copy of it alive, which the leading axes can do without.
-        if count is None:
-            images = values + norm(matrix @ right.T - left * values)
-        return SVD(left, values, right, images)
+        left, right = right.T[jnp.argsort(pivots)], left.T @ basis[back].T
+        return SVD(left, values, right, images, sizes)
     right = _with_small_entries(square, left, values, right)
-    return SVD(basis @ left, values, right[:, back], norm(square @ right.T))
+    return SVD(basis @ left, values, right[:, back], norm(square @ right.T), sizes)
 
 
 def _square_svd(matrix: Array) -> tuple[Array, Array, Array]:

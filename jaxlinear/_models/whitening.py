@@ -150,12 +150,16 @@ def _from_rows(rows: Rows, alpha: Array, *, center: bool, route: Route) -> White
     damping = safe_sqrt(lax.stop_gradient(alpha * (1 - summary.squared_shares)))
     unfelt = safe_sqrt(eps) * damping * reciprocal(4 * norm(summary.std))
     cut = lax.stop_gradient(jnp.minimum(DATA_ROUNDINGS * eps, finite_or_zero(unfelt)))
-    basis, singular, roundoff, left = basis_of(spanning, jnp.asarray(most), cut, eps)
+
+    def again(result: Array) -> Array:
+        return amplitudes[:, None] * summary.after(result).centred_rows()[0]
+
+    basis, singular, roundoff, left = basis_of(spanning, jnp.asarray(most), cut, eps, again)
     # Beside a far row, the spread of the others may be lost in rounding and still outweigh α.
     sizes = jnp.hypot(singular, damping)
     real = (jnp.arange(len(X)) < summary.most_rank) & (sizes > 0)
     lost = jnp.any(real & (roundoff > 8 * TRUSTED_ERROR * sizes))
-    inside = X @ basis
+    inside = summary.after(singular).centred_rows()[0] @ basis
     reduced = summarise_whole(Rows(inside, weights=shares), route=route)
     reduced = reduced.about_zero().replace(data_epsilon=eps)
     span = Span(basis, singular == 0, left, spanning, inside, amplitudes, shares)

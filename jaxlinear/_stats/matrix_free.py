@@ -50,6 +50,14 @@ class MatrixFreeSummary(Summary):
         assert self.share is None
         return super().times(share).replace(share=share)
 
+    def after(self, result: Array) -> Self:
+        """The same summary, but XLA cannot centre its rows before it has computed `result`.
+
+        Otherwise it would keep one centred copy for all uses, beside the copies of each solver.
+        """
+        always = jnp.all(jnp.isnan(result) | (result == result))
+        return self.replace(finite=self.finite & always)
+
     def design_matrix(self) -> tuple[Array, Array]:
         """Rows and targets whose cross products are the covariances."""
         X, y = self.replace(x_centre=self.row_centre).scaled_rows(self.rows)

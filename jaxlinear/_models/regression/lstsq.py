@@ -24,6 +24,7 @@ from ..._math.arithmetic import epsilon, norm, reciprocal, safe_sqrt, zero_unles
 from ..._math.compensated import power_of_two
 from ..._math.implicit import with_derivative
 from ..._math.rows import Rows
+from ..._stats.matrix_free import MatrixFreeSummary
 from ..._stats.summary import Summary
 from ..._status import Status, flag, has, unless_invalid
 from .solve import estimate, representable
@@ -187,6 +188,8 @@ def _solve(rows: Rows, rcond: Array | None, *, k: int) -> tuple[Array, ...]:
     )
     valid = ~has(status, Status.INVALID_INPUT)
 
+    if isinstance(summary, MatrixFreeSummary):
+        summary = summary.after(x)
     axes = factorise(summary).eigenpairs(k)
     s = safe_sqrt(axes.values) * safe_sqrt(summary.count)
     lost = has(axes.status, Status.ILL_CONDITIONED) | unrepresentable(s[0], dtype)
