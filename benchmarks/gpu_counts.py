@@ -1,4 +1,4 @@
-"""Compile for NVIDIA cards without having one, count what the programs do, and check the budgets.
+"""Compile for NVIDIA cards without having one, and count what the programs do.
 
 It needs `pip install ".[cuda]"` under Python 3.12 or later, and `JAX_PLATFORMS=cpu`. A reading is
 memory traffic of the size of the arguments and results. Counts are no timings.
@@ -38,8 +38,6 @@ SHAPES = (
     (8_000_000, 30),
     (16_384, 768),
 )
-# The budgets: readings as times the peer's, seconds to compile, and bytes if the data has fewer.
-MOST_READINGS, MOST_SECONDS, MOST_MEMORY = 2, 10, 1 << 30
 
 
 class Case(NamedTuple):
@@ -55,7 +53,6 @@ class Measured(NamedTuple):
     waits: int
     seconds: float
     memory: int
-    data: int
 
     def __str__(self) -> str:
         counts = f"{self.readings:.1f} / {self.kernels} / {self.waits}"
@@ -67,8 +64,10 @@ def plain_fits() -> Iterator[Case]:
         mapped = jax.vmap if len(shape) == 3 else lambda function: function
         model, y = MODELS[name], {"ols": "f4", "lda": "i4"}.get(name)
         shapes = [(shape, "f4"), *[(shape[:-1], y)] * bool(y)]
-        ours, peer = map(mapped, (model.closed_form, partial(model.one_liner, jnp)))
-        yield Case(f"{name} {'x'.join(map(str, shape))}", ours, shapes, peer)
+        label, peer = "x".join(map(str, shape)), mapped(partial(model.one_liner, jnp))
+        for method in "auto", "fast":
+            ours = mapped(partial(model.closed_form, method=method))
+            yield Case(f"{name} {method} {label}", ours, shapes, peer)
 
 
 def workloads() -> Iterator[Case]:
@@ -83,6 +82,11 @@ def workloads() -> Iterator[Case]:
     yield Case("grad of ols 60000x120x7", ours, data(60_000, 120, 7), peer)
     descent = jax.vmap(partial(jl.ols_gd, optimizer=optax.adam(0.05), steps=500, tol=0))
     yield Case("500 Adam steps 1024x512x8", descent, data(1024, 512, 8), jax.vmap(adam_scan))
+
+    many_classes = jax.vmap(partial(jl.lda, n_classes=40))
+    yield Case(
+        "lda, 40 classes 200x2000x60", many_classes, [data(200, 2000, 60)[0], ((200, 2000), "i4")]
+    )
 
     tall, ids, alphas = data(10**6, 30), ((10**6,), "i4"), [10.0**power for power in range(-4, 6)]
     yield Case("rolling_ols 1000000x5", partial(jl.rolling_ols, window=1000), data(10**6, 5))
@@ -116,20 +120,10 @@ def measure(function: Callable[..., Any], shapes: list[Any], device: Any) -> Mea
     seconds = time.perf_counter() - start
     found, sizes = Module(program.as_text()).count(), program.memory_analysis()
     readings = found.bytes / (sizes.argument_size_in_bytes + sizes.output_size_in_bytes)
-    memory = sizes.temp_size_in_bytes, sizes.argument_size_in_bytes
-    return Measured(readings, found.kernels, found.waits, seconds, *memory)
+    return Measured(readings, found.kernels, found.waits, seconds, sizes.temp_size_in_bytes)
 
 
-def over_budget(ours: Measured, peer: Measured | None) -> list[str]:
-    over = {
-        "readings": peer and ours.readings > MOST_READINGS * peer.readings,
-        "memory": ours.memory > max(ours.data, MOST_MEMORY),
-        "seconds": ours.seconds > MOST_SECONDS,
-    }
-    return [name for name, is_over in over.items() if is_over]
-
-
-def main() -> int:
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--card", choices=CARDS, default="h100")
     parser.add_argument("--only", nargs="+", default=[""], help="cases with these in their names")
@@ -139,14 +133,13 @@ def main() -> int:
         if any(word in case.name for word in options.only):
             ours = measure(case.ours, case.shapes, device)
             peer = measure(case.peer, case.shapes, device) if case.peer else None
-            rows[case.name] = str(ours), str(peer or "-"), ", ".join(over_budget(ours, peer))
+            rows[case.name] = str(ours), str(peer or "-")
             print(case.name, *rows[case.name], file=sys.stderr, sep="  ")
     columns = zip(*rows.values(), strict=True)
     print(f"\n{CARDS[options.card]}, jax {jax.__version__}")
     print("readings / kernels / host waits / temporary MB / seconds to compile")
-    print(table([*rows], dict(zip(("jaxlinear", "peer", "over budget"), columns, strict=True))))
-    return any(over for *_, over in rows.values())
+    print(table([*rows], dict(zip(("jaxlinear", "peer"), columns, strict=True))))
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main()

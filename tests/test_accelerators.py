@@ -150,6 +150,7 @@ def test_a_gpu_casts_its_rows_in_blocks(name, shape):
 
 
 @pytest.mark.slow
+@pytest.mark.skipif(jax.__version_info__ > (0, 11, 0), reason="later versions do not deadlock")
 @pytest.mark.parametrize("name", ["pca", "lda", "ridge_cv", "summaries"])
 def test_lapack_never_gets_a_batch(name):
     """Two batched calls in one program deadlock jax 0.10 on a CPU."""

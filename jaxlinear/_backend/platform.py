@@ -14,10 +14,12 @@ class Platform(NamedTuple):
     # XLA's own QR, eigh and SVD, which a TPU uses, may overflow and stop far short of rounding.
     has_sure_solvers: bool = True
     exported: bool = False  # `jax.export` refuses some library calls
+    # Loops over this many features are unrolled. That halves a GPU's kernels, but slows a CPU.
+    most_unrolled: int = 0
 
 
 CPU = Platform(True, 9 << 19, True)
-GPU = Platform(True, 1 << 28, False)
+GPU = Platform(True, 1 << 28, False, most_unrolled=8)
 TPU = Platform(False, 1 << 28, False, has_sure_solvers=False)
 
 _current = jax.make_user_context(None)  # part of the key of every tracing cache

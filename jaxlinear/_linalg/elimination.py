@@ -15,7 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from .._backend import batch_last, fallback_if, lapack
+from .._backend import batch_last, fallback_if, lapack, platform
 from .._math.arithmetic import (
     as_diagonal,
     diagonal,
@@ -148,7 +148,10 @@ def _in_place(matrix: Array, roundoff: Array, inverse_scale: Array) -> Direction
         return work, pivot_row(work, k + 1)
 
     start = matrix, jnp.zeros_like(roundoff)
-    work = lax.fori_loop(np.int32(-1), np.int32(len(matrix)), eliminate, start)[0]
+    steps = np.int32(-1), np.int32(len(matrix))
+    work = lax.fori_loop(*steps, eliminate, start, unroll=len(matrix) <= platform().most_unrolled)[
+        0
+    ]
     independent, directions = diagonal(work) > 0, jnp.where(rows >= index[None], work, 0)
     sizes = _extremes(matrix, directions, independent, False)
     final = _least_norm(directions, independent, roundoff, inverse_scale, sizes[1] ** -2)
@@ -245,7 +248,8 @@ def extremes(
         strong, weak = vectors[2:]
         return strong, weak, times(strong), solved(weak) / bound
 
-    vectors = lax.fori_loop(0, 4, step, (lax.broadcast_in_dim(uneven, like.shape, [0]),) * 4)
+    start = (lax.broadcast_in_dim(uneven, like.shape, [0]),) * 4
+    vectors = lax.fori_loop(0, 4, step, start, unroll=len(like) <= platform().most_unrolled)
     sizes = short_sum(
         jnp.stack([vectors[2], vectors[1], vectors[0], vectors[3] * bound], 1) ** 2, 0
     )

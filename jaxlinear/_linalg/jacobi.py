@@ -9,7 +9,7 @@ from jax import Array, lax
 from .._math.arithmetic import IN_BOUNDS, diagonal, epsilon, norm, places, reciprocal
 from .small import computed_once, short_max, short_sum
 
-MAX_SWEEPS = 30
+FEWEST_SWEEPS, MAX_SWEEPS = 3, 30
 MOST_COUNTED = 32
 LARGEST_ROTATED = 512  # rows; a larger matrix takes too long for a mere gain in digits
 ORTHOGONAL_ROUNDINGS = 128  # rows whose cosine is this small are orthogonal
@@ -181,4 +181,6 @@ def _orthogonalize(
         return rows, busy, state[2] + 1
 
     start = rows, ~idle, jnp.int32(0)
+    if half > 1:  # a GPU waits for the host at each test below, so these sweeps go without one
+        start = lax.fori_loop(0, FEWEST_SWEEPS, lambda _, state: sweep(state), start)
     return lax.while_loop(lambda s: jnp.any(s[1]) & (s[2] < MAX_SWEEPS), sweep, start)[0]
