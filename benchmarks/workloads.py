@@ -12,6 +12,7 @@ import many_features
 import one_table
 import optax
 import shared_work
+import streams
 from adam_scan import adam_scan
 from harness import compare, machine, save, show
 from own_loss import logistic
@@ -50,6 +51,7 @@ def main() -> None:
             *many_features.WORKLOADS,
             *drop_ins.WORKLOADS,
             *shared_work.WORKLOADS,
+            *streams.WORKLOADS,
             *one_table.WORKLOADS,
             descent,
             logistic,

@@ -27,6 +27,7 @@ EXAMPLES = {
     "carats_and_grams": "RANK_DEFICIENT",
     "cross_validation": "leave-one-out: alpha 0.00",
     "diamonds": "price = -2255.77 + 7755.77 * carat",
+    "flax_model": "the restored model has the same accuracy",
     "groups": "coef=[25202.9 ",  # as NumPy finds for the one group
     "optimizers": "steps per digit",
     "rolling": "Saved rolling.png",
@@ -34,7 +35,7 @@ EXAMPLES = {
     "train_through_ridge": "step 300: error on the rows that ridge did not see 0.00",
     "wine": "largest principal angle",
 }
-SLOW = {"many-fits.md", "tutorial.md", *EXAMPLES} - {"diamonds", "wine"}
+SLOW = {"many-fits.md", "tutorial.md", *EXAMPLES} - {"diamonds", "flax_model", "wine"}
 
 
 def marked(case, name):

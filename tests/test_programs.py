@@ -57,8 +57,8 @@ def test_what_rests_on_no_guarantee_is_in_one_file():
 
 LAYERS = [
     "_status", "_math", "_backend", "_linalg", "_stats", "_factor", "_api", "_inference", "losses",
-    "_moments", "_descent", "_models", "_diagnostics", "plot", "sklearn", "__init__", "_command",
-    "__main__",
+    "_moments", "_descent", "_models", "_diagnostics", "plot", "sklearn", "__init__", "flax",
+    "_command", "__main__",
 ]  # fmt: skip
 
 

@@ -45,7 +45,8 @@ def _of_amounts(amounts: Mapping[str, Any]) -> Iterator[str]:
     for name, values in amounts.items():
         if values is None:
             continue
-        if len(bad := np.extract(~((values >= 0) & np.isfinite(values)), values)):
+        usable = (values >= 0) & (np.isfinite(values) | (name == "penalty_weights"))
+        if len(bad := np.extract(~usable, values)):
             what = "negative" if bad[0] < 0 else "not finite"
             yield f"{name} holds {bad[0]:g}, which is {what}; pass numbers of at least 0"
 

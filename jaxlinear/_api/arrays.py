@@ -17,11 +17,17 @@ from .messages import not_numbers
 Data = Any
 
 
+def unwrapped(value: Any) -> Any:
+    """The array inside an object that JAX takes as one, such as Flax's `nnx.Param`."""
+    method = getattr(value, "__jax_array__", None)
+    return value if method is None else method()
+
+
 def numeric(value: Data, name: str) -> Any:
     """A real NumPy or JAX array, in a type that holds all of it. Missing values become NaN."""
     if value is None:
         raise TypeError(f"{name} is None; pass numbers")
-    if isinstance(value, Array):
+    if isinstance(value := unwrapped(value), Array):
         array: Any = value
     elif frames.is_frame(value):
         return _side_by_side([numeric(*block) for block in frames.blocks(value, name)], name)
@@ -42,7 +48,7 @@ def numeric(value: Data, name: str) -> Any:
     elif isinstance(value, np.ma.MaskedArray):
         array = np.where(np.ma.getmaskarray(value), np.nan, numeric(value.data, name))
     elif isinstance(value, list | tuple) and is_traced(value):
-        array = jnp.asarray(value)
+        array = jnp.asarray(jax.tree.map(unwrapped, value))
     else:
         try:
             array = np.asarray(value)
@@ -74,7 +80,7 @@ def _side_by_side(columns: list[Any], name: str) -> Any:
 
 
 def is_traced(value: Any) -> bool:
-    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(value))
+    return any(isinstance(unwrapped(leaf), jax.core.Tracer) for leaf in jax.tree.leaves(value))
 
 
 def is_concrete(tree: Any) -> bool:

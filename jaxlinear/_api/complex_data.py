@@ -31,6 +31,7 @@ class RealProblem(NamedTuple):
 def is_complex(value: Data) -> bool:
     if isinstance(value, list | tuple):
         return any(map(is_complex, value))
+    value = arrays.unwrapped(value)
     kinds = value.dtypes if frames.is_frame(value) and frames.indexed(value) is not None else ()
     kinds = *kinds, getattr(value, "dtype", None)
     return isinstance(value, complex) or any(getattr(kind, "kind", "") == "c" for kind in kinds)
@@ -38,7 +39,7 @@ def is_complex(value: Data) -> bool:
 
 def parts(value: Data, name: str) -> tuple[Any, Any]:
     """The real part, and the imaginary part or None. Host data stays on the host."""
-    if not is_complex(value):
+    if not is_complex(value := arrays.unwrapped(value)):
         return arrays.numeric(value, name), None
     array = (
         jnp.asarray(value)

@@ -251,7 +251,7 @@ def complete_rows(X: Data, y: Data = None) -> Any:
     [True, False, False]
     """
     frames.check_order(X=X, y=y)
-    parts = [arrays.matrix(X)]
+    parts, y = [arrays.matrix(X)], arrays.unwrapped(y)
     if (
         arrays.is_traced(y)
         or isinstance(y, Array)

@@ -31,7 +31,7 @@ class Keys(NamedTuple):
 
 def columns_of(value: Data, name: str, n_rows: int) -> list[Any]:
     """Those of a frame, a matrix or a list of columns. One column is a list of one."""
-    value = frames.native(value)
+    value = frames.native(arrays.unwrapped(value))
     if frames.is_frame(value):
         return [column.to_native() for column in frames.opened(value, name)[0].iter_columns()]
     if isinstance(value, list | tuple):

@@ -24,7 +24,7 @@ def wants_distinct(count: Any, name: str) -> bool:
 
 def _plain_numbers(value: Data, name: str, n_rows: int) -> Any:
     """`value` as an array if it is one column of numbers that needs no decoding, or else None."""
-    if arrays.is_traced(value):
+    if arrays.is_traced(value := arrays.unwrapped(value)):
         columns = keys.columns_of(value, name, n_rows)
         if len(columns) > 1:
             raise TypeError(f"{name} is traced and has several columns; combine them into one id")
@@ -196,6 +196,7 @@ def present_ids(ids: Array, weights: Any) -> np.ndarray:
 
 def positions(index: Any, table: np.ndarray | None) -> Any:
     """An index into a batch, with any keys of its `table` turned into places."""
+    index = arrays.unwrapped(index)
     tuples = table is not None and keys.kind_of(table).startswith("tuples")
     if isinstance(index, slice | None) or index is Ellipsis or arrays.is_traced(index):
         return index

@@ -9,6 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from .arrays import unwrapped
+
 
 def _require_static(value: Any, name: str) -> None:
     if isinstance(value, jax.core.Tracer):
@@ -19,7 +21,7 @@ def _require_static(value: Any, name: str) -> None:
 
 
 def integer(value: Any, name: str, least: int = 1, most: int | None = None, why: str = "") -> int:
-    _require_static(value, name)
+    _require_static(value := unwrapped(value), name)
     if isinstance(value, Array | np.ndarray) and value.ndim == 0:
         value = jax.device_get(value).item()
     if isinstance(value, bool) or not isinstance(value, numbers.Integral):
@@ -44,7 +46,7 @@ def choice(value: Any, name: str, choices: Sequence[str]) -> str:
 
 
 def random_key(key: Any, needed_for: str) -> Array:
-    if not isinstance(key, Array | np.ndarray):
+    if not isinstance(key := unwrapped(key), Array | np.ndarray):
         raise (ValueError if key is None else TypeError)(
             f"{needed_for} needs a random key but key is {key!r}; pass key=jax.random.key(0)"
         )

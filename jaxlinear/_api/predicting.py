@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from .._backend import map_rows, on_any_mesh, outside_transformations, run_in_float64
+from .._linalg.small import computed_once
 from .._math.arithmetic import is_float, nan_unless, promote, zero_unless
 from .._math.rows import Rows
 from .._status import Status, has
@@ -93,5 +94,5 @@ def rounded_off(field: Array, low: Array, dtype: Any, size: Array | None = None)
 
 def centre_words(high: Array, low: Array, dtype: Any) -> tuple[Array, ...]:
     """For `Rows.centred_X`, of a centre that a fit holds as (d,) and its low words, (2, d)."""
-    low = rounded_off(high, low, dtype)
+    high, low = map(computed_once, (high, rounded_off(high, low, dtype)))  # and not for each row
     return high[None], low[:1], low[1:]

@@ -113,6 +113,7 @@ def _as_data(leaf: Any) -> Any:
     """An argument that is traced, or None for one that is static, such as a count or a name."""
     if frames.is_frame(leaf) or frames.is_series(leaf) or frames.indexed(leaf) is not None:
         return arrays.numeric(leaf, "args")
+    leaf = arrays.unwrapped(leaf)
     return leaf if isinstance(leaf, Array | np.ndarray | np.floating | float) else None
 
 

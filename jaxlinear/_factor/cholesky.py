@@ -26,7 +26,7 @@ from .spectrum import Spectrum, by_library, graded_axes, sums_error, with_status
 from .square import SquareFactor
 from .tolerances import resolution
 
-ALWAYS_ROTATED = 16  # features, up to which rotations are quicker than the library
+ALWAYS_ROTATED = 8  # features, up to which rotations are quicker than the library
 MOST_GRADED = 64  # features, up to which rotations are the sure way to small eigenvalues
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array, lax
 
 from .._linalg.small import dot, short_max, short_sum
-from .._math.arithmetic import as_diagonal, ratio, safe_sqrt, zero_unless
+from .._math.arithmetic import plus_on_diagonal, ratio, safe_sqrt, zero_unless
 from .._stats.summary import Summary
 from .factor import Axes, Factor, S, Solution, Whitener
 from .inverse import Inverse, with_solution
@@ -42,7 +42,7 @@ class SquareFactor(Factor[S]):
     @cached_property
     def matrix(self) -> Array:
         xx = self.summary.xx
-        return xx if self.penalty is None else xx + as_diagonal(self._penalties)
+        return xx if self.penalty is None else plus_on_diagonal(xx, self._penalties)
 
     @property
     def _data_errors(self) -> tuple[Array, Array]:

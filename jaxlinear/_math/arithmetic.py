@@ -9,6 +9,7 @@ from jax import Array, lax
 
 T = TypeVar("T")
 
+LARGEST_LITERAL = 64  # rows of a square constant that is written into the program
 # For indices known to be good: each check would be one more kernel to compile.
 IN_BOUNDS: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
 
@@ -66,8 +67,18 @@ def places(size: int, like: Array) -> Any:
     return np.arange(size, dtype=np.int32).reshape(size, *[1] * (like.ndim - 1))
 
 
+def _diagonal_mask(size: int) -> Any:
+    # XLA hoists a computed mask out of a loop twice, for a fit and for its derivative. It then no
+    # longer sees that the two do the same work. A literal avoids that.
+    return (np if size <= LARGEST_LITERAL else jnp).eye(size, dtype=bool)
+
+
 def as_diagonal(entries: Array) -> Array:
-    return zero_unless(jnp.eye(len(entries), dtype=bool), entries[None])
+    return zero_unless(_diagonal_mask(len(entries)), entries[None])
+
+
+def plus_on_diagonal(matrix: Array, amount: Array) -> Array:
+    return jnp.where(_diagonal_mask(len(matrix)), matrix + amount, matrix)
 
 
 def ratio(top: Array, bottom: Array) -> Array:

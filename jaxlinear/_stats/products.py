@@ -70,6 +70,14 @@ def own_type_products(rows: Rows, origins: Origins, n_classes: int, extent: Exte
     return found._replace(weights=rows.class_sums(shares, n_classes)[:, 0], yy=yy, squares=squares)
 
 
+def growth_of_rounding(count: Array | int) -> Array:
+    """How many times as much a float64 matrix product of `count` rows rounds as a short sum.
+
+    Its kernel may add up a few thousand terms one after another, so the error grows as √count.
+    """
+    return jnp.clip(jnp.sqrt(count / SHORT_SUM), 1, 3)
+
+
 def measured_rounding(found: Array, squares: Array, like: Array) -> Array:
     """Of sums of squares that were `found` in the type of `like`, and are really `squares`.
 

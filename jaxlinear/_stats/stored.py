@@ -6,7 +6,7 @@ With c columns, the first d of which are features, and K classes:
     weight      (K,)                    (high, low), in units of the weight's unit
     mean        (K, c)                  (high, low, lowest)
     covariance  (c, d)                  (high, low), in units of both columns' units
-    variance    (c − d,)                (high, low), likewise
+    variance    (c − d,)                (high, low), likewise; absent without targets
     unit        (c,) and ()             of the columns and the weight: powers of two
     rounding    (d,), () and (2,)       of each variance's sum, in its units; `Summary`'s epsilons
     shares      ()                      (high, low): the sum of the rows' squared shares of weight
@@ -29,6 +29,7 @@ import numpy as np
 from jax import Array, lax
 
 from .._linalg.elimination import cholesky, lower_inverse
+from .._linalg.small import computed_once
 from .._math.arithmetic import (
     diagonal,
     epsilon,
@@ -88,7 +89,12 @@ def store(summary: Summary, dtype: Any, low_words: Summary | None = None) -> Sto
         low_word = plus_tangent_of(_whitened, promote(value[1]), (value, unit, high["covariance"]))
         stored["covariance"] = value[0], low_word.astype(dtype)
     others = {"shares": split(exact(summary.squared_shares), dtype), "digest": (jnp.zeros(4),)}
-    return stored | {"unit": (unit, weight_unit), "rounding": rounding} | others
+    return _without_empty(stored | {"unit": (unit, weight_unit), "rounding": rounding} | others)
+
+
+def _without_empty(stored: Stored) -> Stored:
+    """Orbax cannot save an array of size zero."""
+    return {n: words for n, words in stored.items() if n != "variance" or words[0].shape[-1]}
 
 
 def _tangent_basis(words: tuple[Array, ...], unit: Array) -> tuple[Array, Array]:
@@ -123,7 +129,8 @@ def _unwhitened(inputs: tuple[tuple[Array, ...], Array]) -> Array:
 
 def load(stored: Stored, word: Callable[[DoubleWord], Array] = lambda pair: pair.value) -> Summary:
     """`word` picks what the count, the weights and the covariances are read as."""
-    stored_epsilon, stored = epsilon(stored["size"][0]), promote(stored)
+    stored_epsilon = epsilon(stored["size"][0])
+    stored = {"variance": (jnp.zeros(0),) * 2} | promote(stored)
     (unit, weight_unit), (rounding, data_epsilon, mean_epsilon) = lax.stop_gradient(
         (stored["unit"], stored["rounding"])
     )
@@ -135,13 +142,17 @@ def load(stored: Stored, word: Callable[[DoubleWord], Array] = lambda pair: pair
     if stored_epsilon > epsilon(size.high):
         low = plus_tangent_of(_unwhitened, lax.stop_gradient(covariance.low), (covariance, unit))
         covariance = DoubleWord(covariance.high, low)
-    d, scaled = covariance.high.shape[1], word(covariance)
+    # In a loop XLA would otherwise redo the last step's arithmetic for each entry that reads these.
+    scaled, total, unit, mean = jax.tree.map(
+        computed_once, (word(covariance), word(weights) * weight_unit, unit, mean)
+    )
+    d = scaled.shape[1]
     # Each storing rounds once more, and those errors add up like a random walk.
     once = max(stored_epsilon**2 / 16, epsilon(scaled) / 2) * lax.stop_gradient(diagonal(scaled))
     whole = scaled * unit[:, None] * unit[:d]
     return Summary(
         count=word(size),
-        weights=word(weights) * weight_unit,
+        weights=total,
         squared_shares=jnp.add(*stored["shares"]),
         x_centre=DoubleWord(*(part[:, :d] for part in mean)),
         xx=whole[:d],
@@ -165,7 +176,7 @@ def merged(first: Stored, second: Stored) -> Stored:
     found = store(whole, dtype)
     if whole.xx.dtype == dtype:
         found = with_derivative_of(found, _in_two_words(*lax.stop_gradient((first, second))))
-    spoilt = {name: (nan_unless(alike, found[name][0]), *found[name][1:]) for name in WORDS[1:]}
+    spoilt = {n: (nan_unless(alike, found[n][0]), *found[n][1:]) for n in WORDS[1:] if n in found}
     return found | spoilt | {"digest": (jnp.where(own == 0, other, own),)}
 
 
@@ -196,18 +207,30 @@ def _in_two_words(first: Stored, second: Stored) -> Stored:
 
 def decayed(stored: Stored, factor: Array) -> Stored:
     """Covariances are per unit of weight, so only the weights change."""
-    usable = (factor >= 0) & lax.is_finite(factor)
-    summary = load(stored).reweighted(zero_unless(usable, factor))
-    found = store(summary.replace(finite=summary.finite & usable), stored["size"][0].dtype)
-    if is_working_type(stored["size"][0]):  # storing again would drop the low words
-        kept = {name: stored[name] for name in ("size", "covariance", "variance", "rounding")}
-        kept["unit"] = stored["unit"][0], found["unit"][1]
-        found |= kept
-    return (
-        found
-        | {n: zero_unless(factor != 0, found[n]) for n in WORDS}
-        | {"digest": stored["digest"]}
-    )
+    usable, summary = (factor >= 0) & lax.is_finite(factor), load(stored)
+    factor = zero_unless(usable, factor)
+    weights, finite = summary.weights * factor, summary.finite & usable
+    new = store(summary.replace(weights=weights, finite=finite), stored["size"][0].dtype)
+    found = stored | {"weight": new["weight"], "unit": (stored["unit"][0], new["unit"][1])}
+
+    # Where there is no weight yet, tangents are those of plain sums, and so they fade too.
+    no_rows = summary.count == 0
+    empty = {"mean": summary.empty_classes, "covariance": no_rows, "variance": no_rows}
+
+    def fading(inputs: tuple[Stored, dict[str, Array], Array]) -> Stored:
+        words, empty, factor = inputs
+        return {
+            name: tuple(
+                zero_unless(empty[name], (factor - 1) * (w - lax.stop_gradient(w))) for w in parts
+            )
+            for name, parts in words.items()
+        }
+
+    words = promote({name: stored[name] for name in stored.keys() & empty.keys()})
+    found |= plus_tangent_of(fading, words, (words, empty, factor))
+    return found | {
+        name: zero_unless((factor != 0) | ~usable, found[name]) for name in WORDS if name in found
+    }
 
 
 def upgraded(stored: Stored) -> Stored:
@@ -216,7 +239,8 @@ def upgraded(stored: Stored) -> Stored:
     new = {} if "digest" in old else _lacking_before_the_fourth_release(old)
     (shares,) = (old | new)["shares"]
     new["shares"] = shares, np.zeros_like(shares)
-    return stored | (jax.device_put(new) if isinstance(stored["size"][0], Array) else new)
+    new = jax.device_put(new) if isinstance(stored["size"][0], Array) else new
+    return _without_empty(stored | new)
 
 
 def _lacking_before_the_fourth_release(old: Stored) -> Stored:
@@ -248,7 +272,9 @@ def as_jax_takes_it(stored: Stored) -> Stored:
         second = np.asarray(rest, np.float32)
         return (first, second, np.asarray(rest - second, np.float32))[: 1 + len(low)]
 
-    return stored | {name: narrowed(*jax.device_get(stored[name])) for name in (*WORDS, "shares")}
+    return stored | {
+        name: narrowed(*jax.device_get(stored[name])) for name in stored.keys() & {*WORDS, "shares"}
+    }
 
 
 def with_columns(stored: Stored, features: Array, targets: Array) -> Stored:
@@ -260,10 +286,11 @@ def with_columns(stored: Stored, features: Array, targets: Array) -> Stored:
     if not is_working_type(high):
         inputs = promote(stored["covariance"]), unit, columns, features
         low = plus_tangent_of(_reordered, promote(lax.stop_gradient(low)), inputs)
+    if "variance" in stored:
+        stored = stored | {"variance": tuple(word[targets] for word in stored["variance"])}
     return stored | {
         "mean": tuple(word[:, columns] for word in stored["mean"]),
         "covariance": (high, low),
-        "variance": tuple(word[targets] for word in stored["variance"]),
         "unit": (unit[columns], weight_unit),
         "rounding": (rounding[features], *epsilons),
     }

@@ -13,6 +13,7 @@ from .._math.arithmetic import (
     diagonal,
     epsilon,
     in_range,
+    plus_on_diagonal,
     ratio,
     reciprocal,
     safe_sqrt,
@@ -218,7 +219,7 @@ class Summary:
 
     def plus_identity(self, amount: Array) -> Self:
         """With `amount` added to each feature's variance."""
-        xx, rounding = self.xx + amount * jnp.eye(len(self.xx)), epsilon(amount) * amount
+        xx, rounding = plus_on_diagonal(self.xx, amount), epsilon(amount) * amount
         return self.replace(xx=xx, rounding=self.rounding + lax.stop_gradient(rounding))
 
     def scaled(self, inverse_scale: Array) -> Self:
@@ -275,13 +276,13 @@ class Summary:
         tangents of that centre and of the covariances are those of plain sums about the origin.
         """
         x_centre, y_centre = (
-            zero_unless(self._empty[: len(c.high)], c.value - lax.stop_gradient(c.value))
+            zero_unless(self.empty_classes[: len(c.high)], c.value - lax.stop_gradient(c.value))
             for c in self.centres
         )
         return Sums(x_centre, y_centre, *zero_unless(self.count == 0, (self.xx, self.xy, self.yy)))
 
     @property
-    def _empty(self) -> Array:
+    def empty_classes(self) -> Array:
         """(K, 1). Of one class the count tells, since a weight that has decayed may underflow."""
         return (self.weights == 0 if len(self.weights) > 1 else self.count[None] == 0)[:, None]
 
@@ -312,9 +313,10 @@ class Summary:
     def _without_absent(self) -> Self:
         """With no derivative where a class is empty."""
         centres = [
-            tree_where(self._empty[: len(c.high)], lax.stop_gradient(c), c) for c in self.centres
+            tree_where(self.empty_classes[: len(c.high)], lax.stop_gradient(c), c)
+            for c in self.centres
         ]
-        weights = jnp.where(self._empty[:, 0], lax.stop_gradient(self.weights), self.weights)
+        weights = jnp.where(self.empty_classes[:, 0], lax.stop_gradient(self.weights), self.weights)
         return self.replace(weights=weights, x_centre=centres[0], y_centre=centres[1])
 
     def _merge(self, other: Self) -> Self:
@@ -365,7 +367,7 @@ def _absent_terms(inputs: tuple[Summary, Summary, Summary]) -> Sums:
     per_class, per_total = (ratio(jnp.ones(()), w) for w in (merged.weights[:, None], merged.total))
 
     def of_side(side: Summary) -> Sums:
-        own, weights = side.of_absent_rows(), zero_unless(side._empty, side.weights[:, None])
+        own, weights = side.of_absent_rows(), zero_unless(side.empty_classes, side.weights[:, None])
         x, y = (
             lax.stop_gradient((a.high - b.high) + (a.low - b.low))
             for a, b in zip(side.centres, merged.centres, strict=True)
@@ -381,7 +383,10 @@ def _absent_terms(inputs: tuple[Summary, Summary, Summary]) -> Sums:
         )
 
     # The weight that they add dilutes the covariances.
-    added = sum(jnp.sum(zero_unless(side._empty[:, 0], side.weights)) for side in sides) * per_total
+    added = (
+        sum(jnp.sum(zero_unless(side.empty_classes[:, 0], side.weights)) for side in sides)
+        * per_total
+    )
     x, y, xx, xy, yy = jax.tree.map(jnp.add, *map(of_side, sides))
     return Sums(x, y, xx - added * merged.xx, xy - added * merged.xy, yy - added * merged.yy)
 

@@ -25,6 +25,7 @@ from .products import (
     Origins,
     Products,
     fits_one_reduction,
+    growth_of_rounding,
     measured_rounding,
     own_type_products,
     products,
@@ -155,10 +156,12 @@ def _about_the_means(sums: Products, origins: Origins, rows: Rows, scale: Array)
     about_origin, of_offsets = diagonal(xx) if whole else xx, short_sum(moved**2, 0)
     # Far from the origin all terms of a sum are alike, and their roundings do not average out.
     alike = zero_unless(of_offsets > 0.9 * about_origin, ALIKE_ROUNDINGS * of_offsets)
+    count = len(rows.X) if rows.weights is None else jnp.sum(rows.present, dtype=jnp.int32)
     rounding = epsilon(xx) * (about_origin + alike)
+    if whole and xx.dtype == np.float64 and not fits_one_reduction(rows, len(shares), "covariance"):
+        rounding *= growth_of_rounding(count)
     if sums.squares is not None:
         rounding += measured_rounding(about_origin, zero_unless(finite, sums.squares), rows.X)
-    count = len(rows.X) if rows.weights is None else jnp.sum(rows.present, dtype=jnp.int32)
     squared = reciprocal(jnp.asarray(count, float))
     if rows.weighted:
         squared = zero_unless(finite, jnp.sum(rows.shares(jnp.sum(weights)) ** 2))

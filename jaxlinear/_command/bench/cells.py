@@ -92,7 +92,7 @@ def measure(cell: Cell, device: Any, limits: dict[str, float], budget: float) ->
 @functools.lru_cache(1)  # all kinds of column share it
 def _our_program(name: str, method: str, shapes: tuple[Any, ...]) -> Contender:
     model = MODELS[name]
-    fits = {
+    fits: dict[str, Any] = {
         "closed": model.closed_form,
         "fast": partial(model.closed_form, method="fast"),
         "descent": model.descent,

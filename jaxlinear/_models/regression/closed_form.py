@@ -55,6 +55,7 @@ def ridge(
     Args:
         alpha: a number of at least 0, or (targets,) of them. It may be traced.
         penalty_weights: v, (d,), each at least 0 and by default 1. A zero leaves a column free.
+            Infinity leaves it out, whatever α is: its coefficient is exactly 0.
 
     >>> import jaxlinear as jl
     >>> jl.ridge([[0], [1], [2]], [1, 3, 5], 2.0).theta.round(4).tolist()

@@ -27,7 +27,7 @@ from ..folds import Folds, FoldSums, folds_of
 from . import k_fold, leave_one_out
 from .fit import LinearFit, linear_fit
 from .search import Candidates, with_targets_over
-from .solve import amounts, estimate, make_problem
+from .solve import amounts, estimate, make_problem, usable_penalty_weights
 
 
 @pytree
@@ -129,7 +129,7 @@ def _search(
     route: Route,
 ) -> RidgeCV:
     plain, sums = rows._replace(labels=None), None
-    valid = amounts(jnp.concatenate(jax.tree.leaves(candidates)))[1]
+    valid = amounts(candidates.alphas)[1] & usable_penalty_weights(candidates.weights)[1]
     if folds is not None:
         ids = folding.consecutive(rows.present, folds.count) if rows.labels is None else rows.labels
         valid &= folding.usable(ids, rows.present, folds.count)

@@ -10,13 +10,21 @@ from ..._backend import chunked_vmap, sum_rows
 from ..._factor import factorise, summarise, summarise_whole
 from ..._factor.tolerances import TRUSTED_ERROR
 from ..._math import compensated as double
-from ..._math.arithmetic import epsilon, norm, promote, tree_where
+from ..._math.arithmetic import epsilon, norm, promote, reciprocal, tree_where
 from ..._math.compensated import DoubleWord, exact
 from ..._math.implicit import with_derivative_of
 from ..._math.rows import Rows
 from ..._stats.summary import Summary
 from ..._status import Status, flag, has, unless_invalid
-from .solve import Estimate, amounts, make_problem, representable, solve
+from .solve import (
+    Estimate,
+    amounts,
+    leave_out,
+    make_problem,
+    representable,
+    solve,
+    usable_penalty_weights,
+)
 
 MAX_STEPS = 60
 
@@ -68,12 +76,13 @@ def exactly(
     if alpha is not None and alpha.ndim:
         return _by_target(rows, alpha, penalty_weights, intercept)
     summary = (summarise if penalty_weights is None else summarise_whole)(rows, route="qr")
-    if alpha is not None and penalty_weights is not None:
-        (alpha, usable), (weights, usable_too) = amounts(alpha), amounts(penalty_weights)
-        alpha = jnp.where(usable & usable_too, alpha * weights, -1)
-    summary, penalty, valid = make_problem(summary, alpha, intercept)
-    factor = factorise(summary, penalty, "qr")
-    found = solve(factor, valid, rows.X.dtype)
+    weights, usable = usable_penalty_weights(penalty_weights)
+    summary, _, valid = make_problem(summary, alpha, intercept)
+    summary, weights, kept = leave_out(summary, weights)
+    alpha = None if alpha is None else amounts(alpha)[0] * (1 if weights is None else weights)
+    penalty = None if alpha is None else alpha * reciprocal(summary.total)
+    factor, valid = factorise(summary, penalty, "qr"), valid & usable
+    found = solve(factor, valid, rows.X.dtype, kept)
     first = found.coef, found.intercept
     problem = lax.stop_gradient((rows, summary, alpha, found.coef, factor.inverse.factor))
     *better, status = _newton(*problem, intercept)
@@ -108,7 +117,7 @@ def _newton(
     """Newton steps from a QR solution until it is exact: its coefficients, intercept and status."""
     d, eps, total = len(coef), epsilon(rows.X), summary.total
     rows = rows.zero_unless(summary.valid)
-    penalty = 0 if alpha is None else amounts(alpha)[0][..., None]
+    penalty = 0 if alpha is None else alpha[..., None]
     means = (jnp.append(*words) for words in zip(*summary.centres, strict=True))
     origin, shift = double.two_sum(*means)
     std = jnp.append(summary.std, summary.y_std)

@@ -7,10 +7,10 @@ from jax import Array
 
 from ..._factor.ridge_path import RidgePath, ridge_path
 from ..._factor.tolerances import NEGLIGIBLE, wanted_accuracy
-from ..._math.arithmetic import promote, reciprocal, safe_sqrt
+from ..._math.arithmetic import as_diagonal, promote, reciprocal, safe_sqrt, zero_unless
 from ..._math.rows import Rows
 from ..._stats.summary import Summary
-from .solve import make_problem
+from .solve import leave_out, make_problem
 
 
 def with_targets_over(rows: Rows, unit: Array) -> Rows:
@@ -46,7 +46,13 @@ class Candidates(NamedTuple):
     def path(self, summary: Summary) -> tuple[RidgePath, Array]:
         """With the penalties, for a `summary` as in a `Problem`."""
         penalties = self.alphas * reciprocal(summary.total)
-        return ridge_path(summary, jnp.min(penalties), self.weights), penalties
+        summary, weights, kept = leave_out(summary, self.weights)
+        if kept is None:
+            return ridge_path(summary, jnp.min(penalties), None), penalties
+        # A path needs full rank, so each column that is left out gets a variance of its own.
+        summary = summary.with_rows(as_diagonal(1.0 - kept), jnp.zeros_like(summary.xy))
+        path = ridge_path(summary, jnp.min(penalties), weights)
+        return path._replace(basis=zero_unless(kept[:, None], path.basis)), penalties
 
     def unit(self, summary: Summary) -> Array:
         """What the columns are multiplied by for all to have the same penalty.
@@ -71,4 +77,5 @@ class Candidates(NamedTuple):
         """The arguments of `solution` for one penalty."""
         summary, penalty, _ = make_problem(summary, alpha, intercept)
         assert penalty is not None
-        return summary, penalty, self.weights
+        summary, weights, _ = leave_out(summary, self.weights)
+        return summary, penalty, weights

@@ -42,13 +42,35 @@ def make_problem(summary: Summary, alpha: Array | None, intercept: bool) -> Prob
 
 
 def amounts(values: Array) -> tuple[Array, Array]:
-    """Penalties or their weights, or zeros unless all are usable; and whether they are."""
+    """The penalties, and whether all are finite and at least 0. If not, they become zeros."""
     usable = jnp.all((values >= 0) & jnp.isfinite(values))
     return zero_unless(usable, values), usable
 
 
-def solve(factor: Factor, valid: Array, dtype: jnp.dtype) -> Estimate:
-    return _with_status(factor.solve(), factor.summary, valid, dtype)
+def usable_penalty_weights(weights: Array | None) -> tuple[Array | None, Array | bool]:
+    """`amounts` for the weights of a penalty, which may also be infinite."""
+    if weights is None:
+        return None, True
+    usable = jnp.all(weights >= 0)
+    return zero_unless(usable, weights), usable
+
+
+def leave_out(
+    summary: Summary, weights: Array | None
+) -> tuple[Summary, Array | None, Array | None]:
+    """The summary and the penalty weights without the columns whose weight is infinite.
+
+    Those become columns of zeros with no penalty, which every solver gives a coefficient of zero,
+    whatever α is. The last result marks the columns that are kept.
+    """
+    if weights is None:
+        return summary, None, None
+    kept = weights < jnp.inf
+    return summary.scaled(kept.astype(float)), zero_unless(kept, weights), kept
+
+
+def solve(factor: Factor, valid: Array, dtype: jnp.dtype, kept: Array | None = None) -> Estimate:
+    return _with_status(factor.solve(), factor.summary, valid, dtype, kept)
 
 
 def estimate(
@@ -61,18 +83,21 @@ def estimate(
 ) -> Estimate:
     """β = (C + αW)⁺ cov(X, y), where α is one number or one for each target."""
     summary, penalty, valid = make_problem(summary, alpha, intercept)
-    if penalty_weights is not None:
-        penalty_weights, usable = amounts(penalty_weights)
-        valid &= usable
-    return _with_status(solution(summary, penalty, penalty_weights, method), summary, valid, dtype)
+    weights, usable = usable_penalty_weights(penalty_weights)
+    summary, weights, kept = leave_out(summary, weights)
+    found = solution(summary, penalty, weights, method)
+    return _with_status(found, summary, valid & usable, dtype, kept)
 
 
-def _with_status(found: Solution, summary: Summary, valid: Array, dtype: jnp.dtype) -> Estimate:
-    """With b = ȳ − x̄ᵀβ. Both are judged as they will be rounded, to `dtype`."""
+def _with_status(
+    found: Solution, summary: Summary, valid: Array, dtype: jnp.dtype, kept: Array | None
+) -> Estimate:
+    """Add the intercept ȳ − x̄ᵀβ, and the status that both will have once rounded to `dtype`."""
     coef, error, rank, condition = found
+    coef = coef if kept is None else zero_unless(kept[:, None], coef)
     intercept = summary.y_mean - dot(summary.mean, coef)
 
-    deficient = rank < len(coef)
+    deficient = rank < (len(coef) if kept is None else jnp.sum(kept))
     trusted = (error <= TRUSTED_ERROR) & representable(coef, intercept, summary, dtype)
     status = flag(deficient, Status.RANK_DEFICIENT) | flag(~trusted, Status.ILL_CONDITIONED)
     condition = jnp.where(deficient, 1 / float(jnp.finfo(dtype).eps), condition)
