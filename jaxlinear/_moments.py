@@ -117,7 +117,7 @@ class _Mergeable(OfColumns):
         vars(self)["_sums"] = self._sums | {"digest": (digests.stamped(self._digest, names),)}
 
     def _with_columns(self, features: Any = None, targets: Any = None) -> Self:
-        """In this order."""
+        """Put the features and the targets into this order."""
         *_, c, d = self._sums["covariance"][0].shape
         features, targets = (
             np.asarray(range(count) if order is None else order, np.int32)
@@ -294,7 +294,7 @@ def _shown(sums: Stored, *, name: str) -> Array:
 
 
 def _factor_words(factor: Any, dtype: Any) -> tuple[Any, Any]:
-    """Two, since float32 would round a factor of 0.999999 to quite another half-life."""
+    """The factor as two words, since float32 would round 0.999999 to quite another half-life."""
     high = arrays.shaped(factor, "factor", (), dtype)
     if arrays.is_traced(factor):
         return high, np.zeros((), dtype)
@@ -327,7 +327,7 @@ def _merge_pair(pair: tuple[Stored, Stored]) -> Stored:
 def _of_covariance(
     given: tuple[matrices.Symmetric, Any], count: Array, *, n_targets: int
 ) -> tuple[Stored, Array]:
-    """With whether it passes each check of `_DEFECTS`."""
+    """The stored moments, and whether the input passes each check of `_DEFECTS`."""
     (matrix, symmetric), (high, low) = given[0].read(), promote(given[1])
     eps, d, dtype = promote(given[0].epsilon), len(matrix) - n_targets, given[0].high.dtype
     definite = is_semidefinite(matrix, INDEFINITE_ROUNDINGS * eps * len(matrix) ** 0.5)
@@ -450,7 +450,10 @@ def class_moments(
 
 
 def _check_range(table: inputs.Table, in_parts: bool) -> None:
-    """Moments store their weight. If they are `in_parts`, the lightest rows may be all of one."""
+    """Raise if the weights are beyond the range that moments can store.
+
+    If the moments are `in_parts`, such as groups, the lightest rows may make up a whole part.
+    """
     if table.rows.exponents is not None and is_concrete(table.rows):
         rows = jax.device_get(table.rows)
         exponents = rows.exponents[rows.weights != 0]

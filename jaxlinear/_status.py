@@ -42,5 +42,5 @@ def has(status: Array, bit: Status) -> Array:
 
 
 def unless_invalid(valid: Array, status: Array) -> Array:
-    """Of invalid input nothing else can be said."""
+    """`status` if the input is valid, and otherwise `INVALID_INPUT` alone."""
     return jnp.where(valid, status, np.int32(Status.INVALID_INPUT.value))

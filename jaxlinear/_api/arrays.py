@@ -66,7 +66,7 @@ def numeric(value: Data, name: str) -> Any:
 
 
 def _side_by_side(columns: list[Any], name: str) -> Any:
-    """A matrix; or one row, of single numbers."""
+    """Join columns into a matrix, or single numbers into one row."""
     if len(lengths := {part.shape[:1] for part in columns}) > 1:
         raise ValueError(f"{name} has columns of shapes {sorted(lengths)}; make them equal")
     parts = [part if part.ndim == 2 else part[..., None] for part in columns]
@@ -111,7 +111,7 @@ def is_vector(item: Any) -> bool:
 
 
 def _from_vectors(column: np.ndarray, name: str) -> np.ndarray:
-    """A missing vector is a row of NaN."""
+    """Stack a column of vectors into a matrix. A missing vector becomes a row of NaN."""
     known = np.array([is_vector(item) or not is_missing(item) for item in column])
     values = numeric(column[known].tolist(), name)
     if known.all():
@@ -136,7 +136,7 @@ def _from_objects(array: np.ndarray, name: str) -> np.ndarray:
 
 
 def _bits(array: Any) -> int:
-    """How many significant ones its values may need."""
+    """How many significant bits the array's values may need."""
     if array.dtype.kind not in "iu":
         return 53 if array.dtype.itemsize >= 8 else 24
     if array.dtype.itemsize < 4 or isinstance(array, jax.core.Tracer):
@@ -161,7 +161,7 @@ def float_type(*arrays: Any) -> np.dtype:
 
 
 def words(array: Any, dtype: np.dtype) -> tuple[Any, tuple[Any, ...]]:
-    """The array in `dtype`, and more such arrays for the digits that are lost.
+    """Cast the array to `dtype`, and return further arrays that hold the digits lost in the cast.
 
     With one more, float32 has 48 bits. Only long integers, such as nanoseconds, need two.
     """
@@ -302,7 +302,7 @@ def optional_amount(value: Data, name: str, dtype: Any) -> Array | None:
 
 
 def grid(value: Data, name: str, dtype: Any) -> Array:
-    """The candidates of a search."""
+    """Check and cast the candidate values of a search, such as `alphas`."""
     array = numeric(value, name)
     if array.ndim != 1 or len(array) == 0:
         raise ValueError(f"{name} has shape {array.shape}; pass a list of one or more numbers")

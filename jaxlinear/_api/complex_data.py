@@ -50,7 +50,7 @@ def parts(value: Data, name: str) -> tuple[Any, Any]:
 
 
 def as_real(X: tuple[Any, Any], y: tuple[Any, Any]) -> RealProblem:
-    """From the `parts` of a matrix and of its targets, whose shapes have been checked."""
+    """The real problem for the real and imaginary `parts` of a matrix and of its targets."""
     (A, B), (c, d), shape = X, y, y[0].shape[1:]
     if B is None and d is None:
         return RealProblem(A, c, False, False, shape)

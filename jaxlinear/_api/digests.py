@@ -20,7 +20,10 @@ LOST = "lost its names in a JAX transformation such as jit, vmap, scan or device
 
 
 def digest(names: Any) -> int:
-    """It has 24 bits, which float32 holds. It is negative for keys that could pass for ids."""
+    """A hash of the names, in 24 bits so that float32 holds it.
+
+    It is negative for labels that are whole numbers, since those could be mistaken for positions.
+    """
     if names is None or not len(names):
         return 0
     whole = whole_numbers(names) if isinstance(names, np.ndarray) else None
@@ -49,7 +52,7 @@ def stamped(leaf: Any, names: Mapping[str, Any]) -> Any:
 
 
 def overwritten(leaf: Any, chosen: Any, new: np.ndarray) -> Any:
-    """With `new` along its last axis, where that is `chosen`. It compiles nothing."""
+    """Replace the `chosen` entries along the last axis of `leaf` with `new`, compiling nothing."""
     new, chosen = (np.broadcast_to(part, leaf.shape) for part in (new.astype(leaf.dtype), chosen))
     if not is_concrete(leaf):
         return jnp.where(chosen, new, leaf)
@@ -63,7 +66,7 @@ def overwritten(leaf: Any, chosen: Any, new: np.ndarray) -> Any:
 
 
 def as_text(leaf: Any, kind: str) -> Any:
-    """With whole numbers of this kind marked as keys that no leaf holds."""
+    """Mark the labels of this kind as text, because the result stores them in no leaf."""
     chosen = np.array(KINDS) == kind
     if is_concrete(leaf):
         return overwritten(leaf, chosen, np.abs(on_host(leaf))) if on_host(leaf).any() else leaf
@@ -71,7 +74,7 @@ def as_text(leaf: Any, kind: str) -> Any:
 
 
 def entry(leaf: Any, kind: str) -> Any:
-    """Of all members; on the host unless it is traced."""
+    """Each member's digest of this kind. It is on the host unless it is traced."""
     return (on_host(leaf) if is_concrete(leaf) else leaf)[..., KINDS.index(kind)]
 
 

@@ -24,7 +24,7 @@ def is_series(value: Any) -> bool:
 
 
 def native(value: Any) -> Any:
-    """In a form that narwhals opens, and reads rightly."""
+    """Convert `value` to a type that narwhals can open, and reads correctly."""
     value = value.to_native() if hasattr(type(value), "to_native") else value
     arrow, pandas = sys.modules.get("pyarrow"), sys.modules.get("pandas")
     if pandas and isinstance(value, pandas.MultiIndex):
@@ -53,7 +53,7 @@ def opened(table: Any, name: str) -> tuple[Any, tuple[str, ...]]:
 
 
 def column_names(table: Any, name: str = "X") -> tuple[str, ...] | None:
-    """Of a frame, or a dict of columns."""
+    """The column names of a frame or of a dict of columns; None for anything else."""
     if isinstance(table, Mapping):
         return tuple(map(str, table))
     return opened(table, name)[1] if is_frame(table) else None
@@ -119,7 +119,7 @@ def refuse_categories(column: Any, name: str) -> None:
 
 
 def categories(values: Any) -> list[Any]:
-    """Those of a categorical, in its order; none for anything else."""
+    """The categories of a categorical column, in their own order; none for anything else."""
     import narwhals
 
     series = narwhals.from_native(native(values), series_only=True, pass_through=True)

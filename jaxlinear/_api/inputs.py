@@ -51,7 +51,7 @@ class Table:
         self.rows = self.rows._replace(labels=ids)
 
     def encode(self, value: Data, name: str, given: Any, count_name: str) -> tuple[Keys, int]:
-        """A column of keys, and how many classes, groups or folds it names."""
+        """Read a column of labels, and count the classes, groups or folds in it."""
         frames.check_order(X=self.given, **{name: value})
         distinct = labels.wants_distinct(given, count_name)
         found = labels.encode(value, name, self.n_rows, distinct)
@@ -68,7 +68,7 @@ class Table:
         return count, key_names(found, "groups")
 
     def look_up(self, value: Data, name: str, fit: Any, kind: str) -> None:
-        """Label the rows with their places among the "classes" or "groups" of `fit`."""
+        """Label each row with its position among the "classes" or "groups" of `fit`."""
         frames.check_order(X=self.given, **{name: value})
         ids = places_in(fit, kind, value, name, self.n_rows)
         self.keyed_by[name] = KeyColumn(ids, True, None)
@@ -88,7 +88,7 @@ class Table:
         return arrays.penalties(given, self.rows.target_shape, self.dtype)
 
     def penalty(self, given: Data) -> Data:
-        """It is refused if it is on the scale of weights that float32 cannot hold."""
+        """Return the penalty, or raise if it is too tiny for float32, like the weights beside it."""
         if self.rows.exponents is not None and not arrays.is_traced(given):
             sizes = np.abs(arrays.numeric(given, "alpha"))
             if np.any((sizes > 0) & (sizes < np.finfo(self.dtype).tiny)):
@@ -121,7 +121,7 @@ class Table:
         return report(result, self, amounts)
 
     def columns(self, chosen: Any) -> str:
-        """In words, the `chosen` ones among those of X and then y."""
+        """Name the `chosen` columns for a message. The mask covers those of X and then y."""
         d = self.rows.X.shape[1]
         names = [f"column {name!r} of X" for name in self.feature_names or range(d)]
         return listing(
@@ -149,7 +149,7 @@ def report(
 
 
 def _with_lost_columns(result: Any, table: Table) -> tuple[Any, str]:
-    """The fit has seen zeros in place of the columns that are `too_small`."""
+    """Flag the result, since the fit saw zeros in place of the columns that are `too_small`."""
     problem = ""
     if is_concrete(table.too_small):
         problem = (
@@ -163,7 +163,7 @@ def _with_lost_columns(result: Any, table: Table) -> tuple[Any, str]:
 
 
 def table(X: Data, y: Data = None, weights: Data = None, *, like: Any = None) -> Table:
-    """Checked arrays of one float type. `y` keeps its one or two axes.
+    """Check X, y and the weights, and cast them to one float type. `y` keeps its one or two axes.
 
     The columns are matched to those of the result `like`.
     """
@@ -210,7 +210,10 @@ def classified(
 
 
 def new_rows(X: Data, fit: Any, n_features: int, like: Array, name: str = "X") -> Rows:
-    """With X of (..., n_features), matched to the features of a fit whose arrays are `like`."""
+    """New rows X, (..., n_features), with their columns matched to the features of `fit`.
+
+    They get the float type of `like`, which is one of the fit's arrays.
+    """
     X, match = matching.to_fit(X, fit, name=name)
     rows = unnamed_rows(X, n_features, like, name)
     high, low = match.applied(rows.X, rows.X_low)
@@ -218,7 +221,7 @@ def new_rows(X: Data, fit: Any, n_features: int, like: Array, name: str = "X") -
 
 
 def unnamed_rows(X: Data, n_features: int, like: Array, name: str) -> Rows:
-    """Likewise, by position."""
+    """`new_rows` without the matching: the columns are taken in the order in which they come."""
     array = arrays.numeric(X, name)
     if array.ndim == 0 or array.shape[-1] != n_features:
         raise ValueError(
@@ -230,7 +233,11 @@ def unnamed_rows(X: Data, n_features: int, like: Array, name: str) -> Rows:
 
 
 def places_in(fit: Any, kind: str, value: Data, name: str, n_rows: int) -> Array:
-    """Of keys among the "classes" or "groups" of `fit`. If that cannot be told they are missing."""
+    """The position of each label among the "classes" or "groups" of `fit`.
+
+    If the fit has lost the labels that would tell, this raises, or under tracing marks all as
+    missing.
+    """
     ids = labels.look_up(value, name, n_rows, keys_of(fit, kind))
     usable = digests.require(
         fit._lost(kind) >= 0,

@@ -30,7 +30,7 @@ class Keys(NamedTuple):
 
 
 def columns_of(value: Data, name: str, n_rows: int) -> list[Any]:
-    """Those of a frame, a matrix or a list of columns. One column is a list of one."""
+    """The columns of a frame, a matrix or a list of columns. One column gives a list of one."""
     value = frames.native(arrays.unwrapped(value))
     if frames.is_frame(value):
         return [column.to_native() for column in frames.opened(value, name)[0].iter_columns()]
@@ -105,7 +105,7 @@ def _is_missing(key: Any) -> bool:
 
 
 def _table(keys: list[Any]) -> np.ndarray:
-    """In one of NumPy's own types, if that holds them exactly."""
+    """The keys as an array: of one of NumPy's own types if that is exact, and else of objects."""
     objects, plain = np.fromiter(keys, object, len(keys)), str | numbers.Real | np.generic
     if not all(isinstance(key, plain) for key in keys):
         return objects

@@ -71,7 +71,7 @@ _whole_on_device = jax.jit(lambda array: _whole(array, jnp))
 
 
 def without_absent(found: Keys, weights: Any) -> Keys:
-    """A key that only absent rows have is no key."""
+    """Drop the labels that only rows of weight zero have."""
     if found.table is None:
         return found
     used = np.zeros(len(found.table) + 1, bool)
@@ -90,7 +90,10 @@ def distinguishing(value: Data, name: str, n_rows: int) -> tuple[Array, Array]:
 
 
 def look_up(value: Data, name: str, n_rows: int, known: Keys) -> Array:
-    """The places of `value` in the table of a fit. Beside other keys, numbers are places."""
+    """The position of each label in a fit's table.
+
+    If that holds no numbers, a number is a position.
+    """
     value, table = matching.columns(frames.native(value), known.columns, name), known.table
     if keys.are_numbers(table) and arrays.is_traced(value):
         return _search(arrays.per_row(_plain_numbers(value, name, n_rows), name, n_rows), table)
@@ -107,7 +110,7 @@ def look_up(value: Data, name: str, n_rows: int, known: Keys) -> Array:
 
 
 def _search(values: Array, table: Any) -> Array:
-    """For traced values. Keys that their type cannot hold match nothing."""
+    """Look up traced values in the table. A label that their type cannot hold matches nothing."""
     with np.errstate(all="ignore"):
         cast = np.asarray(table, float if table.dtype == object else None).astype(values.dtype)
     usable = np.flatnonzero(cast.astype(object) == table.astype(object))
@@ -188,7 +191,7 @@ def count(given: Any, name: str, found: Keys, weights: Any, in_chunks: bool) -> 
 
 
 def present_ids(ids: Array, weights: Any) -> np.ndarray:
-    """Those of the rows of non-zero weight, or all if the weights are traced."""
+    """The ids of the rows of non-zero weight, or of all rows if the weights are traced."""
     if weights is None or isinstance(weights, jax.core.Tracer):
         return jax.device_get(ids)
     return jax.device_get(ids)[jax.device_get(weights)[: len(ids)] != 0]

@@ -29,7 +29,10 @@ def columns(table: Any, wanted: Names | None, name: str = "X") -> Any:
 
 
 def entries(value: Any, wanted: Any, name: str, spell: Callable[[Any], Any] = str) -> Any:
-    """Likewise for a dict or a pandas series. Names are equal if `spell` makes them so."""
+    """The entries of a dict or pandas series in the order of `wanted`.
+
+    Two names match if `spell` gives the same value for both.
+    """
     if (labels := labels_of(value)) is None:
         return value
     is_dict = isinstance(value, Mapping)
@@ -46,7 +49,7 @@ def entries(value: Any, wanted: Any, name: str, spell: Callable[[Any], Any] = st
 
 
 def labels_of(value: Any) -> list[Any] | None:
-    """Of a dict, or of a pandas series of single values."""
+    """The keys of a dict, or the index of a pandas series of single values; otherwise None."""
     if isinstance(value, Mapping):
         return list(value)
     series = frames.indexed(value)
@@ -56,7 +59,7 @@ def labels_of(value: Any) -> list[Any] | None:
 
 
 def _is_numbered(labels: list[Any]) -> bool:
-    """As pandas numbers what has no names."""
+    """Whether the labels are 0, 1, 2, ..., which pandas gives to entries that have no names."""
     return labels == list(range(len(labels)))
 
 
@@ -67,7 +70,7 @@ class Match(NamedTuple):
     order: Any = None
 
     def applied(self, high: Any, low: tuple[Any, ...]) -> tuple[Any, tuple[Any, ...]]:
-        """To the words of that table."""
+        """Reorder the words of the table, and make them NaN if its names did not match."""
         if self.order is not None and high.shape[-1] == len(self.order):
             high, low = jax.tree.map(lambda word: jnp.take(word, self.order, -1), (high, low))
         return high if self.usable is None else nan_unless(self.usable, high), low
@@ -126,7 +129,7 @@ def by_number(table: Any, name: str) -> Any:
 
 
 def _numbers_in(names: Names) -> list[int] | None:
-    """Of names that differ only in a number at their end."""
+    """The numbers at the end of names such as pca0 and pca1, or None for other names."""
     stems = {label.rstrip(string.digits) for label in names}
     if len(stems) != 1 or not stems.isdisjoint(names):
         return None

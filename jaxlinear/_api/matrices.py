@@ -17,7 +17,10 @@ class Symmetric(NamedTuple):
     epsilon: Array  # of the entries as they came
 
     def read(self) -> tuple[Array, Array]:
-        """In the working type, or else zeros; and whether it is finite and symmetric."""
+        """The matrix in the working type, and whether it is finite and symmetric.
+
+        If not, it is zero.
+        """
         matrix = sum(promote(self.low), promote(self.high))
         frozen = jnp.abs(lax.stop_gradient(matrix))
         # Each column's scale is √ of its diagonal entry. An indefinite matrix may lack those, and

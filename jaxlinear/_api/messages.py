@@ -61,7 +61,7 @@ def advice_for(method: str) -> dict[Status, str] | None:
 
 
 def warn(message: str, category: type[Warning] = UserWarning) -> None:
-    """It points at the user's own line."""
+    """Warn, with the user's own line as the location."""
     level, frame = 1, inspect.currentframe()
     while frame is not None and Path(frame.f_code.co_filename).is_relative_to(_PACKAGE):
         level, frame = level + 1, frame.f_back

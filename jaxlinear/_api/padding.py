@@ -33,7 +33,7 @@ def _can_pad(*arrays: Any) -> bool:
 
 
 def lengthened(array: Any, length: int) -> Any:
-    """With rows of zeros. They are added on the host, where no shape needs a program."""
+    """Append rows of zeros. That is done on the host, so that no new shape is compiled."""
     if array is None or (shape := array.shape)[0] == length:
         return array
     if isinstance(array, jax.core.Tracer):
@@ -57,7 +57,7 @@ def shortened(result: T, length: int) -> T:
 
 
 def padded(rows: Rows) -> Rows:
-    """With more rows of weight zero, where that pays. Wide data stays wide."""
+    """Append rows of weight zero up to a standard length, if that pays. Wide data stays wide."""
     if not _can_pad(*jax.tree.leaves(rows)):
         return rows
     m, d = rows.X.shape
@@ -67,7 +67,7 @@ def padded(rows: Rows) -> Rows:
 
 
 def padded_for_predictions(rows: Rows) -> Rows:
-    """With more rows of zeros, whose results are to be dropped."""
+    """Append rows of zeros up to a standard length. The caller drops their results."""
     if rows.X.ndim != 2 or not _can_pad(*jax.tree.leaves(rows)):
         return rows
     return jax.tree.map(lambda part: lengthened(part, _length(len(rows.X), 1)), rows)

@@ -20,13 +20,13 @@ T = TypeVar("T")
 
 
 def formula_of(fit: Any, dtype: Any) -> tuple[Any, Array]:
-    """The `_formula` of a fit of this type, or of zeros if it is invalid; and its validity."""
+    """The fit's `_formula`, and whether the fit is valid. An invalid fit counts as all zeros."""
     valid = ~has(fit.status, Status.INVALID_INPUT)
     return zero_unless(valid, promote(fit))._formula(dtype), valid
 
 
 def for_each_row(model: Callable[..., T]) -> Callable[..., T]:
-    """From `model(formula, row, *options)` to a compiled function of (fit, rows, *options).
+    """Turn `model(formula, row, *options)` into a compiled function of (fit, rows, *options).
 
     The formula is what the fit's `_formula` makes of its fields, once for all rows. A row is `Rows`
     of length 1, and the rows may have any leading axes. Its label, if it has one, picks its member
@@ -81,7 +81,7 @@ def for_each_row(model: Callable[..., T]) -> Callable[..., T]:
 
 
 def rounded_off(field: Array, low: Array, dtype: Any, size: Array | None = None) -> Array:
-    """The hidden `low` words of a public `field`, as far as rounding could have left them.
+    """The hidden `low` words of a public `field`, or zeros where they no longer belong to it.
 
     The public fields are the model. After an edit or an optimizer's step, a word that is more than
     a rounding of the field's `size` is dropped, and no gradient ever reaches one.
@@ -93,6 +93,6 @@ def rounded_off(field: Array, low: Array, dtype: Any, size: Array | None = None)
 
 
 def centre_words(high: Array, low: Array, dtype: Any) -> tuple[Array, ...]:
-    """For `Rows.centred_X`, of a centre that a fit holds as (d,) and its low words, (2, d)."""
+    """Join a fit's centre, (d,), and its low words, (2, d), into what `Rows.centred_X` takes."""
     high, low = map(computed_once, (high, rounded_off(high, low, dtype)))  # and not for each row
     return high[None], low[:1], low[1:]

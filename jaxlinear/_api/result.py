@@ -28,7 +28,7 @@ def static() -> Any:
 
 
 def digest_field() -> Any:
-    """See `digests`."""
+    """The field for a hash of the result's names, as `digests` explains."""
     return dataclasses.field(kw_only=True, default_factory=lambda: jnp.zeros(4, jnp.int32))
 
 
@@ -64,7 +64,7 @@ def show(value: Any) -> str:
 
 
 def named(result: T, **names: Any) -> T:
-    """`result` with these, which ride beside its pytree:
+    """Attach names to `result`. They are stored beside its pytree, not in it:
 
     feature_names, target_names   of the columns
     classes, groups               tables of keys, and key_columns for the names of their parts
@@ -82,7 +82,7 @@ def named(result: T, **names: Any) -> T:
 
 
 def named_like(result: T, source: Any) -> T:
-    """With the names of `source`, and its digest of those that it has lost."""
+    """Give `result` the names of `source`, and the digest of any names that `source` has lost."""
     own = getattr(result, "_digest")  # noqa: B009
     if is_concrete(source._digest):
         old = on_host(source._digest)
@@ -93,12 +93,12 @@ def named_like(result: T, source: Any) -> T:
 
 
 def zeros_like(array: Any) -> np.ndarray:
-    """For a field that an older pickle lacks."""
+    """Zeros on the host, to fill a field that an older pickle lacks."""
     return np.zeros(array.shape, array.dtype)
 
 
 def key_names(found: Keys, kind: str) -> dict[str, Any]:
-    """What `named` takes for "classes" or "groups"."""
+    """The arguments of `named` that store these labels as "classes" or "groups"."""
     has_keys = found.table is not None and len(found.table)
     return {kind: found.table, "key_columns": found.columns} if has_keys else {}
 
@@ -200,7 +200,7 @@ class Batchable:
 
 
 def _on_arrays(function: Callable[[Any], Any], fields: dict[str, Any]) -> dict[str, Any]:
-    """Results within a result see to their own arrays."""
+    """Apply `function` to the arrays among `fields`. A nested result handles its own."""
     return jax.tree.map(
         lambda leaf: function(leaf) if isinstance(leaf, Array | np.ndarray) else leaf,
         fields,
@@ -217,12 +217,12 @@ class OfColumns(Batchable):
             vars(self)["_digest"] = digests.stamped(vars(self)["_digest"], names)
 
     def _add_digest(self, state: dict[str, Any]) -> None:
-        """For a pickle of a release up to 0.3."""
+        """Add the digest, which pickles of release 0.3 and earlier lack."""
         state["_digest"] = np.zeros((*self.batch_shape, len(digests.KINDS)), np.int32)
         self._stamp(names_of(self))
 
     def _lost(self, kind: str) -> Any:
-        """For each member, the digest of names of this kind if it has lost them, or else 0."""
+        """For each member, the digest of its names of this kind if it has lost them, and else 0."""
         names = names_of(self)
         if kind in names or (kind == "groups" and "ids" in names) or not hasattr(self, "_digest"):
             return np.zeros((), int)

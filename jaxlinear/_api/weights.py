@@ -37,7 +37,7 @@ def out_of_range(what: str) -> str:
 
 
 def check_device(result: Any) -> None:
-    """For the concrete result of weights with exponents."""
+    """Warn if the device has no float64, and so has dropped weights beyond float32's range."""
     (device, *_) = jax.tree.leaves(result)[0].devices()
     if not platform_named(device.platform).has_float64:
         warn(out_of_range("all of the weights, and this device has no wider type for them"))

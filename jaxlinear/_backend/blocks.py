@@ -18,7 +18,10 @@ T = TypeVar("T")
 
 
 def _block_rows(rows: Rows, least: int, extra_bytes: int, block_bytes: int) -> int:
-    """A block is measured by its float64 copy. A long one has a round number of rows."""
+    """The rows in a block, so that its float64 copy fits `block_bytes`.
+
+    Long blocks are rounded up.
+    """
     count = len(rows.X)
     row_bytes = 2 * (size_in_bytes(rows) // count + extra_bytes)
     size = piece_size(count, row_bytes, max(block_bytes, least * row_bytes))
@@ -70,7 +73,7 @@ def sum_rows(
 
 
 def stack_rows(term: Callable[..., T], rows: Rows, *shared: Any, least: int = 1) -> T:
-    """Likewise, with the blocks' results along a new first axis."""
+    """Like `sum_rows`, but the blocks' results are stacked along a new first axis."""
     size = _block_rows(rows, least, 0, platform().block_bytes)
     steps = jnp.arange(-(-len(rows.X) // size))
     return lax.map(lambda step: _block(term, size, step, rows, shared), steps)

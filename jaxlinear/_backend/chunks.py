@@ -31,7 +31,7 @@ class BatchAxes(NamedTuple):
         return BatchAxes((size, *self.sizes), tuple((new, *old) for new, old in pairs))
 
     def followed_by(self, count: int) -> "BatchAxes":
-        """With `count` more arrays, which every level maps."""
+        """Append `count` more arrays, each of which every `vmap` maps."""
         return self._replace(mapped=(*self.mapped, *[(True,) * len(self.sizes)] * count))
 
     def summed(self, index: int, cotangent: Array) -> Array:
@@ -72,7 +72,7 @@ def piece_size(count: int, item_bytes: int, most_bytes: int) -> int:
 
 
 def largest_value(function: Callable[..., Any], *args: Any) -> int:
-    """In bytes, among those that `function(*args)` computes."""
+    """The size in bytes of the largest array that `function(*args)` computes."""
 
     def within(jaxpr: Any) -> int:
         sizes = [0]

@@ -41,7 +41,10 @@ def inside_a_fit() -> bool:
 
 @contextlib.contextmanager
 def tracing_for(platform: Platform, float64_data: bool) -> Iterator[None]:
-    """The same settings whatever the user's are. Products would default to TF32 or bfloat16."""
+    """Trace under fixed settings, whatever the user's are.
+
+    Products would default to TF32 or bfloat16.
+    """
     with (
         _current(platform),
         jax.enable_x64(platform.has_float64 or float64_data),

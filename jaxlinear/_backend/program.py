@@ -113,7 +113,10 @@ class Program:
         return program, moved, len(self.axes.sizes)
 
     def tangent(self, moving: Sequence[int]) -> "Program":
-        """From the arguments and the changes of the `moving` ones to those of the float outputs."""
+        """The JVP: it takes the arguments and the tangents of the `moving` ones.
+
+        It returns the tangents of the outputs that are floats.
+        """
         count = len(self.axes.mapped)
 
         def member(*arrays: Array) -> list[Array]:
@@ -134,7 +137,10 @@ class Program:
         return Program(member, member, outputs, axes, self.float64_data, linear)
 
     def transposed(self, linear: Mapping[int, Any], seeded: Sequence[int]) -> "Program":
-        """From the other arguments and cotangents of the `seeded` outputs to `linear`'s."""
+        """The transpose with respect to the `linear` arguments.
+
+        It takes the other arguments and the cotangents of the `seeded` outputs.
+        """
         if not any(linear.keys() <= allowed for allowed in self.linear):
             raise TypeError(
                 "this fit is not linear in the argument that is transposed; only least squares is, "

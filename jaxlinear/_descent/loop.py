@@ -84,7 +84,7 @@ def begin(objective: Objective, start: Any, controls: Controls, settings: Settin
 def minimise(
     objective: Objective, beginning: Beginning, given: Any, controls: Controls, settings: Settings
 ) -> tuple[Ending, Trace]:
-    """With the `given` optimizer, or if that is None the objective's own."""
+    """Run the loop with the `given` optimizer, or if that is None with the objective's default."""
     first, start, rows = beginning.point, beginning.point.params, objective.rows
     optimizer, opaque = stepper(given or objective.default), objective.near is not None
     rule, visit = (
@@ -192,7 +192,10 @@ def minimise(
 def _minibatches(
     rows: Rows | None, controls: Controls, size: int | None
 ) -> Callable[[Array], Rows | None]:
-    """For each step. One shuffle is walked round and round: the noise of whole epochs cancels."""
+    """Each step's minibatch.
+
+    The same shuffle repeats, so that the noise of a whole epoch cancels.
+    """
     if size is None or rows is None:
         return lambda _: None
     shuffled = jax.random.permutation(controls.key, len(rows.X))
@@ -207,7 +210,7 @@ def _minibatches(
 def _value_function(
     objective: Objective, batch: Rows | None, analytic: bool
 ) -> Callable[[Any], Array]:
-    """For an optimizer that differentiates it itself, as a line search does."""
+    """The loss as a function, for an optimizer with a line search, which differentiates it."""
 
     def value(params: Any) -> Array:
         return objective.value(params, batch)[0]

@@ -39,7 +39,10 @@ class Newton(NamedTuple):
 
 
 def newton(loss: Callable[[Array], Array], point: Array, start: Array) -> Newton:
-    """For a loss of one vector. `start` gives a minimum at zero a scale to be judged on."""
+    """Check a minimum by a Newton step.
+
+    If it lies at zero, `start` sets the scale to judge it on.
+    """
     point, start, eps = *lax.stop_gradient((point, start)), epsilon(point)
     (loss_value, gradient), pull_back = jax.vjp(jax.value_and_grad(loss), point)
     loss_value, gradient, pull_back = lax.stop_gradient((loss_value, gradient, pull_back))

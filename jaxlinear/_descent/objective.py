@@ -39,6 +39,6 @@ def default_tol(like: Any) -> float:
 
 
 def tree_norm(tree: Any) -> Array:
-    """For judging a run, so it has no derivative."""
+    """The Euclidean norm of all leaves. It only judges a run, so it has no derivative."""
     leaves = jax.tree.leaves(lax.stop_gradient(tree))
     return jnp.sqrt(short_sum(jnp.concatenate([leaf.ravel() for leaf in leaves]) ** 2))

@@ -38,7 +38,7 @@ def check(optimizer: Any) -> None:
 
 
 def traced(optimizer: Any, start: Any) -> Optimizer:
-    """With the signature of one step from `start`, on a stand-in for the loss."""
+    """The optimizer, with the signature of one step from `start` on a stand-in for the loss."""
 
     def loss(params: Any) -> Array:
         return sum(jnp.sum(leaf**2) for leaf in jax.tree.leaves(params))  # type: ignore[return-value]
@@ -51,7 +51,7 @@ def traced(optimizer: Any, start: Any) -> Optimizer:
 
 
 def _modules(optimizer: Any) -> set[str]:
-    """Those of the functions that it is made of, which tell its kind also inside a chain."""
+    """The modules of the optimizer's functions, which tell its kind even inside a chain."""
     found, seen, waiting = set(), set(), [optimizer]
     while waiting:
         if id(part := waiting.pop()) in seen:

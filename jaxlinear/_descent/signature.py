@@ -21,7 +21,7 @@ _WITH_RULES = "custom_jvp_call", "custom_vjp_call", "custom_vmap_call"
 
 @dataclasses.dataclass(frozen=True)
 class Signature:
-    """Equal for equal computations."""
+    """A summary of a traced function, which is equal for functions that compute the same."""
 
     parts: Hashable = None
     holds_tracers: bool = False  # then no cache may keep the functions

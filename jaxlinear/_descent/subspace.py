@@ -33,14 +33,17 @@ def in_words(matrix: Array, dtype: Any) -> Words:
 
 
 def _times(matrix: Words | None) -> Operator:
-    """In the type of the vectors. None is the identity."""
+    """Multiplication by the matrix, in the type of the vectors. None stands for the identity."""
     if matrix is None:
         return lambda vectors: vectors
     return lambda vectors: dot(reduce(lax.add, (w.astype(vectors.dtype) for w in matrix)), vectors)
 
 
 class Covariance(NamedTuple):
-    """Of rescaled columns, as something to multiply by. Few features have it whole."""
+    """The covariance of the rescaled columns, as an operator.
+
+    With few features it is formed whole.
+    """
 
     matrix: Words | None
     centred: Centring
@@ -115,7 +118,10 @@ class Ratio(NamedTuple):
 
 @compiled_fit()
 def _ratio(params: Array, matrices: Any, maximum: Array) -> tuple[Array, Array]:
-    """With how far it is below its maximum, in which a line search can see small gains."""
+    """The ratio, and how far it is below its maximum.
+
+    A line search can see small gains in the latter.
+    """
     found = losses.fisher(promote(params), *map(_times, matrices))
     return found, maximum - found
 
@@ -194,7 +200,7 @@ def ratio_objective(
         return -2 * share * dot(above - dot(below, dot(inverse, apart)), inverse)
 
     def distance(params: Array) -> Array:
-        """Of the exact axes from the span."""
+        """The distance of the exact axes from the span of the parameters."""
         shadows = dot(params, dot(small_inverse(dot(params.T, params)), dot(params.T, ratio.axes)))
         return jnp.where(ratio.is_unique, tree_norm(ratio.axes - shadows), jnp.inf)
 

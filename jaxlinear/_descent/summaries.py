@@ -26,7 +26,7 @@ def steps_on_moments(rows: Rows) -> bool:
 def summarise_for_steps(
     rows: Rows, n_classes: int = 1, packed: Packed = None
 ) -> tuple[Summary, Packed]:
-    """With its derivative. Given it `packed`, the rows are not summed again."""
+    """The summary, with its derivative. If it is given `packed`, the rows are not summed again."""
     if packed is None:
         # A triangle only for float64 data, so that every platform packs the same arrays.
         whole: Any = "auto" if rows.X.dtype == np.float64 else "sums"

@@ -43,7 +43,7 @@ class Trace(Batchable):
 
 
 def exported(trace: Trace, valid: Array, export: Callable[[Any], Any]) -> Trace:
-    """With its iterates in the user's units. The trace of invalid input is NaN, like its fit."""
+    """Convert the iterates to the user's units. The trace of invalid input is NaN, like its fit."""
     kept: tuple[Any, Any] = None, None
     if trace.iterates is not None and trace.start is not None:
         kept = jax.vmap(export)(trace.iterates), export(trace.start)

@@ -209,7 +209,7 @@ def _telling_point(
 
 
 def _choose_distance(xp: Any, here: _Verdict, moves: Any) -> tuple[Array, Array]:
-    """From which entries move at each distance."""
+    """Choose how far to move from the point, given which entries change at each distance."""
     movable = xp.any(moves, 0)
     nearest = xp.argmax(2 * xp.sum(moves, 1) >= xp.sum(movable))
     drowned = xp.any(movable & (xp.abs(here.right) < 10 * here.tolerance))
@@ -265,7 +265,7 @@ def _nudged(leaf: Array, seed: int) -> list[Array]:
 
 
 def _verdict(samples: list[Any], rtol: float) -> _Verdict:
-    """From the given gradient and autodiff's, at the point and then at each probe."""
+    """Compare the given gradient with autodiff's, at the point and then at each probe."""
     xp, samples = _library_for(samples, rtol)
     dtype = samples[0][1][0].dtype
     stack = xp.array([[_flat(xp, side, dtype) for side in both] for both in samples])

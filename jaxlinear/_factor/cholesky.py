@@ -36,6 +36,7 @@ class Cholesky(SquareFactor[Summary]):
 
     @cached_property
     def _solved(self) -> tuple[Inverse, Array]:
+        """Factor and solve in one call, at first use. XLA drops whichever part nobody reads."""
         given = self.matrix, self.summary.rounding, self.summary.xy, *self._data_errors
         return solve_sums(*given, reveals_rank=self.reveals_rank)
 
@@ -57,7 +58,7 @@ class Cholesky(SquareFactor[Summary]):
         return dot(*lax.stop_gradient((self.inverse.factor.T, self.summary.xy)))
 
     def triangle(self) -> QR:
-        """What QR of the rows would give, but for rounding."""
+        """The triangle that QR of the rows would give, computed from the sums."""
         summary, whiten = self.summary, self.inverse.factor.T
         qty = whiten @ summary.xy
         return QR(jnp.triu(whiten @ summary.xx), qty, safe_sqrt(summary.yy - jnp.sum(qty**2, 0)))
@@ -73,7 +74,7 @@ class Cholesky(SquareFactor[Summary]):
 
 
 def spectrum_of_sums(summary: Summary, k: int) -> tuple[Spectrum, Array]:
-    """The quickest way, with no fallback; and the likely relative error of the worst value."""
+    """The k leading eigenpairs with no fallback, and the likely relative error of the worst value."""
     if len(summary.xx) <= ALWAYS_ROTATED and summary.xx.dtype == jnp.float64:
         found, of_solver = _by_rotations(summary, k), jnp.zeros(())
     else:
@@ -98,7 +99,10 @@ def _by_rotations(summary: Summary, k: int) -> Spectrum:
 
 
 def _by_svd(summary: Summary, k: int) -> Spectrum:
-    """Of rows with these cross products, from the correlations, which know nothing of units."""
+    """The eigenpairs by an SVD of a square root of the covariance.
+
+    That root comes from the correlations, so columns in very different units keep their digits.
+    """
     inverse_scale = reciprocal(summary.std)
     values, vectors = eigh(summary.xx * inverse_scale * inverse_scale[:, None])
     singular, vectors, roundoff = graded_axes(safe_sqrt(values)[:, None] * vectors * summary.std, k)

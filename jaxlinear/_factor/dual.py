@@ -59,7 +59,7 @@ Factored = tuple[Solution, DualInverse]
 
 
 class DualProblem(NamedTuple):
-    """Each array may have a derivative."""
+    """The two equations at the head of this module. Each array may have a derivative."""
 
     X: Array  # (m, d), centred, in the type that products with it are formed in
     shares: Array  # (m,): each row's weight in the covariance
@@ -114,7 +114,7 @@ class DualProblem(NamedTuple):
 
         @jax.checkpoint  # or a derivative would set aside its intermediates, needed or not
         def newton_step() -> Array:
-            """With no penalty, a residual is left that the system lacks."""
+            """With no penalty, dependent rows leave a residual that the two equations do not see."""
             left = zero_unless(penalty == 0, amplitudes * y - times(beta) - penalty * a)
             return solve(solve(0 * y, transposed(left))[0], nothing)[1]
 
@@ -149,7 +149,7 @@ def constant_columns(summary: MatrixFreeSummary, penalty: Array) -> tuple[Array,
 
 
 def _by_cholesky(summary: MatrixFreeSummary, penalty: Array) -> tuple[Array, Factored]:
-    """Whether the SVD is needed, and the outcome without it."""
+    """Solve through the Cholesky factor of Z Zᵀ + p. The first result asks for the SVD instead."""
     (Z, y), constant = summary.design_matrix(), constant_columns(summary, penalty)[1]
     # Centred rows sum to zero. That null vector gets a typical eigenvalue, and is taken out after.
     shares = zero_unless(summary.finite & summary.has_mean, summary.rows.shares(summary.total))
@@ -186,7 +186,7 @@ def _by_cholesky(summary: MatrixFreeSummary, penalty: Array) -> tuple[Array, Fac
 
 
 def by_eigenvalues(summary: MatrixFreeSummary, penalty: Array) -> tuple[Array, Factored]:
-    """Likewise, from one decomposition for any number of penalties."""
+    """Like `_by_cholesky`, but one eigendecomposition serves any number of penalties."""
     Z, y = summary.design_matrix()
     values, vectors = eigh(gram(Z))
     gains = reciprocal(jnp.maximum(values, 0)[:, None] + penalty)
@@ -240,7 +240,7 @@ def _from_axes(axes: tuple[Array, ...], y: Array, penalty: Array, used: Array) -
 
 
 def _with_weights(summary: MatrixFreeSummary, penalty: Array, weights: Array) -> Factored:
-    """The penalised columns count only for what the free ones leave of them."""
+    """Solve with penalty weights, after projecting the unpenalised columns out of the others."""
     (Z, y), most_rank = summary.design_matrix(), summary.most_rank
     inverse_scale = zero_unless((weights == 0) & summary.varies, reciprocal(summary.std))
 

@@ -41,7 +41,10 @@ class Whitener(NamedTuple):
     scale: Array | None = None
 
     def error_along(self, directions: Array) -> Array:
-        """Of such images, as rows. Rounding mixes into each a share of the longest."""
+        """The likely relative error of these directions, which are rows and images under `matrix`.
+
+        Rounding mixes a share of the longest image into each, so short ones have a larger error.
+        """
         if self.scale is None:
             return self.error
         longest = jnp.max(norm(self.matrix * self.scale[:, None]))
@@ -89,7 +92,7 @@ class Factor(ABC, Generic[S]):
 
     @abstractmethod
     def eigenpairs(self, k: int, key: Array | None = None) -> Axes:
-        """The same with derivatives, and with each vector's largest entry positive."""
+        """`spectrum` with derivatives, and with each vector's largest entry positive."""
 
     @abstractmethod
     def variances_along(self, vectors: Array) -> Array:

@@ -26,7 +26,7 @@ from .tolerances import DATA_ROUNDINGS, QUICK_CONDITION, SUM_ROUNDINGS, resoluti
 
 
 class Inverse(NamedTuple):
-    """Only `factor` and `null` have derivatives."""
+    """A factored pseudo-inverse of a covariance C. Only `factor` and `null` have derivatives."""
 
     factor: Array  # (d, r): F with F Fᵀ = C⁺; a column is zero for each null direction
     null: Array  # (d, r): N, with those directions as orthonormal columns, and zeros elsewhere
@@ -48,7 +48,7 @@ class Inverse(NamedTuple):
 
     @property
     def condition(self) -> Array:
-        """Of the unit-length columns that are independent."""
+        """The condition number of the independent columns, scaled to unit length."""
         return jnp.maximum(self.sigma_max / self.sigma_min, 1)
 
     @property
@@ -58,7 +58,7 @@ class Inverse(NamedTuple):
 
     @property
     def residual_error(self) -> Array:
-        """That of a fit's residuals, relative to its terms."""
+        """The likely error of a fit's residuals, relative to the size of the terms of Xβ."""
         most = jnp.where(self.squared, jnp.inf, QUICK_CONDITION)
         return 8 * self.rounding * jnp.minimum(self.condition, most)
 
@@ -97,7 +97,11 @@ class _Columns(NamedTuple):
 def _columns(
     scale: Array, roundoff: Array | float, eps: Array | float, mean_error: Array | float
 ) -> _Columns:
-    """`roundoff` is the arithmetic's. The data is off by `eps` of its spread, and `mean_error`."""
+    """The scale and the total rounding of each column.
+
+    `roundoff` is that of the arithmetic. The data itself is off by `eps` of its spread, and by
+    `mean_error`.
+    """
     inverse_scale = reciprocal(scale)
     roundoff += (mean_error * inverse_scale) ** 2 + (eps * DATA_ROUNDINGS) ** 2
     varies = (scale > 0) & (roundoff < 1)
@@ -110,7 +114,10 @@ def _columns(
 
 
 def invert_sums(matrix: Array, rounding: Array) -> Inverse:
-    """Of any positive semi-definite matrix, whose diagonal is known to `rounding`."""
+    """Factor the pseudo-inverse of a positive semi-definite matrix.
+
+    `rounding` is the error of its diagonal.
+    """
     return solve_sums(matrix, rounding, matrix[:, :0])[0]
 
 
@@ -139,7 +146,10 @@ def solve_sums(
 def invert_triangle(
     matrix: Array, triangle: QR, eps: Array, mean_error: Array
 ) -> tuple[Inverse, QR]:
-    """Of `matrix` = RᵀR. The triangle comes back turned, so that its `qty` is Fᵀ cov(X, y)."""
+    """Factor the pseudo-inverse of `matrix` = RᵀR, from R.
+
+    It also returns the triangle, rotated so that its `qty` is Fᵀ cov(X, y).
+    """
     columns = _columns(norm(triangle.r), resolution(matrix) ** 2, eps, mean_error)
     r = triangle.r * columns.inverse_scale
     found, basis = of_triangle(*lax.stop_gradient((r, columns.roundoff, columns.own_inverse_scale)))
@@ -150,7 +160,10 @@ def invert_triangle(
 def with_bases(
     matrix: Array, factor: Array, null: Array, turns: bool = True
 ) -> tuple[Array, Array]:
-    """F and N of `matrix`, with their derivatives. Unless the null space `turns`, it is held."""
+    """Give the bases F and N of `matrix` their derivatives.
+
+    Unless it `turns`, N is held constant.
+    """
     return with_derivative(partial(_factor_correction, turns), (factor, null), matrix)
 
 

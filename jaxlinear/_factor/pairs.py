@@ -24,7 +24,7 @@ WeightedRows = tuple[Array, Array]
 
 
 def oriented(vectors: Array, eps: Any) -> Array:
-    """With signs that make each row's largest entry, or the first that ties, positive."""
+    """Flip each row so that its largest entry, or the first of several that tie, is positive."""
     size = jnp.abs(lax.stop_gradient(vectors))
     largest = size >= (1 - SIGN_ROUNDINGS * eps) * short_max(size)[:, None]
     # Earlier entries get more votes, and a negative one half a vote more, which marks it.
@@ -153,7 +153,7 @@ def _differentiable(
 
 
 def _in_one_tie(found: Spectrum, eps: Array) -> Array:
-    """(k, k). Values this close would lose a gradient's digits as their vectors turn."""
+    """Which pairs of values tie, (k, k). Values that close would cost a gradient its digits."""
     values, _, uncertainty, _ = found
     apart = (
         values[:-1] - values[1:]
@@ -204,7 +204,7 @@ def _correction(
 
 
 def flagged_at_ties(fit: T, values: Array, tied: Array | None = None) -> T:
-    """With the one status that only a derivative has. `values` are its eigenvalues, (..., k).
+    """Add `TIED_EIGENVALUES` to the fit if it is differentiated where its `values`, (..., k), tie.
 
     Within a tie, eigenvectors are held still as the data moves. That is right for any function of
     their span and of the values, but not for one that pairs each vector with its own value, such as

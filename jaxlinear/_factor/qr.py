@@ -66,7 +66,7 @@ class QRFactor(SquareFactor[TriangularSummary]):
 
 
 def qr_roundings(found: Inverse, residual: Array, summary: Summary) -> Callable[[Array], Array]:
-    """For `solution_error`. The residual r adds 2‖r‖ / (σ_min² √m) roundings.
+    """QR's own term for `solution_error`: a residual r adds 2‖r‖ / (σ_min² √m) roundings.
 
     The worst case has no √m, but roundings in different rows average out.
     """

@@ -28,7 +28,10 @@ class RefinedFactor(SquareFactor[DeferredSummary]):
         return QRFactor(summary.with_triangle(), penalty)
 
     def _needs_rows(self, accurate: Array) -> Array:
-        """Only QR may call a direction null, unless it is a constant column."""
+        """Whether to take QR: if the sums are not `accurate`, or show a null direction.
+
+        Only QR can tell whether a direction is really null, except for a constant column.
+        """
         summary = lax.stop_gradient(self.summary)
         whole = jnp.all(self._of_sums.inverse.independent | (self._column_sizes == 0))
         return ~(accurate & whole & summary.has_sound_sums) & (summary.total > 0)

@@ -45,7 +45,7 @@ class RidgePath(NamedTuple):
 
 
 def ridge_path(summary: Summary, least: Array, weights: Array | None) -> RidgePath:
-    """For penalties from `least` on."""
+    """One decomposition that serves every penalty of at least `least`."""
     few = len(summary.xx) <= MOST_IN_PLACE
     if few or summary.fast or weights is not None or isinstance(summary, TriangularSummary):
         return _whitened(summary, least, weights)
@@ -64,7 +64,7 @@ def ridge_path(summary: Summary, least: Array, weights: Array | None) -> RidgePa
 
 
 def _whitened(summary: Summary, least: Array, weights: Array | None) -> RidgePath:
-    """After the factor of C + least·W, the eigenvalues keep their digits in any units."""
+    """The path through a factor of C + least·W, whose eigenvalues keep their digits in any units."""
     weights = jnp.ones_like(summary.rounding) if weights is None else weights
     factor = square_factor(summary, least * weights, reveals_rank=False)
     assert not isinstance(factor, RefinedFactor)
@@ -115,7 +115,7 @@ class SVDPath(NamedTuple):
 
 
 def svd_path(summary: Summary, intercept: bool) -> SVDPath:
-    """Of a summary with a triangle or with its rows."""
+    """The `SVDPath` of a summary that holds a triangle or its rows."""
     X, y, rest = summary.unsquared()
     left, singular, right, roundoff = graded_svd(X)
     possible = jnp.arange(len(singular)) < summary.count - intercept

@@ -53,7 +53,7 @@ ROUTE_FOR: dict[Method, Route] = {
 
 
 def route_about(rows: Rows, center: bool, route: Route = "auto") -> Route:
-    """For a fit that takes the means off, or that does not.
+    """The route to take, given whether the fit centres the data.
 
     Float64 sums about zero are wide enough for float32 data, but not for data with low words.
     """
@@ -64,7 +64,11 @@ def route_about(rows: Rows, center: bool, route: Route = "auto") -> Route:
 def summarise(
     rows: Rows, n_classes: int = 1, route: Route = "auto", eigenpairs: int | None = None
 ) -> Summary:
-    """No covariance is formed of wide rows, or if only a few `eigenpairs` of a large one count."""
+    """Summarise the rows by this route.
+
+    No covariance is formed if the rows are wide, or if only a few `eigenpairs` of a large one are
+    wanted.
+    """
     iterates = eigenpairs is not None and leading.pays(rows, eigenpairs)
     iterates &= route in ("deferred", "auto", "fast")
     if not (route == "rows" or rows.wide or iterates):
@@ -73,13 +77,13 @@ def summarise(
 
 
 def matrix_free(summary: Summary, rows: Rows) -> MatrixFreeSummary:
-    """From a summary that holds only variances."""
+    """Attach the rows to a summary that holds only variances."""
     known: dict[str, Any] = summary.sums() | {"rows": rows, "row_centre": summary.x_centre}
     return MatrixFreeSummary(**known, inverse_scale=None, share=None, has_mean=True)
 
 
 def summarise_whole(rows: Rows, n_classes: int = 1, route: Route = "auto") -> Summary:
-    """Whatever the shape of the rows."""
+    """`summarise`, but it forms the covariance even of wide rows."""
     return differentiable(frozen_summary(rows, n_classes, route), rows)
 
 
@@ -95,7 +99,10 @@ def frozen_summary(rows: Rows, n_classes: int, route: Route) -> Summary:
 
 
 def _parts(n_classes: int, route: Route, rows: Rows) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The summary's fields that do not depend on y, and those that do, as `by_target` needs."""
+    """The summary's fields as two dicts: those that do not depend on y, and those that do.
+
+    `by_target` needs them apart, so that a `vmap` over y batches only the second.
+    """
     extent: Extent = "variances" if route == "rows" else "covariance"
     summary = sums_of(rows, n_classes, extent, fast=route == "fast")
     of_X, of_y = summary.parts()
@@ -116,7 +123,7 @@ def _needs_triangle(rows: Rows, route: Route) -> bool:
 
 
 def _quick_triangle(summary: Summary, for_residuals: bool = False) -> tuple[Array, QR]:
-    """Whether QR must find it again, and the triangle from the sums."""
+    """The triangle from the Cholesky factor of the sums, after a flag that asks for QR instead."""
     factor = Cholesky(summary, reveals_rank=False)
     found, triangle = factor.inverse, factor.triangle()
     # A column of ones is no reason for QR. Its variance is zero, and not through underflow.

@@ -63,7 +63,10 @@ def _solution(
 def _for_all_penalties(
     structure: Any, method: Method, leaves: list[Array], penalties: Array, mapped: list[bool]
 ) -> Solution:
-    """A batch that shares X. `leaves` are those of the summary and the weights."""
+    """Solve for a batch of penalties that share X.
+
+    `leaves` are those of the summary and weights.
+    """
 
     def alone(leaves: list[Array], penalty: Array) -> Solution:
         summary, weights = jax.tree.unflatten(structure, leaves)
@@ -93,7 +96,11 @@ def _for_all_penalties(
 def _by_eigenvalues(
     summary: Summary, weights: Array | None, penalty: Array
 ) -> tuple[Array, Solution]:
-    """C + pI has the eigenvectors of C. With the solution comes whether it must be found alone."""
+    """Solve through the eigenvectors of C, which C + pI shares.
+
+    The first result says whether that was too inaccurate, so that this penalty must be solved
+    alone.
+    """
     if weights is not None:
         inverse_scale = reciprocal(safe_sqrt(weights))
         needed, found = _by_eigenvalues(summary.scaled(inverse_scale), None, penalty)
@@ -117,7 +124,10 @@ def _by_eigenvalues(
 
 
 def solve_by_target(summary: Summary, penalties: Array, weights: Array, method: Method) -> Solution:
-    """With a penalty for each target. The rank, the condition and the error are the worst."""
+    """Solve with a penalty for each target.
+
+    The rank, condition and error are those of the worst.
+    """
     frozen, fixed, costs = lax.stop_gradient((summary, penalties, weights))
     factor = square_factor(frozen, jnp.min(fixed) * costs, method)
     path = ridge_path(frozen, jnp.min(fixed), costs)

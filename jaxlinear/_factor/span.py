@@ -89,7 +89,10 @@ class DualFactor(Factor[MatrixFreeSummary]):
 
     @cached_property
     def inverse(self) -> Inverse:
-        """On the span alone, so `null` holds none of the directions outside it."""
+        """The inverse within the span of the rows.
+
+        `null` leaves out the directions beyond that span.
+        """
         data_error, constant = constant_columns(self.summary, self._penalty)
         Z = zero_unless(~constant, self.summary.design_matrix()[0])
         frozen = lax.stop_gradient((Z, zero_unless(~constant, data_error), self.summary.most_rank))
@@ -144,7 +147,7 @@ class DualFactor(Factor[MatrixFreeSummary]):
         return fallback_if(~shrunk & summary.valid, found, unshrunk)
 
     def _shrunk_whitening(self, offsets: Array, penalty: Array) -> Whitener:
-        """From C⁻¹ times a basis of the class means, on columns whose penalty is 1."""
+        """Whiten within the span of C⁻¹ times the class means, on columns scaled to a penalty of 1."""
         inverse_scale = lax.rsqrt(lax.stop_gradient(penalty))
         summary = self.summary.scaled(inverse_scale)
         basis = basis_of(offsets * inverse_scale, jnp.sum(summary.weights > 0) - 1)[0]
@@ -160,7 +163,7 @@ class DualFactor(Factor[MatrixFreeSummary]):
         return Whitener(inverse_scale[:, None] * (solved @ small.factor), jnp.array(False), error)
 
     def _unshrunk_whitening(self, points: Array, offsets: Array) -> Whitener:
-        """In a basis of the span of the rows."""
+        """Whiten in an orthonormal basis of the span of the rows."""
         summary, eps = self.summary, self.summary.data_epsilon
         rows = summary.rows.zero_unless(summary.valid)
         inside = rows.centred_X(summary.x_centre)

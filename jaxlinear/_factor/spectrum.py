@@ -78,7 +78,7 @@ def is_accurate(values: Array, k: int, data_epsilon: Array) -> Array:
 
 
 def by_library(summary: Summary, k: int) -> tuple[Array, Spectrum]:
-    """Whether a solver that keeps small values' digits must find them again, and the pairs."""
+    """The eigenpairs by `eigh`, after a flag that asks for a more accurate solver instead."""
     values, vectors = (part[: k + 1] for part in eigh(summary.xx))
     error = resolution(values) * values[0] + sums_error(summary, vectors)
     found = with_status(values, vectors, error, summary, k)
@@ -127,7 +127,7 @@ def graded_axes(rows: Array, k: int) -> tuple[Array, Array, Array]:
 
 
 def of_rows(rows: Array, summary: Summary, k: int) -> Spectrum:
-    """From rows whose cross products are the covariance."""
+    """The k leading eigenpairs, by an SVD of rows whose cross products are the covariance."""
     axes = graded_svd(rows, k + 1)[1:] if summary.fast else graded_axes(rows, k)
     singular, vectors, roundoff = axes
     found = with_status(singular**2, vectors, roundoff * (2 * singular + roundoff), summary, k)

@@ -46,12 +46,18 @@ class SquareFactor(Factor[S]):
 
     @property
     def _data_errors(self) -> tuple[Array, Array]:
-        """The data's epsilon and its mean's error, where no penalty outweighs them."""
+        """The rounding of each column and of its mean.
+
+        They count as zero for a penalised column.
+        """
         errors = lax.stop_gradient((self.summary.column_epsilon, self.summary.mean_error))
         return errors if self.penalty is None else zero_unless(self._penalties == 0, errors)
 
     def _solution(self, coef: Array, roundings: Callable[[Array], Array]) -> Solution:
-        """From C⁺ cov(X, y) with no derivative. `roundings` is as for `solution_error`."""
+        """Give `coef` = C⁺ cov(X, y) its derivative and its error.
+
+        See `solution_error` for `roundings`.
+        """
         found = self.inverse
         error = solution_error(coef, lax.stop_gradient(self.summary), found, roundings)
         coef = with_solution(self.matrix, self.summary.xy, found, coef, not self.summary.fast)
@@ -81,14 +87,14 @@ class SquareFactor(Factor[S]):
         return Whitener(matrix * inverse_scale[:, None], found.deficient, found.error)
 
     def whitening_in_any_basis(self, points: Array) -> Whitener:
-        """For columns that are one of many orthonormal bases: F Fᵀ does not depend on which."""
+        """`whitening` for data in an arbitrary orthonormal basis, on which F Fᵀ does not depend."""
         found, eps = self.inverse, self.summary.data_epsilon
         turn = principal_axes(points @ found.null, min(points.shape), eps)[1]
         matrix = jnp.hstack([found.factor, self._separators(points, found.null @ turn.T)])
         return Whitener(matrix, found.deficient, found.error)
 
     def _separators(self, points: Array, null: Array) -> Array:
-        """The columns of `null` that the points differ along, scaled to a small variance."""
+        """The null directions along which the points differ, scaled to have a small variance."""
         squares = short_sum(dot(points, null) ** 2, 0)
         # Roundoff in a null direction lets some of the independent ones leak into it.
         null_error = 1 + short_sum(dot(points, self.inverse.factor).ravel() ** 2)

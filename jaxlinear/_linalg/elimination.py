@@ -41,11 +41,11 @@ Directions = tuple[Array, Array, Array]
 def of_covariance(
     matrix: Array, roundoff: Array, inverse_scale: Array, targets: Array, reveals_rank: bool
 ) -> tuple[Directions, Array]:
-    """The columns were multiplied by `inverse_scale`. A constant one is zero in `matrix`.
+    """Factor a correlation matrix, and solve C β = `targets` for the β of least norm.
 
-    With the directions comes C⁺ `targets` in the user's units, for which a large matrix of full
-    rank is not inverted. Unless it `reveals_rank`, a large singular one only gets a least
-    eigenvalue of about zero.
+    `matrix` is the covariance C with each column multiplied by `inverse_scale`, and with zeros for
+    a constant column. β is in the user's units. Unless it `reveals_rank`, a large singular matrix
+    is not examined, and only gets a least eigenvalue of about zero.
     """
 
     def with_solution(found: Directions) -> tuple[Directions, Array]:
@@ -80,7 +80,10 @@ def of_covariance(
 
 
 def of_triangle(upper: Array, roundoff: Array, inverse_scale: Array) -> tuple[Directions, Array]:
-    """Likewise. With them come orthonormal rows: the triangle times each independent direction."""
+    """Like `of_covariance`, for the triangle R of a QR factorisation.
+
+    It also returns orthonormal rows, which are R times each independent direction.
+    """
     rows = lower_inverse(upper.T)
     clear = jnp.all(short_sum(rows * rows * roundoff, 1) < 1)
     every, identity = jnp.ones(len(upper), bool), jnp.eye(len(upper), dtype=upper.dtype)
@@ -110,7 +113,7 @@ def is_semidefinite(matrix: Array, tolerance: Array) -> Array:
 
 
 def cholesky(matrix: Array) -> Array:
-    """The lower factor, or NaN. LAPACK reads by columns, so the transpose saves a copy."""
+    """The lower Cholesky factor, or NaN. LAPACK reads by columns, so the transpose saves a copy."""
     return lapack(lambda a: lax.linalg.cholesky(a.T, symmetrize_input=False))(matrix)
 
 
@@ -194,7 +197,7 @@ def _gram_schmidt(matrix: Array, roundoff: Array, is_triangle: bool) -> tuple[Ar
 def _least_norm(
     rows: Array, independent: Array, roundoff: Array, inverse_scale: Array, gain: Array
 ) -> Array:
-    """`rows` in the user's units, with each null one projected out of all the others.
+    """Put `rows` into the user's units, and project each null direction out of all the others.
 
     Those units would blow up the rounding in a null direction, and tie a column of 1e-6 to an
     unrelated dependency among columns of 1e6. So entries that roundoff can explain are cut first.
@@ -219,7 +222,7 @@ def _least_norm(
 
 
 def _extremes(matrix: Array, rows: Array, independent: Any, is_triangle: bool) -> Array:
-    """Of C, whose inverse the independent `rows` are a root of."""
+    """`extremes` of C, given `rows` whose independent ones satisfy rowsᵀ rows = C⁺."""
     rows = jnp.where(independent[:, None], rows, 0)
 
     def times(vector: Array) -> Array:
@@ -237,7 +240,7 @@ def extremes(
     like: Array,
     bound: Array | int = 1,
 ) -> Array:
-    """√ of C's largest eigenvalue, from below, and of its least but for null ones.
+    """The square roots of C's largest eigenvalue, and of its least one that is not null.
 
     They come from power iteration on C and on its inverse, whose size is about `bound`.
     """

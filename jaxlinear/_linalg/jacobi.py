@@ -93,7 +93,10 @@ def diagonalise(matrix: Array, vectors: Array, negligible: Array | float) -> tup
 
 
 def two_rows_svd(matrix: Array) -> tuple[Array, Array]:
-    """The same for one or two rows, with no loop. A second rotation mends the first's rounding."""
+    """`jacobi_svd` of one or two rows, with no loop.
+
+    A second rotation mends the first's rounding.
+    """
     peak = short_max(jnp.abs(matrix).ravel())
     rows = matrix * reciprocal(peak)
     for _ in range(2 * (len(rows) - 1)):

@@ -16,7 +16,7 @@ SMALL = 400  # entries; a library call for each such matrix costs more than its 
 
 
 def _column_units(matrix: Array) -> Array | float:
-    """XLA's own QR squares the entries as they are, so it gets columns near 1."""
+    """Powers of two that bring the columns near 1, for XLA's own QR, whose squares may overflow."""
     return 1.0 if platform().has_sure_solvers else power_of_two(jnp.max(jnp.abs(matrix), 0))
 
 
@@ -57,13 +57,16 @@ def qr_reduce(X: Array, y: Array) -> QR:
 
 
 def add_rows(triangle: QR, X: Array, y: Array) -> QR:
-    """The triangle of these rows on top of its own."""
+    """Update the triangle with more rows."""
     found = qr_reduce(jnp.vstack([X, triangle.r]), jnp.vstack([y, triangle.qty]))
     return found._replace(residual_norm=jnp.hypot(found.residual_norm, triangle.residual_norm))
 
 
 def tall_qr(X: Array, y: Array) -> QR:
-    """The same by a tree of short blocks, each level of which is one batched call."""
+    """`qr_reduce` for many rows, as a tree of short blocks (TSQR).
+
+    Each level is one batched call.
+    """
     leaf = max(LEAF_ROWS, 8 * X.shape[1])
     if len(X) <= 2 * leaf:
         return qr_reduce(X, y)

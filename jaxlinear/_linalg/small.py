@@ -28,6 +28,7 @@ def _is_short(x: Array, axis: int) -> bool:
 
 @partial(jax.custom_jvp, nondiff_argnums=(1,))
 def _short_sum(x: Array, axis: int) -> Array:
+    # a − (−b) is a + b, in a form that XLA does not recognise as a sum and so leaves to fuse.
     return _reduce(x, axis, 0, lambda a, b: lax.sub(a, lax.neg(b)))
 
 
@@ -40,7 +41,7 @@ def short_sum(x: Array, axis: int = -1) -> Array:
 
 
 def short_max(x: Array, axis: int = -1) -> Array:
-    """Likewise `jnp.max`, of sizes. It has no derivative."""
+    """`jnp.max` of values that are at least 0, spelt like `short_sum`. It has no derivative."""
     x = lax.stop_gradient(x)
     if not _is_short(x, axis):
         return jnp.max(x, axis, initial=0)
@@ -55,7 +56,10 @@ def for_each_vector(function: Callable[[Array], Any], vectors: Array) -> Any:
 
 
 def computed_once(x: Array) -> Array:
-    """x. XLA copies cheap arithmetic into each kernel that reads it, but never a division."""
+    """Return x, divided by 1 so that XLA computes it once.
+
+    XLA copies cheap arithmetic into each kernel that reads its result, but never a division.
+    """
     return lax.div(x, lax.select(lax.eq(x, x), lax.full_like(x, 1), lax.full_like(x, 2)))
 
 
@@ -96,7 +100,7 @@ def transposed_times(rows: Array, columns: Array) -> Array:
 
 
 def matvec(matrix: Array, vector: Array, axis: int) -> Array:
-    """The sum along that axis of `matrix`. A batch may trail."""
+    """matrix @ vector if `axis` is 1, and vector @ matrix if it is 0. Batch axes come last."""
     if matrix.ndim == 2 and len(matrix) > SHORT:
         return matrix @ vector if axis else vector @ matrix
     return short_sum(matrix * lax.expand_dims(vector, [1 - axis]), axis)
@@ -104,7 +108,7 @@ def matvec(matrix: Array, vector: Array, axis: int) -> Array:
 
 @jax.custom_jvp
 def small_inverse(matrix: Array) -> Array:
-    """Of a positive definite matrix."""
+    """The inverse of a small positive definite matrix."""
     places = jnp.arange(len(matrix))
 
     def exchange(k: Array, work: Array) -> Array:  # Gauss-Jordan elimination, in place

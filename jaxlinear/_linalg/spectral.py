@@ -17,7 +17,10 @@ MOST_QR_ITERATED = 512  # above this size the SVD that keeps small values' digit
 
 
 def eigh(matrix: Array) -> tuple[Array, Array]:
-    """Errors are roundings of the largest value. If the library fails, the results are NaN."""
+    """The eigenvalues and eigenvectors, or NaN if the library fails.
+
+    Each value has an error of a few roundings of the largest.
+    """
     matrix, library = finite_or_zero(matrix), partial(lax.linalg.eigh, symmetrize_input=False)
     if platform().has_sure_solvers:
         vectors, values = lapack(library)(matrix)
@@ -33,7 +36,7 @@ def eigh(matrix: Array) -> tuple[Array, Array]:
 
 
 def graded_eigh(matrix: Array, accuracy: Array) -> tuple[Array, Array]:
-    """Of a small positive definite matrix. Small values keep their digits beside large ones."""
+    """`eigh` of a small positive definite matrix, in which small eigenvalues keep their digits."""
     rotate = partial(jacobi_svd, graded=True)
     return (batch_last(rotate) if len(matrix) <= MOST_ROTATED else rotate)(matrix, accuracy)
 
@@ -77,7 +80,7 @@ def svd(matrix: Array, count: int | None = None) -> SVD:
 
 
 def _square_svd(matrix: Array) -> tuple[Array, Array, Array]:
-    """By LAPACK's QR iteration or by rotations, since both keep the digits of small values."""
+    """The SVD by LAPACK's QR iteration or by rotations, which both keep small values' digits."""
     if not platform().has_sure_solvers:
         left, values, right = whole_jacobi_svd(matrix)
         return left, values, jnp.where(values[:, None] > 0, right, householder(right.T)[0].T)

@@ -48,7 +48,11 @@ def zero_unless(keep: Array, tree: T) -> T:
 
 
 def nan_unless(known: Array, value: Array) -> Array:
-    """It makes no NaN where all is known, as `jax_debug_nans` wants, and none in a gradient."""
+    """`value` where it is `known`, and NaN elsewhere.
+
+    If all is known it computes no NaN, as `jax_debug_nans` needs. It never puts one into a
+    gradient.
+    """
     return jnp.where(known, value, 0 / lax.convert_element_type(known, value.dtype))
 
 
@@ -57,13 +61,16 @@ def finite_or_zero(x: Array) -> Array:
 
 
 def diagonal(matrix: Array) -> Array:
-    """Of the leading square of (n, d, ...), n ≥ d. A strided slice, where `jnp`'s is a gather."""
+    """The diagonal of the leading d × d square of an array of (n, d, ...), where n ≥ d.
+
+    It is a strided slice, which is cheaper than the gather of `jnp.diagonal`.
+    """
     n, d, *rest = matrix.shape
     return lax.slice_in_dim(matrix.reshape(n * d, *rest), 0, d * d, d + 1)
 
 
 def places(size: int, like: Array) -> Any:
-    """0 to size − 1, along the first of as many axes as `like` has."""
+    """The indices 0 to size − 1, shaped to broadcast along the first axis of `like`."""
     return np.arange(size, dtype=np.int32).reshape(size, *[1] * (like.ndim - 1))
 
 
@@ -82,7 +89,7 @@ def plus_on_diagonal(matrix: Array, amount: Array) -> Array:
 
 
 def ratio(top: Array, bottom: Array) -> Array:
-    """For a `top` that is zero where `bottom` is."""
+    """top / bottom, taking 0/0 as 0. `top` must be zero wherever `bottom` is."""
     return top / jnp.where(bottom == 0, 1, bottom)
 
 

@@ -24,7 +24,7 @@ def exact(x: Array) -> DoubleWord:
 
 
 def rounded_once(x: Array) -> Array:
-    """x less its last bit, for a product that goes into `two_sum`.
+    """Drop the last bit of a product, so that every use of it sees the same value.
 
     The compiler may fuse the product into an FMA for one word and not for the other.
     """
@@ -75,7 +75,10 @@ def power_of_two(x: Array) -> Array:
 
 
 def split(pair: DoubleWord, dtype: Any, count: int = 2) -> tuple[Array, ...]:
-    """The same sum as `count` words that `dtype` holds. The first has all of the derivative."""
+    """Split `pair` into `count` words of `dtype` that add up to it.
+
+    The first carries the derivative.
+    """
     info, words = jnp.finfo(dtype), []
     for _ in range(count):
         # Not a cast and back, which XLA deletes on a GPU.

@@ -55,7 +55,7 @@ class Rows(NamedTuple):
 
     @property
     def mean_epsilon(self) -> Array:
-        """`Summary.mean_epsilon`."""
+        """The relative rounding of the values of X and y. Low words make it smaller."""
         eps = epsilon(self.X)
         words = map(len, (self.X_low, self.y_low))
         return jnp.array([8 * eps ** (1 + low) if low else eps for low in words], float)
@@ -72,7 +72,10 @@ class Rows(NamedTuple):
         return jnp.all(weights >= 0) & jnp.any(weights > 0)
 
     def row_weights(self) -> Array:
-        """That of an absent row has no derivative: `with_absent` gives it one."""
+        """Each row's weight.
+
+        A weight of zero has no derivative here; `with_absent` gives it one.
+        """
         if self.weights is not None and self.weighted:
             return zero_unless(self.present, self.weights)
         return self.present.astype(self.X.dtype)
@@ -86,7 +89,7 @@ class Rows(NamedTuple):
         return table if self.weights is None else zero_unless(self.present[:, None], table)
 
     def in_own_type(self, x_mean: Array, y_mean: Array) -> tuple[Array, Array]:
-        """Rounded as the values are, so that the mean of a constant column is exact."""
+        """Round the means to the data's type, so that the mean of a constant column is exact."""
         info = jnp.finfo(self.X.dtype)
         rounded = partial(lax.reduce_precision, exponent_bits=info.nexp, mantissa_bits=info.nmant)
         return x_mean if self.X_low else rounded(x_mean), y_mean if self.y_low else rounded(y_mean)
@@ -99,12 +102,12 @@ class Rows(NamedTuple):
         return self._centred(self.X, self.X_low, centre, valid)
 
     def centred_y(self, centre: Sequence[Array], valid: Array | None = None) -> Array:
-        """Likewise, as (m, t)."""
+        """y less its centre, as (m, t). It works like `centred_X`."""
         low = () if self.y is None else [word.reshape(len(word), -1) for word in self.y_low]
         return self._centred(self.targets, low, centre, valid)
 
     def centred_columns(self, x_centre: Array, y_centre: Array) -> list[Array]:
-        """Those of both, each (m,). They are cut out first, so that no table is stored."""
+        """The centred columns of X and then y, each (m,). No centred table is stored on the way."""
         y_low = [word.reshape(self.targets.shape) for word in self.y_low]
         found = []
         for words in (self.X, x_centre, *self.X_low), (self.targets, y_centre, *y_low):
@@ -136,7 +139,7 @@ class Rows(NamedTuple):
         return rows.centred_X(x_centre), rows.centred_y(y_centre), weights
 
     def with_usable_absent(self, x_centre: Sequence[Array], y_centre: Sequence[Array]) -> "Rows":
-        """A row whose weight could grow is present, unless its values are missing or huge."""
+        """Count rows of weight zero as present, for derivatives, unless they are missing or huge."""
         if not self.weighted:
             return self
         moderate = is_moderate(self.X, self.of_class(x_centre[0]))
@@ -166,7 +169,7 @@ class Rows(NamedTuple):
         return jnp.stack([jnp.sum(zero_unless(member, table), 0) for member in members])
 
     def only(self, kept: Array | None) -> "Rows":
-        """With a weight of zero for the rows that are not `kept`."""
+        """Give a weight of zero to the rows that are not `kept`."""
         if kept is None:
             return self
         return self._replace(

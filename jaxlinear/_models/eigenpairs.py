@@ -136,7 +136,10 @@ def _judged(a: Array, b: Array | None, values: Array, vectors: Array) -> _Spectr
 
 @compiled_fit("k")
 def _solve(given: tuple[Symmetric, Symmetric | None], *, k: int) -> tuple[Eigenpairs, Array]:
-    """With whether any pairs tie. For Fᵀ b F = I, v is F times an eigenvector of Fᵀ a F."""
+    """The eigenpairs, and whether any tie.
+
+    With Fᵀ b F = I, v is F times an eigenvector of Fᵀ a F.
+    """
     (a, valid), b, dtype = given[0].read(), None, given[0].high.dtype
     A, B, F, lost = lax.stop_gradient(a), None, None, jnp.array(False)
     if given[1] is not None:

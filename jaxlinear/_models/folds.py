@@ -29,7 +29,7 @@ T = TypeVar("T")
 
 
 class Folds(NamedTuple):
-    """What is static about them."""
+    """The static options of a cross-validation."""
 
     count: int  # type: ignore[assignment]
     longest: int  # none has more rows
@@ -44,7 +44,7 @@ class Folds(NamedTuple):
 
 
 def _places(own: Array, length: int) -> tuple[Array, Array]:
-    """Of the `own` rows, in an array of this length; and how many they are."""
+    """The positions of the `own` rows, in an array of this length, and how many there are."""
     counts, index = jnp.cumsum(own, dtype=jnp.int32), lax.iota(jnp.int32, len(own))
     goals = jnp.where(own, counts - 1, length)
     return jnp.zeros(length, jnp.int32).at[goals].set(index, mode="drop"), counts[-1]
@@ -58,7 +58,7 @@ def unused_count(n_folds: Any) -> ValueError:
 
 
 def folds_of(given: Data, n_folds: Any, table: Table, rows: Rows) -> tuple[Folds, Array | None]:
-    """For the table's padded `rows`, with each one's fold unless a count is `given`."""
+    """Read the `folds` argument. Unless it is a count, each of the padded `rows` gets its fold."""
     m = len(rows.X)
     if not hasattr(given, "__len__") or getattr(given, "ndim", 1) == 0 or isinstance(given, str):
         count = options.integer(given, "folds", 2, len(table.rows.X), ", the number of rows")

@@ -180,7 +180,10 @@ def _whitening(
     dtype: Any,
     lost: Array | bool = False,
 ) -> Whitening:
-    """`within` is of the rows in the basis of any `span`, which may have `lost` a direction."""
+    """Build the result. For wide data, `within` summarises the rows in the basis of their `span`.
+
+    `lost` says that rounding may have hidden a direction of that span.
+    """
     alpha, usable = amounts(alpha)
     spare = 1 - summary.squared_shares  # one row has no spread, whatever it is divided by
     unbiased = 1 / jnp.where(spare > epsilon(spare), spare, 1)

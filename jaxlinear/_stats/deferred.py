@@ -33,7 +33,10 @@ class DeferredSummary(Summary):
 
     @property
     def std(self) -> Array:
-        """The lengths give them also where their squares are no floats."""
+        """The standard deviations.
+
+        Where a variance has left the range of floats, the lengths give them.
+        """
         usable = in_range(self.variances)
         length = jnp.hypot(self.lengths[0] * self.gains, norm(self.added[0]))
         return jnp.where(usable, safe_sqrt(zero_unless(usable, self.variances)), length)
@@ -85,7 +88,7 @@ class DeferredSummary(Summary):
         return found + transposed_times(X, y - rows_times(X, coef)) if len(X) else found
 
     def with_triangle(self) -> TriangularSummary:
-        """The same summary, by QR of the rows."""
+        """Run the QR factorisation of the rows, and return the summary with its triangle."""
 
         def parts(rows: Rows, of_X: dict[str, Any], of_y: dict[str, Any]) -> tuple[Array, Any]:
             r, *of_targets = triangle_of(rows, Summary(**of_X, **of_y))
@@ -98,7 +101,7 @@ class DeferredSummary(Summary):
 
 
 def deferred(summary: Summary, rows: Rows) -> DeferredSummary:
-    """`summary`, which has no derivative yet, with the rows that it is of."""
+    """Attach the rows to their `summary`, which has no derivative yet."""
     added = summary.xx[:0], summary.xy[:0]
     lengths, gains = column_lengths(summary, rows), jnp.ones_like(summary.rounding)
     return DeferredSummary(

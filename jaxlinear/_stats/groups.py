@@ -49,7 +49,7 @@ class Chunks(NamedTuple):
         return batch if len(self.group) == 1 else jax.tree.map(lambda leaf: leaf[self.group], batch)
 
     def summaries(self) -> Summary:
-        """Of each group: a batch."""
+        """A batch with the summary of each group."""
 
         def sums(batch: Summary, chunks: Chunks, moved: Chunks) -> tuple[Array, Array, Sums]:
             found = jax.vmap(moved_sums)(chunks.spread_out(batch), chunks.rows, moved.rows)
@@ -94,7 +94,7 @@ class Chunks(NamedTuple):
         )
 
     def triangles(self, summaries: Summary) -> QR:
-        """Of each group: the QR of its chunks, merged in pairs."""
+        """Each group's triangle: the QR factorisations of its chunks, merged in pairs."""
         index = jnp.arange(len(self.group), dtype=jnp.int32)
         within, counts = index - self.first[self.group], self.counts[self.group]
 
@@ -116,7 +116,10 @@ class Chunks(NamedTuple):
 
 
 def stable_order(keys: Array) -> Array:
-    """Of any numbers. Where a key and its place fit in one word, XLA sorts several times faster."""
+    """A stable argsort.
+
+    It packs each key and its position into one word if it can, which is faster.
+    """
     places = lax.iota(jnp.int32, len(keys))
     if keys.dtype != jnp.int32 or not jax.config.jax_enable_x64:  # type: ignore[attr-defined]
         return lax.sort((keys, places), num_keys=1)[1]

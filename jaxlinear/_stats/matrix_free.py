@@ -109,7 +109,7 @@ def relative_weights(rows: Rows, summary: Summary) -> Array | None:
 
 
 def covariance_times(rows: Rows, centred: Centring, vectors: Array) -> Array:
-    """For `rows` with `relative_weights`, and `vectors` of (d, k)."""
+    """C @ vectors, (d, k), by one pass over `rows`, which must have their `relative_weights`."""
 
     def of_block(block: Rows, centred: Centring, vectors: Array) -> Array:
         X = centred.of_X(block)

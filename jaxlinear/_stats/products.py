@@ -34,7 +34,10 @@ class Products(NamedTuple):
 
 
 def products(rows: Rows, origins: Origins, n_classes: int, extent: Extent) -> Products:
-    """About the `origins`, and in their type. The weights of the rows are their shares."""
+    """Sum the products of the rows about the `origins`, in the type of those.
+
+    The rows' weights must already be their shares of the total.
+    """
     m, d = rows.X.shape
     size = max(SHORT_SUM, 2 * d, 2 * n_classes)
     if origins[0].dtype != np.float64 and m > 2 * size:
@@ -79,7 +82,11 @@ def growth_of_rounding(count: Array | int) -> Array:
 
 
 def measured_rounding(found: Array, squares: Array, like: Array) -> Array:
-    """Of sums of squares that were `found` in the type of `like`, and are really `squares`.
+    """Estimate the rounding of products in the type of `like`, from their diagonal.
+
+    The diagonal was `found` in that type, and is `squares` in a wider one. The difference stands
+    for the error of the other entries too. A few columns are a poor sample, so they get more
+    margin.
 
     It stands for the sums of products too. A few columns are a poor sample, and get more margin.
     """
@@ -108,7 +115,7 @@ def panels(X: Array, few: Array, many: Array) -> tuple[Panels, Array, Array]:
 
 
 def symmetric(upper: Panels) -> Array:
-    """The whole matrix."""
+    """Assemble the whole symmetric matrix from its upper panels."""
     done: list[Array] = []
     for panel in upper:
         start = upper[0].shape[1] - panel.shape[1]
@@ -119,7 +126,7 @@ def symmetric(upper: Panels) -> Array:
 
 
 def gram(rows: Array) -> Array:
-    """rows rowsᵀ."""
+    """rows @ rows.T, of which only the upper panels are computed."""
     starts = _panel_starts(len(rows))
     parts = [rows[start : start + starts.step] for start in starts]
     return symmetric(tuple(jnp.hstack([a @ b.T for b in parts[i:]]) for i, a in enumerate(parts)))
@@ -134,7 +141,7 @@ def _indicators(rows: Rows, n_classes: int) -> Array:
 
 
 def _by_matrices(rows: Rows, n_classes: int, extent: Extent) -> Products:
-    """With the targets and the classes' indicators as more columns, one product has it all."""
+    """`products` by one matrix product, with the targets and class indicators as more columns of X."""
     X, y, (d, t) = rows.X, rows.targets, (rows.X.shape[1], rows.targets.shape[1])
     shares, none = rows.row_weights()[:, None], X[:, :0]
     members = _indicators(rows, n_classes) if n_classes < MANY_CLASSES else none
@@ -165,7 +172,7 @@ def _by_matrices(rows: Rows, n_classes: int, extent: Extent) -> Products:
 def _in_short_sums(
     rows: Rows, origins: Origins, size: int, n_classes: int, extent: Extent
 ) -> Products:
-    """Float32 rounding grows with the length of a sum, so they form a tree of short ones."""
+    """`products` as a tree of short sums, since float32 rounding grows with the length of a sum."""
 
     def folded(array: Array, size: int) -> Array:
         array = jnp.pad(array, [(0, -len(array) % size)] + [(0, 0)] * (array.ndim - 1))

@@ -59,7 +59,10 @@ def _unit_of(size: Array, dtype: Any) -> Array:
 
 
 def store(summary: Summary, dtype: Any, low_words: Summary | None = None) -> Stored:
-    """`low_words` holds what the summary's count, weights and covariances have rounded away."""
+    """Split a summary into words of `dtype`.
+
+    `low_words` holds what rounding took off the summary's count, weights and covariances.
+    """
     d = len(summary.xx)
     finite = summary.finite & jnp.all(summary.y_finite)
     unit = _unit_of(safe_sqrt(jnp.append(summary.variances + summary.rounding, summary.yy)), dtype)
@@ -93,7 +96,7 @@ def store(summary: Summary, dtype: Any, low_words: Summary | None = None) -> Sto
 
 
 def _without_empty(stored: Stored) -> Stored:
-    """Orbax cannot save an array of size zero."""
+    """Drop the targets' variances if there are none, since Orbax cannot save an array of size zero."""
     return {n: words for n, words in stored.items() if n != "variance" or words[0].shape[-1]}
 
 
@@ -128,7 +131,10 @@ def _unwhitened(inputs: tuple[tuple[Array, ...], Array]) -> Array:
 
 
 def load(stored: Stored, word: Callable[[DoubleWord], Array] = lambda pair: pair.value) -> Summary:
-    """`word` picks what the count, the weights and the covariances are read as."""
+    """Join the words into a summary.
+
+    `word` picks how the count, weights and covariances are read.
+    """
     stored_epsilon = epsilon(stored["size"][0])
     stored = {"variance": (jnp.zeros(0),) * 2} | promote(stored)
     (unit, weight_unit), (rounding, data_epsilon, mean_epsilon) = lax.stop_gradient(
@@ -168,7 +174,7 @@ def load(stored: Stored, word: Callable[[DoubleWord], Array] = lambda pair: pair
 
 
 def merged(first: Stored, second: Stored) -> Stored:
-    """Sides that were named differently give invalid moments."""
+    """Merge two sets of moments. If their names differed, the result is invalid."""
     (own,), (other,) = lax.stop_gradient((first["digest"], second["digest"]))
     alike = jnp.all((own == other) | (own == 0) | (other == 0))
     sides, dtype = [load(first), load(second)], first["size"][0].dtype
@@ -206,7 +212,7 @@ def _in_two_words(first: Stored, second: Stored) -> Stored:
 
 
 def decayed(stored: Stored, factor: Array) -> Stored:
-    """Covariances are per unit of weight, so only the weights change."""
+    """Multiply the weights by `factor`. Covariances are per unit of weight, so they stay."""
     usable, summary = (factor >= 0) & lax.is_finite(factor), load(stored)
     factor = zero_unless(usable, factor)
     weights, finite = summary.weights * factor, summary.finite & usable
@@ -234,7 +240,7 @@ def decayed(stored: Stored, factor: Array) -> Stored:
 
 
 def upgraded(stored: Stored) -> Stored:
-    """From an older release."""
+    """Bring the arrays of an older release up to date."""
     old = jax.device_get(stored)
     new = {} if "digest" in old else _lacking_before_the_fourth_release(old)
     (shares,) = (old | new)["shares"]
@@ -244,7 +250,10 @@ def upgraded(stored: Stored) -> Stored:
 
 
 def _lacking_before_the_fourth_release(old: Stored) -> Stored:
-    """The first had no units, and summed in the data's type."""
+    """The entries that releases 0.1 to 0.3 lack.
+
+    Release 0.1 summed in the data's type, with no units.
+    """
     covariance = np.asarray(old["covariance"][0])
     *batch, c, _ = covariance.shape
     eps, ones = np.finfo(covariance.dtype).eps, np.ones(batch, covariance.dtype)
@@ -261,7 +270,10 @@ def _lacking_before_the_fourth_release(old: Stored) -> Stored:
 
 
 def as_jax_takes_it(stored: Stored) -> Stored:
-    """With x64 off JAX would round float64 words one by one; split anew, they keep 48 bits."""
+    """With x64 off, split float64 words into float32 ones, which keeps 48 bits.
+
+    JAX would keep 24.
+    """
     dtype = stored["size"][0].dtype
     if jax.dtypes.canonicalize_dtype(dtype) == dtype:
         return stored
@@ -309,7 +321,7 @@ def with_members(stored: Stored, places: np.ndarray) -> Stored:
 
 
 def with_classes(stored: Stored, places: np.ndarray) -> Stored:
-    """Likewise for the classes."""
+    """The classes at these positions. One that is out of range has no rows."""
     return stored | {
         name: tuple(
             jnp.take(word, places, axis, mode="fill", fill_value=0) for word in stored[name]

@@ -40,7 +40,9 @@ class Sums(NamedTuple):
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Summary:
-    """Of d features in K classes (1 without labels), and of t targets (0 without y).
+    """The weights, means and covariances of d features in K classes, and of t targets.
+
+    K is 1 without labels, and t is 0 without y.
 
     Covariances are about the class means, and per unit of weight. A centre is an origin near the
     data plus an offset, which keeps the digits of differences between means. The fields from
@@ -91,7 +93,7 @@ class Summary:
 
     @property
     def means(self) -> Array:
-        """Of each class, (K, d)."""
+        """The mean of each class, (K, d)."""
         return self.x_centre.value
 
     @property
@@ -117,12 +119,12 @@ class Summary:
 
     @property
     def abs_mean(self) -> Array:
-        """How large each column's values are."""
+        """For each column, the largest magnitude of its class means."""
         return short_max(jnp.abs(self.means), 0)
 
     @property
     def mean_error(self) -> Array:
-        """How far rounding could have moved values of that size."""
+        """For each column, how far rounding could have moved a value of the size of its mean."""
         return self.mean_epsilon[0] * self.abs_mean
 
     @property
@@ -141,7 +143,7 @@ class Summary:
 
     @property
     def out_of_range(self) -> Array:
-        """Whether squares have left the range of floats, and pass for a constant column's."""
+        """Whether a variance has underflowed or overflowed, so that its column looks constant."""
         return jnp.any(
             ~in_range(self.variances) & ~in_range(self.abs_mean**2) & (self.abs_mean > 0)
         )
@@ -160,7 +162,7 @@ class Summary:
         return jnp.all(fits, 0) & in_range(self.yy)
 
     def products(self, left: Array, right: Array) -> Array:
-        """As much of leftᵀ right as `xx` holds."""
+        """leftᵀ right, or only its diagonal if `xx` holds only variances."""
         return outer_sum(left, right) if self.xx.ndim == 2 else jnp.sum(left * right, 0)
 
     def unsquared(self) -> tuple[Array, Array, Array]:
@@ -171,7 +173,7 @@ class Summary:
         return jnp.sum(vectors * (self.xx @ vectors), 0)
 
     def mean_squared_error(self, coef: Array, unit: Array) -> tuple[Array, Array]:
-        """Of the centred columns, in each target's `unit`; and a bound on its rounding."""
+        """The mean squared error of `coef`, in each target's `unit`, and a bound on its rounding."""
         coef, yy = coef / unit, self.yy / unit / unit
         found = yy - 2 * jnp.sum(coef * self.xy, 0) / unit + self.variances_along(coef)
         rounding = 8 * (self.rounding @ coef**2 + epsilon(yy) * yy)
@@ -184,12 +186,15 @@ class Summary:
         return Summary(**self.sums() | none)
 
     def of_target(self, index: Array) -> Self:
-        """With that target alone."""
+        """The summary with only this target."""
         of_y = {name: getattr(self, name) for name in OF_TARGETS}
         return self.replace(**jax.tree.map(lambda leaf: leaf[..., index[None]], of_y))
 
     def about(self, x_centre: DoubleWord, y_centre: DoubleWord) -> Self:
-        """About other points than the means, whose distance then joins the covariances."""
+        """Move the centres to other points.
+
+        The distance from the means then adds to the covariances.
+        """
         X, y = (
             (own.high - new.high) + (own.low - new.low)
             for own, new in [(self.x_centre, x_centre), (self.y_centre, y_centre)]
@@ -203,14 +208,14 @@ class Summary:
         return moved.replace(rounded_share=share).with_rows(X, y)
 
     def about_zero(self) -> Self:
-        """For a fit with no intercept."""
+        """The summary about zero, for a fit with no intercept."""
         return self.about(*jax.tree.map(jnp.zeros_like, self.centres))
 
     def centred_if(self, center: bool) -> Self:
         return self if center else self.about_zero()
 
     def with_rows(self, X: Array, y: Array) -> Self:
-        """With the products of a few more rows added to the covariances."""
+        """Add XᵀX, Xᵀy and the squares of y, for a few more rows, to the covariances."""
         return self.replace(
             xx=self.xx + self.products(X, X),
             xy=self.xy + outer_sum(X, y),
@@ -218,7 +223,7 @@ class Summary:
         )
 
     def plus_identity(self, amount: Array) -> Self:
-        """With `amount` added to each feature's variance."""
+        """Add `amount` to each feature's variance."""
         xx, rounding = plus_on_diagonal(self.xx, amount), epsilon(amount) * amount
         return self.replace(xx=xx, rounding=self.rounding + lax.stop_gradient(rounding))
 
@@ -240,11 +245,11 @@ class Summary:
         return sums.replace(y_centre=y_centre, xy=self.xy / unit, yy=self.yy / unit / unit)
 
     def times(self, share: Array) -> Self:
-        """With the features' covariance multiplied by `share`."""
+        """Multiply the features' covariance by `share`."""
         return self.replace(xx=share * self.xx, rounding=share * self.rounding)
 
     def class_offsets(self, priors: Array) -> tuple[DoubleWord, Array]:
-        """The mean of the class means under `priors`, and each less that; 0 for an absent class."""
+        """The overall mean under `priors`, and each class's offset from it (0 if absent)."""
         present, (high, low) = self.weights[:, None] > 0, self.x_centre
         origin = rounded_once(lax.stop_gradient(dot(priors, high)))
         offsets = zero_unless(present, (high - origin) + low)
@@ -265,7 +270,7 @@ class Summary:
         return X, y, weights * reciprocal(self.total)
 
     def reweighted(self, factor: Array) -> Self:
-        """With every weight multiplied by `factor`."""
+        """Multiply every weight by `factor`."""
         found = self.replace(weights=self.weights * factor)
         return found._plus_tangents(_reweighted_terms, (Summary(**self.sums()), factor))
 
@@ -283,7 +288,10 @@ class Summary:
 
     @property
     def empty_classes(self) -> Array:
-        """(K, 1). Of one class the count tells, since a weight that has decayed may underflow."""
+        """Which classes are empty, (K, 1).
+
+        For one class the count tells, as a faded weight may underflow.
+        """
         return (self.weights == 0 if len(self.weights) > 1 else self.count[None] == 0)[:, None]
 
     def _plus_tangents(self, term: Callable[[Any], "Sums"], inputs: Any) -> Self:
@@ -293,7 +301,7 @@ class Summary:
         return self.replace(x_centre=x_centre, y_centre=y_centre, xx=xx, xy=xy, yy=yy)
 
     def blended(self, other: Self, share: Array, other_share: Array) -> Self:
-        """With covariances that are these shares of both."""
+        """The summary whose covariances are share × self's + other_share × other's."""
         names = "xx", "rounding", "xy", "yy"
         return self.replace(
             **{n: share * getattr(self, n) + other_share * getattr(other, n) for n in names}
@@ -311,7 +319,7 @@ class Summary:
         return found.replace(weights=weights, squared_shares=squared)
 
     def _without_absent(self) -> Self:
-        """With no derivative where a class is empty."""
+        """Stop the derivatives of the weights and centres of empty classes."""
         centres = [
             tree_where(self.empty_classes[: len(c.high)], lax.stop_gradient(c), c)
             for c in self.centres
@@ -392,7 +400,10 @@ def _absent_terms(inputs: tuple[Summary, Summary, Summary]) -> Sums:
 
 
 def of_covariance(matrix: Array, rounding: Array, data_epsilon: Any) -> Summary:
-    """Of rows that are known only by their covariance, whose diagonal is good to `rounding`."""
+    """The summary of rows that are known only by their covariance.
+
+    `rounding` is the error of its diagonal.
+    """
     d, one = len(matrix), jnp.ones((), matrix.dtype)
     zeros, nothing = jnp.zeros((1, d), matrix.dtype), jnp.zeros((1, 0), matrix.dtype)
     return Summary(

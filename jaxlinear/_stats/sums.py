@@ -44,7 +44,7 @@ ALIKE_ROUNDINGS = 64
 def sums_of(
     rows: Rows, n_classes: int = 1, extent: Extent = "covariance", fast: bool = False
 ) -> Summary:
-    """With no derivative. If `fast`, the covariance's products are in the type of the data."""
+    """The summary of the rows, with no derivative. If `fast`, products are in the data's type."""
     local = partial(_summary, n_classes=n_classes, extent=extent, fast=fast)
     few = rows.X.shape[1] + rows.targets.shape[1] <= MOST_RESAMPLED_COLUMNS
     plain = rows.labels is None and extent == "covariance" and not is_working_type(rows.X)
@@ -82,7 +82,7 @@ def _summary(
 
 
 def _scale(rows: Rows, n_classes: int) -> Array:
-    """What the weights are divided by. It is NaN if one is negative or a label is out of range."""
+    """The total that the weights are divided by; NaN if one is negative or a label is out of range."""
     scale = jnp.ones(())
     if rows.weights is not None and rows.weighted:
         scale = jnp.sum(jnp.where(rows.weights < 0, jnp.nan, promote(rows.weights)))
@@ -105,14 +105,14 @@ def _origins(rows: Rows, scale: Array, n_classes: int, fast: bool = False) -> Or
 
 
 def _offsets(origins: Origins, rows: Rows, scale: Array, n_classes: int) -> Origins:
-    """Of the means from the `origins`."""
+    """How far the means of X and y lie from the `origins`."""
     found = _products_about(origins, rows, scale, n_classes, "means")
     per_class = reciprocal(found.weights)[:, None]
     return found.x * per_class, found.y * per_class[:1]
 
 
 def _typical_row(rows: Rows) -> Origins:
-    """The median of three rows, which saves a pass over them all.
+    """An origin that needs no pass over the data: the median of three rows.
 
     Like any value of a column, it lies within √m deviations of the mean. Sums that are wider than
     their data can afford that, and `_about_the_means` counts what it costs. It will not do for
@@ -183,7 +183,10 @@ def _about_the_means(sums: Products, origins: Origins, rows: Rows, scale: Array)
 
 
 def _resampled(rows: Rows) -> Summary:
-    """For weights of (members, m), as in a bootstrap: the weights times each row's products."""
+    """A summary for each row of weights, (members, m), as in a bootstrap.
+
+    All of them come from one matrix product: the weights times the products of each row's entries.
+    """
     (m, d), weights = rows.X.shape, jnp.asarray(rows.weights)
     upper = np.triu_indices(d + rows.targets.shape[1] + 1)
     place = np.zeros((upper[0][-1] + 1,) * 2, np.int32)

@@ -24,7 +24,10 @@ class TriangularSummary(Summary):
 
     @property
     def std(self) -> Array:
-        """The triangle has them also where their squares are no floats."""
+        """The standard deviations.
+
+        Where a variance has left the range of floats, the triangle gives them.
+        """
         usable = in_range(self.variances)
         return jnp.where(
             usable, safe_sqrt(zero_unless(usable, self.variances)), norm(self.triangle.r)
@@ -76,7 +79,7 @@ class TriangularSummary(Summary):
         return self.replace(triangle=self.triangle._replace(r=r))
 
     def blended(self, other: Self, share: Array, other_share: Array) -> Self:
-        """The two triangles lie stacked until `with_rows` makes one of them."""
+        """Blend the covariances, and stack both triangles. `with_rows` then makes one of them."""
         own, others = (
             QR(*(lax.sqrt(lax.stop_gradient(s)) * part for part in side.triangle))
             for side, s in [(self, share), (other, other_share)]
@@ -87,7 +90,7 @@ class TriangularSummary(Summary):
 
 
 def triangle_of(rows: Rows, summary: Summary) -> QR:
-    """By QR of the rows that `summary` is of."""
+    """The triangle from QR of the rows, centred and weighted as in their `summary`."""
 
     def of_block(block: Rows, summary: Summary) -> QR:
         weights = None if block.weights is None else zero_unless(summary.finite, block.weights)

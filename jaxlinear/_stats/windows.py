@@ -30,7 +30,7 @@ BLOCK = 16
 
 
 class Window(NamedTuple):
-    """What is static about them."""
+    """The static options of rolling windows."""
 
     rows: int
     min_rows: int = 0  # one with fewer is invalid
@@ -98,7 +98,7 @@ def _within_block(
     halflife: Array | None,
     shared: tuple[Any, ...],
 ) -> T:
-    """Of the windows that end in one block."""
+    """The summaries of the windows that end in one block."""
     size, dtype = len(block.tail.X), block.tail.X.dtype
     empty = _of_row(jax.tree.map(lambda leaf: leaf[0], block.tail), triangles).emptied()
 

@@ -76,7 +76,7 @@ def _is_indefinite(covariance: Array, floor: Array) -> Array:
 def _corrected(
     meat: Array | None, cov: str, count: Array, df: Array, clusters: Array | None
 ) -> Array | None:
-    """With statsmodels' default corrections for small samples."""
+    """Apply statsmodels' default corrections for small samples."""
     if meat is not None and clusters is not None:
         signs = jnp.array([1, 1, -1])[: len(clusters)]  # what two ways share is counted once
         factors = signs * clusters * reciprocal(clusters - 1) * (count - 1) * reciprocal(df)

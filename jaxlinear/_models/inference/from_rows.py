@@ -28,7 +28,7 @@ Clusters = list[tuple[Array, Array]]
 def of_table(
     rows: Rows, fit: LinearFit, clusters: Clusters, *, cov: str, lags: int | None
 ) -> Inference:
-    """For a batch of fits, the rows' labels are their groups."""
+    """Inference from the rows. For a batch of fits, each row's label is its group."""
     grouped, intercept = bool(fit.batch_shape), fit._has_intercept
     for _, known in clusters:  # a row of no cluster is invalid, like one with a missing value
         known = known.reshape(-1, *[1] * len(rows.target_shape))
@@ -70,7 +70,7 @@ def of_table(
 def _meat(
     chunks: Chunks, columns: Array, residuals: Array, lags: int | None, related: Any
 ) -> Array:
-    """(groups, targets, 1 + d, 1 + d)."""
+    """The middle matrix of the sandwich estimator, (groups, targets, 1 + d, 1 + d)."""
 
     def of_target(residuals: Array) -> Array:
         return chunks.total(sandwich.meat(columns * residuals[:, :, None], related, lags))

@@ -90,7 +90,10 @@ def of_rows(rows: Rows, model: Model, intercept: bool, cov: str) -> tuple[RowSum
 
 
 def of_summary(model: Model, intercept: bool) -> tuple[Model, RowSums]:
-    """For classical errors, where the rows are not at hand. The model gains the error of that."""
+    """The sums for classical errors, without the rows.
+
+    Their rounding is added to the model's error.
+    """
     summary, centred, unit = model.summary, model.centred, model.span.inverse_scale[:, None]
     coef, ones = model.slopes * unit, model.inverse.factor @ model.constant[1:, None] * unit
     unexplained, error = centred.mean_squared_error(coef * model.unit, model.unit)

@@ -198,7 +198,7 @@ class Inference(Result):
         self._add_digest(state)
 
     def _formula(self, dtype: Any) -> tuple["Inference", Line, tuple[Array, ...]]:
-        """With the fitted line, and the words of the centre."""
+        """The result itself, the fitted line, and the words of the centre."""
         ones, coef = jnp.split(self.theta, [len(self.theta) - len(self._centre)])
         line = line_of(coef, jnp.sum(ones, 0), self._digits, dtype)
         return self, line, centre_words(self._centre, self._low[0], dtype)
@@ -239,7 +239,7 @@ _confidence = compiled_fit()(_around)
 
 
 def fitted_variance(contrasts: Array, covariance: Array) -> Array:
-    """Of combinations, (m, 1 + d), of the fitted mean and the whitened slopes: (m, t)."""
+    """The variance, (m, t), of each combination, (m, 1 + d), of the mean and the whitened slopes."""
     return jnp.sum((contrasts @ covariance) * contrasts, 2).T
 
 

@@ -64,7 +64,7 @@ class WaldTest(Result):
 
 
 def checked(R: Data, value: Data, terms: tuple[str, ...], dtype: Any) -> tuple[Array, Array]:
-    """As (q, p) and (q,)."""
+    """Check R and the value, and return them as (q, p) and (q,)."""
     if isinstance(R, Mapping):
         R = {str(name): entry for name, entry in R.items()}
         if strangers := [name for name in R if name not in terms]:

@@ -25,7 +25,7 @@ class Classes(NamedTuple):
 
     @property
     def between_rows(self) -> Array:
-        """One row fewer than there are classes, with the between-class covariance as products."""
+        """A matrix B of K − 1 rows, for which BᵀB is the between-class covariance."""
         amplitudes = safe_sqrt(self.priors)[:, None]
         rows = amplitudes * self.offsets
         # Σ √πₖ·rowₖ = 0, so a reflection of √π onto the first axis empties the first row.

@@ -229,7 +229,7 @@ def check_options(
 
 
 def lda_fit(found: Discriminants, classes: Classes, dtype: Any) -> LDAFit:
-    """`dtype` is the type that the fit will be rounded to."""
+    """Build the result. `dtype` is the type that it will be rounded to."""
     (eigenvalues, every, slopes, status), (priors, centre, offsets, _) = found, classes
     k, most = len(eigenvalues), min(len(offsets) - 1, offsets.shape[1])
     every = jnp.pad(every[:most], [(0, max(most - len(every), 0)), (0, 0)])
@@ -276,7 +276,7 @@ _predict_label = for_each_row(lambda rule, row: rule.labels[rule.likeliest(row)]
 
 @compiled_fit()
 def centre_and_slopes(fit: LDAFit) -> tuple[Array, Array]:
-    """For the estimator: (d,), and those of the classes' scores, (classes, d)."""
+    """The centre, (d,), and the slopes of the classes' scores, (classes, d), for the estimator."""
     rule = formula_of(fit, fit.means.dtype)[0]
     return jnp.add(*rule.centre)[0], rule.slopes
 

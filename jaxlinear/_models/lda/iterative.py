@@ -142,7 +142,7 @@ class _Prepared(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class _LDA:
-    """A `Model` of what is `Given`."""
+    """LDA as a `Model` for the descent loop."""
 
     k: int
     auto: bool

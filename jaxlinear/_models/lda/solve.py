@@ -35,7 +35,10 @@ def whitening(summary: Summary, shrunk: Shrunk, classes: Classes) -> Whitener:
 
 
 def discriminants(summary: Summary, shrunk: Shrunk, classes: Classes, k: int) -> Discriminants:
-    """With w = F v, S_B w = λ S_W w says that v is a principal axis of the whitened class means."""
+    """Solve S_B w = λ S_W w.
+
+    With w = F v, each v is a principal axis of the whitened class means.
+    """
     found = whitening(summary, shrunk, classes)
     F = found.matrix
     offsets, eps = dot(classes.offsets, F), summary.data_epsilon

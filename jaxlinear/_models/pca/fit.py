@@ -146,7 +146,7 @@ def rescaled(summary: Summary, standardize: bool) -> Summary:
 def pca_fit(
     axes: Axes, summary: Summary, standardize: bool, whiten: bool, dtype: jnp.dtype
 ) -> PCAFit:
-    """`dtype` is the type that the fit will be rounded to."""
+    """Build the result. `dtype` is the type that it will be rounded to."""
     (values, vectors, couplings, status), scaled = axes, rescaled(summary, standardize)
     variance = values * (summary.count / jnp.maximum(summary.count - 1, 1))
     total = with_derivative_of(jnp.sum(scaled.variances), jnp.sum(scaled.std**2))
@@ -188,7 +188,10 @@ class _Projection(NamedTuple):
 
 
 def _mixed(correlations: Array, axes: Array, power: float) -> Array:
-    """`axes`, times (I + correlations) to this power as far as two derivatives can tell."""
+    """(I + correlations)^power @ axes, to second order.
+
+    The correlations are zero but for tangents.
+    """
     once = correlations @ axes
     series = axes + power * (once + (power - 1) / 2 * (correlations @ once))
     return with_derivative_of(series, axes)

@@ -93,7 +93,7 @@ class _Prepared(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class _PCA:
-    """A `Model` of the rows alone."""
+    """PCA as a `Model` for the descent loop."""
 
     k: int
     center: bool

@@ -48,7 +48,7 @@ class RidgeCV(Result):
 
     @property
     def status(self) -> Array:  # type: ignore[override]
-        """That of `fit`."""
+        """The status of `fit`."""
         return self.fit.status
 
     def __repr__(self) -> str:

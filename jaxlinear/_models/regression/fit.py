@@ -109,7 +109,7 @@ class LinearFit(Result):
         return inputs.new_rows(X, self, self._n_features, self.coef)
 
     def _formula(self, dtype: Any) -> tuple[Line, Array]:
-        """With an array that has the shape of one row's targets."""
+        """The fitted line, and an array that has the shape of one row's targets."""
         return line_of(self.coef, self.intercept, self._digits, dtype), self.coef[0]
 
     def _upgrade(self, state: dict[str, Any]) -> None:
@@ -144,7 +144,7 @@ class LinearFit(Result):
 def linear_fit(
     found: Estimate, intercept: bool, target_shape: tuple[int, ...], dtype: Any
 ) -> LinearFit:
-    """`dtype` is the type that the fit will be rounded to."""
+    """Build the result. `dtype` is the type that it will be rounded to."""
     coef = found.coef.reshape(len(found.coef), *target_shape)
     figures = coef, found.intercept.reshape(target_shape), found.rank, found.condition, found.status
     return LinearFit(*figures, digits_of(found, target_shape, dtype), intercept)

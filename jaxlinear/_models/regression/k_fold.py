@@ -27,7 +27,7 @@ def errors(sums: FoldSums, unit: Array, candidates: Candidates, intercept: bool)
 def errors_of_wide_rows(
     folds: Folds, rows: Rows, summary: Summary, unit: Array, candidates: Candidates, intercept: bool
 ) -> Errors:
-    """From one Gram matrix of rows labelled by their folds. `summary` is as in a `Problem`."""
+    """`errors` for wide rows, which are labelled by their folds, from one Gram matrix of them."""
     (alphas, weights), ids, rows = candidates, jnp.asarray(rows.labels), rows._replace(labels=None)
     reduced, error = in_their_span(
         rows, summary, 1 if weights is None else reciprocal(safe_sqrt(weights))

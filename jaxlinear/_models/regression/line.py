@@ -32,7 +32,7 @@ class Line(NamedTuple):
     level: DoubleWord  # (t,); the low word has the derivative
 
     def deviations(self, X: Array) -> Array:
-        """Of the predictions from `level.high`, for X less the origin."""
+        """The predictions less `level.high`, for rows X from which the origin has been subtracted."""
         return X @ self.coef + self.level.low
 
     def at(self, rows: Rows) -> Array:
@@ -40,7 +40,7 @@ class Line(NamedTuple):
 
 
 def digits_of(found: Estimate, target_shape: tuple[int, ...], dtype: Any) -> Digits:
-    """What a fit holds beside its public fields, once those are rounded to `dtype`."""
+    """A fit's hidden fields: the origin, and what rounding to `dtype` takes off the others."""
     coef, intercept, x_centre, y_centre = lax.stop_gradient(
         (found.coef, found.intercept, found.x_centre, found.y_centre)
     )
@@ -58,7 +58,7 @@ def digits_of(found: Estimate, target_shape: tuple[int, ...], dtype: Any) -> Dig
 
 
 def line_of(coef: Array, intercept: Array, digits: Digits, dtype: Any) -> Line:
-    """From the fields of a fit of type `dtype`, in the working type."""
+    """Build the `Line`, in the working type, from the fields of a fit of type `dtype`."""
     coef = coef.astype(float)
     intercept = jnp.broadcast_to(intercept, coef.shape[1:]).astype(float)
     origin, coef_low, words = digits
@@ -119,7 +119,7 @@ def _carrying(lows: Any, sources: Any, of_tangent: Any, of_cotangent: Any) -> An
 
 
 def digits_from_level(coef: Any, intercept: Any, origin: Any, coef_low: Any, level: Any) -> Any:
-    """For a pickle of release 0.4, which held the words of the prediction at the origin.
+    """Convert the hidden fields of release 0.4, which held the prediction at the origin.
 
     The arrays are on the host, and may have leading axes.
     """

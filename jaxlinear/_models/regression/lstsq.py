@@ -141,7 +141,10 @@ def lstsq(a: Data, b: Data, rcond: Any = None, *, numpy_resid: bool = False) -> 
 
 @jax.jit
 def _halved(rank: Array, s: Array) -> tuple[Array, Array]:
-    """Of a complex matrix's real double. Within a tie only the sum of values has a derivative."""
+    """The rank and singular values of a complex matrix, from its real form of twice the size.
+
+    Each value is there twice. The two are averaged, since only their sum has a derivative.
+    """
     return (rank + 1) // 2, s[::2] / 2 + s[1::2] / 2
 
 
@@ -163,7 +166,7 @@ def _known(rank: Array) -> Array:
 
 @compiled_fit("n")
 def _of_nothing(y: Array, *, n: int) -> LeastSquares:
-    """For a matrix with no rows or no columns."""
+    """The result for a matrix with no rows or no columns."""
     valid, x = jnp.all(lax.is_finite(y)), jnp.zeros((n, *y.shape[1:]))
     squares = jnp.atleast_1d(jnp.sum(zero_unless(valid, y).astype(float) ** 2, 0))
     status = unless_invalid(valid, flag(n > 0, Status.RANK_DEFICIENT))
@@ -202,7 +205,7 @@ def _solve(rows: Rows, rcond: Array | None, *, k: int) -> tuple[Array, ...]:
 
 
 def _least_norm(centred: Summary, dtype: Any) -> tuple[Array, Array, Array]:
-    """x, the rank and the status."""
+    """The solution of least norm, with the rank and the status."""
     x, _, rank, _, status, *_ = estimate(centred, None, False, dtype)
     # A wide system of full row rank has one answer too.
     status &= ~flag(rank >= centred.count, Status.RANK_DEFICIENT)
@@ -236,7 +239,7 @@ def _residuals(rows: Rows, x: Array, summary: Summary, valid: Array) -> tuple[Ar
 
 
 def _truncated(summary: Summary, rcond: Array, k: int, dtype: Any) -> tuple[Array, Array, Array]:
-    """x, the rank and the status."""
+    """The solution without the singular values under `rcond`, with the rank and the status."""
     frozen, rcond = lax.stop_gradient((summary, rcond))
     path = svd_path(frozen, False)
     cut = zero_unless((rcond > 0) & (rcond < 1), rcond) * path.singular[0]

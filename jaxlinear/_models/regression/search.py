@@ -14,7 +14,7 @@ from .solve import leave_out, make_problem
 
 
 def with_targets_over(rows: Rows, unit: Array) -> Rows:
-    """`unit` holds powers of two, so nothing is rounded."""
+    """Divide each target by its `unit`. That is a power of two, so nothing is rounded."""
     y, *y_low = (
         (promote(word).reshape(len(word), -1) / unit).astype(rows.X.dtype)
         for word in (rows.targets, *rows.y_low)
@@ -44,7 +44,10 @@ class Candidates(NamedTuple):
     weights: Array | None  # of the features' penalties
 
     def path(self, summary: Summary) -> tuple[RidgePath, Array]:
-        """With the penalties, for a `summary` as in a `Problem`."""
+        """The path and the penalties per unit of weight.
+
+        `summary` is about zero without an intercept.
+        """
         penalties = self.alphas * reciprocal(summary.total)
         summary, weights, kept = leave_out(summary, self.weights)
         if kept is None:
