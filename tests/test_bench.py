@@ -15,7 +15,7 @@ SMALL = "--model ols --method closed --dtype float32 --columns independent --sha
 
 
 @pytest.mark.slow
-def test_the_quick_run_covers_every_model_both_ways(tmp_path):
+def test_the_quick_run_covers_every_model_by_every_method(tmp_path):
     saved, picture = tmp_path / "run.json", tmp_path / "run.png"
     command = [
         sys.executable,
@@ -31,9 +31,9 @@ def test_the_quick_run_covers_every_model_both_ways(tmp_path):
     done = subprocess.run(command, capture_output=True, text=True, timeout=280, check=True)
     record = json.loads(saved.read_text())
     assert record["complete"] and record["format_version"] == 2 and picture.stat().st_size
-    assert len({(cell["model"], cell["method"]) for cell in record["cells"]}) == 6
+    assert len({(cell["model"], cell["method"]) for cell in record["cells"]}) == 9
     assert record["date"] and record["device"]["processor"] and record["device"]["cores"] > 0
-    assert set(record["limits"]) == {"float32", "float64"} and "descent is" in done.stdout
+    assert set(record["limits"]) == {"float32"} and "ols fast float32" in done.stdout
     for cell in record["cells"]:
         assert cell["runs"] >= 5 and cell["spread_seconds"] > 0
         assert set(cell["peers"]) == {"one_liner", "svd" if cell["model"] == "pca" else "lstsq"}
@@ -57,9 +57,19 @@ def test_a_cell_too_large_is_skipped_and_a_saved_run_is_compared(tmp_path, capsy
     assert "x saved" in capsys.readouterr().out
 
 
+@pytest.mark.slow
+def test_descent_races_the_closed_form(monkeypatch, capsys):
+    monkeypatch.setattr(cells, "ladder", lambda *_: [])
+    monkeypatch.setattr(cells, "crossover_shapes", lambda _: [(200, 8)])
+    assert main(["--model", "ols", "--dtype", "float32"]) == 0
+    assert "Least squares to an error of 1e-05: descent is" in capsys.readouterr().out
+
+
 def test_an_interrupted_run_keeps_what_it_measured(tmp_path, monkeypatch, capsys):
     def measure(cell, *args, real=cells.measure):
         if cell.shape[0] == 9:
+            printed = capsys.readouterr().out  # so far
+            assert "2 cells to measure: about 1 min" in printed and "8x20x3 independent" in printed
             raise KeyboardInterrupt
         return real(cell, *args)
 

@@ -88,7 +88,7 @@ class Table:
         return arrays.penalties(given, self.rows.target_shape, self.dtype)
 
     def penalty(self, given: Data) -> Data:
-        """Return the penalty, or raise if it is too tiny for float32, like the weights beside it."""
+        """Return the penalty, or raise if it and the weights are too tiny for float32."""
         if self.rows.exponents is not None and not arrays.is_traced(given):
             sizes = np.abs(arrays.numeric(given, "alpha"))
             if np.any((sizes > 0) & (sizes < np.finfo(self.dtype).tiny)):

@@ -74,7 +74,7 @@ class Cholesky(SquareFactor[Summary]):
 
 
 def spectrum_of_sums(summary: Summary, k: int) -> tuple[Spectrum, Array]:
-    """The k leading eigenpairs with no fallback, and the likely relative error of the worst value."""
+    """The k leading eigenpairs with no fallback, and the worst value's likely relative error."""
     if len(summary.xx) <= ALWAYS_ROTATED and summary.xx.dtype == jnp.float64:
         found, of_solver = _by_rotations(summary, k), jnp.zeros(())
     else:

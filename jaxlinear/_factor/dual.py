@@ -114,7 +114,7 @@ class DualProblem(NamedTuple):
 
         @jax.checkpoint  # or a derivative would set aside its intermediates, needed or not
         def newton_step() -> Array:
-            """With no penalty, dependent rows leave a residual that the two equations do not see."""
+            """With no penalty, dependent rows leave a residual that the equations miss."""
             left = zero_unless(penalty == 0, amplitudes * y - times(beta) - penalty * a)
             return solve(solve(0 * y, transposed(left))[0], nothing)[1]
 

@@ -64,7 +64,7 @@ def ridge_path(summary: Summary, least: Array, weights: Array | None) -> RidgePa
 
 
 def _whitened(summary: Summary, least: Array, weights: Array | None) -> RidgePath:
-    """The path through a factor of C + least·W, whose eigenvalues keep their digits in any units."""
+    """The path through a factor of C + least·W, which keeps its digits in any units."""
     weights = jnp.ones_like(summary.rounding) if weights is None else weights
     factor = square_factor(summary, least * weights, reveals_rank=False)
     assert not isinstance(factor, RefinedFactor)

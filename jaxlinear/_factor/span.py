@@ -147,7 +147,7 @@ class DualFactor(Factor[MatrixFreeSummary]):
         return fallback_if(~shrunk & summary.valid, found, unshrunk)
 
     def _shrunk_whitening(self, offsets: Array, penalty: Array) -> Whitener:
-        """Whiten within the span of C⁻¹ times the class means, on columns scaled to a penalty of 1."""
+        """Whiten in the span of C⁻¹ times the class means, with the penalty scaled to 1."""
         inverse_scale = lax.rsqrt(lax.stop_gradient(penalty))
         summary = self.summary.scaled(inverse_scale)
         basis = basis_of(offsets * inverse_scale, jnp.sum(summary.weights > 0) - 1)[0]

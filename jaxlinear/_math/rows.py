@@ -139,7 +139,7 @@ class Rows(NamedTuple):
         return rows.centred_X(x_centre), rows.centred_y(y_centre), weights
 
     def with_usable_absent(self, x_centre: Sequence[Array], y_centre: Sequence[Array]) -> "Rows":
-        """Count rows of weight zero as present, for derivatives, unless they are missing or huge."""
+        """For derivatives, count rows of weight zero as present unless missing or huge."""
         if not self.weighted:
             return self
         moderate = is_moderate(self.X, self.of_class(x_centre[0]))

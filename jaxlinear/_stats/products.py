@@ -141,7 +141,7 @@ def _indicators(rows: Rows, n_classes: int) -> Array:
 
 
 def _by_matrices(rows: Rows, n_classes: int, extent: Extent) -> Products:
-    """`products` by one matrix product, with the targets and class indicators as more columns of X."""
+    """`products` by one matrix product, with the targets and class indicators as more columns."""
     X, y, (d, t) = rows.X, rows.targets, (rows.X.shape[1], rows.targets.shape[1])
     shares, none = rows.row_weights()[:, None], X[:, :0]
     members = _indicators(rows, n_classes) if n_classes < MANY_CLASSES else none

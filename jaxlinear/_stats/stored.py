@@ -96,7 +96,7 @@ def store(summary: Summary, dtype: Any, low_words: Summary | None = None) -> Sto
 
 
 def _without_empty(stored: Stored) -> Stored:
-    """Drop the targets' variances if there are none, since Orbax cannot save an array of size zero."""
+    """Drop the targets' variances if there are none, since Orbax refuses empty arrays."""
     return {n: words for n, words in stored.items() if n != "variance" or words[0].shape[-1]}
 
 

@@ -173,7 +173,7 @@ class Summary:
         return jnp.sum(vectors * (self.xx @ vectors), 0)
 
     def mean_squared_error(self, coef: Array, unit: Array) -> tuple[Array, Array]:
-        """The mean squared error of `coef`, in each target's `unit`, and a bound on its rounding."""
+        """The mean squared error of `coef` in each target's `unit`, and its rounding error."""
         coef, yy = coef / unit, self.yy / unit / unit
         found = yy - 2 * jnp.sum(coef * self.xy, 0) / unit + self.variances_along(coef)
         rounding = 8 * (self.rounding @ coef**2 + epsilon(yy) * yy)

@@ -82,7 +82,7 @@ def _summary(
 
 
 def _scale(rows: Rows, n_classes: int) -> Array:
-    """The total that the weights are divided by; NaN if one is negative or a label is out of range."""
+    """The sum of the weights, or NaN if one is negative or a label is out of range."""
     scale = jnp.ones(())
     if rows.weights is not None and rows.weighted:
         scale = jnp.sum(jnp.where(rows.weights < 0, jnp.nan, promote(rows.weights)))

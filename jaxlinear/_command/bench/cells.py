@@ -45,7 +45,7 @@ def ladder(device: Any, method: str, dtype: str, columns: str, quick: bool) -> l
         wanted = method != "descent" and dtype == "float32" and not quick
         return [(1, m, d) for m, d in MANY_FEATURES if wanted]
     room = min(memory_of(device) // 64, 1 << (24 if device.platform == "cpu" else 29))
-    values = 1 << (room // 4).bit_length() - 1 >> (4 if method == "descent" else 0)
+    values = 1 << (room // 4).bit_length() - 1 >> (4 if quick or method == "descent" else 0)
     rungs = 1 if quick or method == "descent" else 3 if dtype == "float32" else 2
     return [(max(values // (m * d), 1), m, d) for m, d in MEMBER_SHAPES[:rungs]]
 

@@ -112,8 +112,6 @@ def _plan(options: argparse.Namespace) -> tuple[list[Cell], list[Cell]]:
     plan = [
         Cell(model, method, dtype, shape, columns)
         for dtype, model, method in itertools.product(dtypes, options.model, methods)
-        # A descent takes the longest to compile, so a quick run has time for only one.
-        if not quick or options.method or method != "descent" or model == options.model[0]
         for columns in options.columns
         for shape in options.shape or cells.ladder(device, method, dtype, columns, quick)
     ]

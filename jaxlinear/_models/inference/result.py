@@ -239,7 +239,7 @@ _confidence = compiled_fit()(_around)
 
 
 def fitted_variance(contrasts: Array, covariance: Array) -> Array:
-    """The variance, (m, t), of each combination, (m, 1 + d), of the mean and the whitened slopes."""
+    """The variance, (m, t), of each contrast, (m, 1 + d), of the mean and whitened slopes."""
     return jnp.sum((contrasts @ covariance) * contrasts, 2).T
 
 

@@ -32,7 +32,7 @@ class Line(NamedTuple):
     level: DoubleWord  # (t,); the low word has the derivative
 
     def deviations(self, X: Array) -> Array:
-        """The predictions less `level.high`, for rows X from which the origin has been subtracted."""
+        """The predictions less `level.high`. X has had the origin subtracted."""
         return X @ self.coef + self.level.low
 
     def at(self, rows: Rows) -> Array:
