@@ -145,7 +145,8 @@ def judge_pca(fit, case, exact, most_spread=np.inf):
         k == min(exact.m, exact.d)
         or values[k] < (0.999 if most_spread == np.inf else 0.8) * values[k - 1]
     )
-    return error, bool(clear and last and apart.all() and in_range(case, values[:k]))
+    representable = in_range(case, values[:k], values[:k] / values.sum())
+    return error, bool(clear and last and apart.all() and representable)
 
 
 def judge_lda(fit, case, exact, shrinkage=0.0, most_condition=np.inf):

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import sweep
 from exact import Exact
-from hard_data import rare_case
+from hard_data import case_with_answers, rare_case
 from oracles import held_out
 from sweep import Cell
 
@@ -95,5 +95,21 @@ def test_folds_of_close_fits_are_right_with_a_free_column(rng, x64):
 )
 def test_rare_cases_are_right_or_flagged(cell, name):
     case, exact = rare_case(name)
+    (result,) = sweep.results_of(cell, [case])
+    assert sweep.verdict(cell, result, case, exact)[0] in ("right", "flagged")
+
+
+@pytest.mark.medium
+@pytest.mark.parametrize(
+    ("cell", "seed", "index"),
+    [
+        (Cell("pca", "eager", False, "host", "square"), 2, 23),
+        (Cell("eigenpairs, indefinite", "jit", False, platform="tpu"), 2, 22),
+        (Cell("ridge_cv, a free column", "jit", False, shape="wide"), 3, 26),
+    ],
+    ids=["a share of variance underflows", "rounding swaps two values", "one row fills a column"],
+)
+def test_rare_cases_are_right_or_rightly_flagged(cell, seed, index):
+    case, exact = case_with_answers(cell.shape, cell.dtype, cell.weighted, seed, index)
     (result,) = sweep.results_of(cell, [case])
     assert sweep.verdict(cell, result, case, exact)[0] in ("right", "flagged")

@@ -163,6 +163,9 @@ def _solve(given: tuple[Symmetric, Symmetric | None], *, k: int) -> tuple[Eigenp
     zero = 2 * resolution(a) * natural
     lost |= found.is_off(k, TRUSTED_ERROR / 2, zero)
     lost |= jnp.any((unrepresentable(values, dtype) & ~(jnp.abs(values) < zero))[:k])
+    # A large column's rounding may put its value on the wrong side of a far smaller column's.
+    doubt, scale = 4 * (error[:-1] + error[1:]), jnp.minimum(natural[:-1], natural[1:])
+    lost |= jnp.any(((-jnp.diff(values) <= doubt) & (doubt > TRUSTED_ERROR / 10 * scale))[:k])
     blur = (DATA_ROUNDINGS * eps + 4 * epsilon(a) / TRUSTED_ERROR) * natural + error
     least_gaps = blur[:-1] + blur[1:] + jnp.diagonal(leaks, 1) / TRUSTED_ERROR
     tied = (-jnp.diff(values) <= least_gaps)[:k]

@@ -150,7 +150,9 @@ def pca_fit(
     (values, vectors, couplings, status), scaled = axes, rescaled(summary, standardize)
     variance = values * (summary.count / jnp.maximum(summary.count - 1, 1))
     total = with_derivative_of(jnp.sum(scaled.variances), jnp.sum(scaled.std**2))
-    lost = summary.out_of_range | ~jnp.isfinite(total) | jnp.any(unrepresentable(variance, dtype))
+    shares = values * reciprocal(total)
+    lost = summary.out_of_range | ~jnp.isfinite(total)
+    lost |= jnp.any(unrepresentable(variance, dtype) | unrepresentable(shares, dtype))
     status |= flag(lost, Status.ILL_CONDITIONED)
     is_empty, correlations = jnp.zeros(len(values), bool), None
     if whiten:
@@ -165,7 +167,7 @@ def pca_fit(
         mean[0],
         jnp.where(scale > 0, scale, 1),
         variance,
-        values * reciprocal(total),
+        shares,
         unless_invalid(summary.valid, status),
         is_empty,
         correlations,

@@ -95,6 +95,11 @@ def by_svd(rows: Rows, candidates: Candidates, intercept: bool, by_row: bool = F
     magnified = beyond / jnp.maximum(jnp.min(path.outside), NEGLIGIBLE**2)
     doubt = beyond + within + jnp.minimum(magnified, TRUSTED_ERROR / 20)
     refit = TRUSTED_ERROR / 10 * (free + left**2 @ least) <= doubt
+    if candidates.weights is not None:
+        # A free column is only scaled up to outweigh the others. If one row makes up nearly all of
+        # it, it no longer does so without that row.
+        along_free = path.right**2 @ (candidates.weights == 0) > 0.5
+        refit |= left**2 @ along_free + intercept * shares > 0.99
     refit &= rows.present & (summary.count > 1)
 
     def score(alpha: Array) -> tuple[Array, Array]:
