@@ -74,8 +74,10 @@ def _whitened(summary: Summary, least: Array, weights: Array | None) -> RidgePat
     inside_error = (
         2 * found.rounding * (found.sigma_max * size + factor.summary.y_std) / found.sigma_min
     )
-    if summary.fast:  # its `rounding` has been divided by σ_max²
-        inside_error *= found.sigma_max
+    if summary.fast:
+        # Its `rounding` has been divided by σ_max², and is the norm of a whole row of errors. One
+        # entry gets about 1/√d of that, to which a margin of 4 is added.
+        inside_error *= found.sigma_max / max(len(targets) ** 0.5 / 4, 1)
     return RidgePath(
         found.factor @ turn.T,
         jnp.maximum(costs, 0),
