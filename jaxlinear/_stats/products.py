@@ -102,16 +102,24 @@ def _panel_starts(size: int) -> range:
 def panels(X: Array, few: Array, many: Array) -> tuple[Panels, Array, Array]:
     """XᵀX, Xᵀ few and [X, few]ᵀ many. With many columns, XᵀX takes little over half the work."""
     starts, extra = _panel_starts(X.shape[1]), few.shape[1]
-    parts = [X[:, start : start + starts.step].T for start in starts]
-    parts[-1] = jnp.vstack([parts[-1], few.T])  # a thin product of its own would be slow
-    # Each column is stored in one piece, as the quickest kernels for products want it.
-    parts, many = lax.optimization_barrier((parts, many.T))
-    bands = [jnp.hstack([a @ b.T for b in parts[i:]]) for i, a in enumerate(parts)]
+    parts = [X[:, start : start + starts.step] for start in starts]
+    # The quickest kernels want each column in one piece. But copying a long, narrow table into that
+    # order costs more than it saves. Either way `few` joins X, since a thin product would be slow.
+    if len(parts) > 1 or len(X) <= 2 * SHORT_SUM:
+        parts = [*(part.T for part in parts[:-1]), jnp.vstack([parts[-1].T, few.T])]
+        (parts, many), row_axis = lax.optimization_barrier((parts, many.T)), 1
+    else:
+        parts, row_axis = [jnp.hstack([X, few])], 0
+
+    def across(left: Array, right: Array) -> Array:
+        return lax.dot_general(left, right, (((row_axis,), (row_axis,)), ((), ())))
+
+    bands = [jnp.hstack([across(a, b) for b in parts[i:]]) for i, a in enumerate(parts)]
     bands[-1] = bands[-1][: len(bands[-1]) - extra]
     upper, cross = zip(
         *(jnp.split(band, [band.shape[1] - extra], 1) for band in bands), strict=True
     )
-    return upper, jnp.vstack(cross), jnp.vstack([part @ many.T for part in parts])
+    return upper, jnp.vstack(cross), jnp.vstack([across(part, many) for part in parts])
 
 
 def symmetric(upper: Panels) -> Array:

@@ -23,7 +23,6 @@ from .record import Record
 from .timing import limits
 
 METHODS = "closed", "fast", "descent"
-SECONDS_PER_CELL = 8  # the average of a default run on two CPU cores
 DTYPES = "float32", "float64"
 PICTURES = ".png", ".svg", ".pdf"
 
@@ -122,6 +121,11 @@ def _plan(options: argparse.Namespace) -> tuple[list[Cell], list[Cell]]:
     return list(dict.fromkeys(plan)), [Cell("ols", "both", dtypes[0], shape) for shape in shapes]
 
 
+def _rough_seconds(cell: Cell) -> float:
+    """On two CPU cores: the compilations, and then XᵀX for all runs of all contenders."""
+    return 4 + math.prod(cell.shape) * cell.shape[-1] / 2e9
+
+
 def _attempt(measure: Callable[[], Record]) -> Record:
     try:
         return measure()
@@ -136,7 +140,7 @@ def _run(options: argparse.Namespace, found: Record) -> None:
     plan, races = _plan(options)
     print(report.head(found, options.against))
     if not options.quick:
-        minutes = math.ceil(len(plan + races) * SECONDS_PER_CELL / 60)
+        minutes = math.ceil(sum(map(_rough_seconds, plan + races)) / 60)
         print(
             f"{len(plan + races)} cells to measure: about {minutes} min on two CPU cores. "
             "Ctrl-C keeps what was measured, and --quick takes under a minute."
