@@ -1,6 +1,6 @@
 """The sums of products over one block of rows."""
 
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -54,6 +54,15 @@ def fits_one_reduction(rows: Rows, n_classes: int, extent: Extent) -> bool:
     d, t = rows.X.shape[1], rows.targets.shape[1]
     of_X = d * (d + 1) // 2 if extent == "covariance" else d
     return of_X + (d + 1) * (n_classes + t) + 2 * t <= MOST_TERMS
+
+
+def product_type(rows: Rows, fast: bool) -> Any:
+    """The type for further products with rows whose summary may be `fast`.
+
+    With few features that summary is exact, and its error estimate would not cover narrow products.
+    """
+    d = rows.X.shape[1]
+    return rows.X.dtype if fast and d * (d + 1) // 2 > MOST_TERMS else float
 
 
 def own_type_products(rows: Rows, origins: Origins, n_classes: int, extent: Extent) -> Products:

@@ -11,6 +11,7 @@ from .._math.arithmetic import promote, ratio, zero_unless
 from .._math.compensated import DoubleWord
 from .._math.implicit import with_derivative
 from .._math.rows import Rows, is_moderate
+from .products import product_type
 from .summary import Summary, Sums
 
 MOVING = "weights", "squared_shares", "x_centre", "xx", "y_centre", "xy", "yy"
@@ -73,7 +74,7 @@ def moved_sums(summary: Summary, rows: Rows, moved: Rows) -> tuple[Array, Array,
 
     def product(left: Array, right: Array) -> Array:
         """leftᵀ right."""
-        dtype = rows.X.dtype if summary.fast else left.dtype
+        dtype = product_type(rows, summary.fast)
         return promote(transposed_times(right.astype(dtype), left.astype(dtype)).T)
 
     rows, moved, n_classes = clean(rows), clean(moved), len(summary.weights)

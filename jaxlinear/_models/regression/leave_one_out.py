@@ -17,6 +17,7 @@ from ..._linalg.small import in_type_of_left
 from ..._math.arithmetic import epsilon, reciprocal, safe_sqrt, zero_unless
 from ..._math.rows import Rows
 from ..._stats.matrix_free import MatrixFreeSummary
+from ..._stats.products import product_type
 from ..._stats.summary import Summary
 from . import k_fold
 from .search import Candidates, Errors
@@ -39,7 +40,7 @@ def _by_path(rows: Rows, summary: Summary, candidates: Candidates, intercept: bo
         block: Rows, summary: Summary, path: RidgePath, penalties: Array
     ) -> tuple[Array, ...]:
         X, y = summary.scaled_rows(block)
-        dtype = block.X.dtype if summary.fast else X.dtype
+        dtype = product_type(block, summary.fast)
         X = X.astype(dtype) @ path.basis.astype(dtype)
         free = 1 - intercept * block.shares(summary.total)
 
