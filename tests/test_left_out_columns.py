@@ -89,6 +89,7 @@ def test_the_gradient_is_that_of_the_kept_columns(rng):
     assert error(of_X, right) < 1e-5 and np.isfinite(of_weights).all() and of_weights[1] == 0
 
 
+@pytest.mark.medium
 def test_a_negative_infinity_is_named(rng):
     with pytest.warns(jl.FitWarning, match="penalty_weights holds -inf"):
         jl.ridge(*regression(rng, 30, 2), 1.0, penalty_weights=[np.inf, -np.inf])

@@ -41,6 +41,7 @@ def gpu_program(function, m, d):
     return traced.lower(lowering_platforms=("cuda",)).as_text()
 
 
+@pytest.mark.medium
 @pytest.mark.parametrize("name", FAST)
 def test_fast_multiplies_the_rows_in_float32_and_has_no_fallback(name):
     text = gpu_program(FAST[name], 334, 70)
@@ -93,6 +94,7 @@ def test_fast_has_first_and_second_derivatives(rng, shape):
     assert error(curvature, (right(1e-4) - 2 * right(0.0) + right(-1e-4)) / 1e-8) < 1e-3
 
 
+@pytest.mark.medium
 @pytest.mark.parametrize("condition", [1e2, 1e4, 1e7])
 def test_float64_least_squares_is_as_accurate_as_qr(rng, x64, condition):
     X = conditioned(rng, 60, 5, condition)

@@ -16,7 +16,7 @@ from oracles import classes, error, regression, theta
 import jaxlinear as jl
 import jaxlinear.flax
 
-pytestmark = pytest.mark.usefixtures("quick_compilation")
+pytestmark = [pytest.mark.medium, pytest.mark.usefixtures("quick_compilation")]
 
 
 def every_kind(X, y, labels):
@@ -82,7 +82,6 @@ def by_flax(tree, like, _):
 WAYS = by_orbax, by_equinox, by_flax
 
 
-@pytest.mark.medium
 @pytest.mark.parametrize("round_trip", WAYS)
 def test_every_kind_of_result_is_saved_and_restored(round_trip, tmp_path):
     public = {kind for kind in map(vars(jl).get, jl.__all__) if hasattr(kind, "batch_shape")}
