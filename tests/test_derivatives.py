@@ -209,7 +209,7 @@ def test_float32_gradients_in_extreme_units(rng):
         np.testing.assert_allclose(gradient(X, unit), gradient(X, 1.0), atol=1e-4, equal_nan=False)
 
 
-@pytest.mark.medium
+@pytest.mark.slow
 @pytest.mark.parametrize("shape", [(70, 2), (6, 9)])
 def test_windows_and_wide_cross_validation(x64, rng, shape):
     def loss(X, y, weights):
