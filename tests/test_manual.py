@@ -42,6 +42,12 @@ def marked(case, name):
     return pytest.param(case, id=name, marks=[pytest.mark.slow] * (name in SLOW))
 
 
+def skip_without_nnx(source):
+    """NNX uses JAX's private names, so it may not import under the very newest jax."""
+    if "import nnx" in source:
+        pytest.importorskip("flax.nnx", exc_type=ImportError)
+
+
 @pytest.fixture(autouse=True)
 def strict(tmp_path, monkeypatch):
     """In place of the strict settings: snippets run as users run them."""
@@ -67,6 +73,7 @@ def test_docstrings():
 @pytest.mark.parametrize("page", [marked(page, page.name) for page in PAGES])
 def test_pages(page):
     text = page.read_text(encoding="utf-8")
+    skip_without_nnx(text)
     exec("\n".join(re.findall(r"```python\n(.*?)```", text, re.S)), {})
     for link in re.findall(r"\]\((?!http)([^)#]+)", text):
         assert (page.parent / link).exists(), link
@@ -83,6 +90,7 @@ def test_the_reference_lists_every_public_name():
 @pytest.mark.parametrize("name", [marked(name, name) for name in EXAMPLES])
 @pytest.mark.filterwarnings("ignore::jaxlinear.FitWarning")
 def test_examples(name, monkeypatch, capsys):
+    skip_without_nnx((ROOT / f"examples/{name}.py").read_text(encoding="utf-8"))
     monkeypatch.syspath_prepend(ROOT / "examples")
     monkeypatch.setattr(sys, "argv", [name, "0.02"])
     runpy.run_path(str(ROOT / f"examples/{name}.py"))

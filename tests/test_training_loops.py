@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 import orbax.checkpoint as ocp
 import pytest
-from flax import nnx, serialization
+from flax import serialization
 from oracles import classes, error, regression, theta
 
 import jaxlinear as jl
@@ -112,8 +112,10 @@ class Boxed:
 
 
 @pytest.mark.parametrize("traced", [False, True])
-@pytest.mark.parametrize("box", [nnx.Param, Boxed])
-def test_whatever_jax_takes_as_an_array_is_one(rng, box, traced):
+@pytest.mark.parametrize("by_flax", [True, False])
+def test_whatever_jax_takes_as_an_array_is_one(rng, by_flax, traced):
+    # NNX uses JAX's private names, so it may not import under the very newest jax.
+    box = pytest.importorskip("flax.nnx", exc_type=ImportError).Param if by_flax else Boxed
     (X, y), ids = regression(rng, 20, 3), np.arange(20, dtype="i4") % 2
 
     def calls(box, X, y, ids, one):
