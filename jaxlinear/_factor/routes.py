@@ -14,7 +14,7 @@ from jax import Array, lax
 
 from .._backend import by_target, fallback_if
 from .._linalg.qr import QR
-from .._math.arithmetic import epsilon, in_range, is_working_type, tree_where
+from .._math.arithmetic import in_range, is_working_type, tree_where
 from .._math.rows import Rows
 from .._stats.decay import SortedRows
 from .._stats.deferred import deferred
@@ -126,9 +126,7 @@ def _quick_triangle(summary: Summary, for_residuals: bool = False) -> tuple[Arra
     """The triangle from the Cholesky factor of the sums, after a flag that asks for QR instead."""
     factor = Cholesky(summary, reveals_rank=False)
     found, triangle = factor.inverse, factor.triangle()
-    # A column of ones is no reason for QR. Its variance is zero, and not through underflow.
-    constant = (summary.variances == 0) & in_range((epsilon(summary.xx) * summary.abs_mean) ** 2)
-    kept = jnp.all(constant | found.independent & in_range(summary.variances))
+    kept = jnp.all(summary.surely_constant | found.independent & in_range(summary.variances))
     kept &= jnp.all(in_range(summary.yy))
     if for_residuals:
         unexplained = jnp.min(triangle.residual_norm**2 / summary.yy, initial=1)

@@ -151,10 +151,8 @@ def _in_place(matrix: Array, roundoff: Array, inverse_scale: Array) -> Direction
         return work, pivot_row(work, k + 1)
 
     start = matrix, jnp.zeros_like(roundoff)
-    steps = np.int32(-1), np.int32(len(matrix))
-    work = lax.fori_loop(*steps, eliminate, start, unroll=len(matrix) <= platform().most_unrolled)[
-        0
-    ]
+    unroll = len(matrix) <= platform().most_unrolled
+    work = lax.fori_loop(np.int32(-1), np.int32(len(matrix)), eliminate, start, unroll=unroll)[0]
     independent, directions = diagonal(work) > 0, jnp.where(rows >= index[None], work, 0)
     sizes = _extremes(matrix, directions, independent, False)
     final = _least_norm(directions, independent, roundoff, inverse_scale, sizes[1] ** -2)

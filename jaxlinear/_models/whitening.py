@@ -123,7 +123,6 @@ def whitening(
         center: with False no mean is taken off, and C is XᵀX / (m − 1) + αI.
         method: "auto", or "fast" as for `ols`.
 
-
     >>> import jaxlinear as jl
     >>> jl.whitening([[0], [2], [4]]).transform([[6]]).tolist()
     [[2.0]]

@@ -10,7 +10,7 @@ from jax import Array, lax
 from .._backend import any_member, by_target, fallback_if, sum_rows
 from .._linalg.qr import QR, add_rows
 from .._linalg.small import rows_times, transposed_times
-from .._math.arithmetic import epsilon, in_range, norm, safe_sqrt, zero_unless
+from .._math.arithmetic import in_range, norm, safe_sqrt, zero_unless
 from .._math.rows import Rows
 from .summary import Summary
 from .triangular import TriangularSummary, triangle_of
@@ -119,9 +119,7 @@ def column_lengths(summary: Summary, rows: Rows) -> tuple[Array, Array]:
         found = sum_rows(of_block, rows, summary, merge=lambda *ab: jax.tree.map(jnp.hypot, *ab))
         return tuple(map(jnp.where, sound, quick, found))
 
-    # A column of ones needs no second look. Its variance is zero, and not through underflow.
-    constant = (summary.variances == 0) & in_range((epsilon(summary.xx) * summary.abs_mean) ** 2)
-    sound = constant | in_range(summary.variances), in_range(summary.yy)
+    sound = summary.surely_constant | in_range(summary.variances), in_range(summary.yy)
     quick: Any = summary.std, summary.y_std
     # The branch is taken for the whole batch, or mapped targets would map the features' lengths.
     needed = any_member(~(jnp.all(sound[0]) & jnp.all(sound[1])) & (summary.total > 0))

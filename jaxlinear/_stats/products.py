@@ -96,8 +96,6 @@ def measured_rounding(found: Array, squares: Array, like: Array) -> Array:
     The diagonal was `found` in that type, and is `squares` in a wider one. The difference stands
     for the error of the other entries too. A few columns are a poor sample, so they get more
     margin.
-
-    It stands for the sums of products too. A few columns are a poor sample, and get more margin.
     """
     least = epsilon(like) * (1 / 2 + 2 / len(squares) ** 0.5)
     return jnp.hypot(found - squares, least * squares)

@@ -149,7 +149,7 @@ def load(stored: Stored, word: Callable[[DoubleWord], Array] = lambda pair: pair
         low = plus_tangent_of(_unwhitened, lax.stop_gradient(covariance.low), (covariance, unit))
         covariance = DoubleWord(covariance.high, low)
     # In a loop XLA would otherwise redo the last step's arithmetic for each entry that reads these.
-    scaled, total, unit, mean = jax.tree.map(
+    scaled, class_weights, unit, mean = jax.tree.map(
         computed_once, (word(covariance), word(weights) * weight_unit, unit, mean)
     )
     d = scaled.shape[1]
@@ -158,7 +158,7 @@ def load(stored: Stored, word: Callable[[DoubleWord], Array] = lambda pair: pair
     whole = scaled * unit[:, None] * unit[:d]
     return Summary(
         count=word(size),
-        weights=total,
+        weights=class_weights,
         squared_shares=jnp.add(*stored["shares"]),
         x_centre=DoubleWord(*(part[:, :d] for part in mean)),
         xx=whole[:d],

@@ -142,6 +142,11 @@ class Summary:
         return self.std > self.mean_error
 
     @property
+    def surely_constant(self) -> Array:
+        """Whether each variance is zero, as that of a column of ones, and not through underflow."""
+        return (self.variances == 0) & in_range((epsilon(self.xx) * self.abs_mean) ** 2)
+
+    @property
     def out_of_range(self) -> Array:
         """Whether a variance has underflowed or overflowed, so that its column looks constant."""
         return jnp.any(
