@@ -18,6 +18,9 @@ from .primitive import inner_jaxprs
 T = TypeVar("T")
 
 SHARED_BYTES = 1 << 25  # members that share their data may always take this much together
+# A batch this small is not cut up. XLA then lets a fit and its derivative share their sums and
+# factors, which it cannot do between two loops.
+WHOLE_BYTES = 1 << 24
 
 
 class BatchAxes(NamedTuple):
@@ -93,7 +96,9 @@ def map_members(member: Callable[..., T], axes: BatchAxes, arrays: Sequence[Arra
     def local(axes: BatchAxes, *arrays: Array) -> T:
         one = axes.of_one(arrays)
         member_bytes = largest_value(member, *one) + size_in_bytes(jax.eval_shape(member, *one))
-        size = piece_size(math.prod(axes.sizes), member_bytes, platform().block_bytes)
+        size = count = math.prod(axes.sizes)
+        if not is_symbolic(count) and count * member_bytes > WHOLE_BYTES:
+            size = piece_size(count, member_bytes, platform().block_bytes)
         return _in_chunks(member, axes, arrays, size)
 
     mesh, names = shards.splitting_axes(arrays, axes.sizes[0])

@@ -117,6 +117,14 @@ def cholesky(matrix: Array) -> Array:
     return lapack(lambda a: lax.linalg.cholesky(a.T, symmetrize_input=False))(matrix)
 
 
+def cholesky_and_inverse(matrix: Array) -> tuple[Array, Array]:
+    """L and L⁻¹. If the matrix is not positive definite, neither is L's diagonal all positive."""
+    if len(matrix) > MOST_BATCH_LAST:
+        return (lower := cholesky(matrix)), lower_inverse(lower)
+    inverse = batch_last(_eliminated)(matrix, jnp.zeros_like(matrix[0]))
+    return jnp.where(diagonal(inverse) > 0, dot(matrix, inverse.T), 0), inverse
+
+
 def _cholesky_solve(lower: Array, b: Array) -> Array:
     solve = partial(lax.linalg.triangular_solve, lower, left_side=True, lower=True)
     return solve(solve(b), transpose_a=True)
@@ -128,7 +136,18 @@ def lower_inverse(lower: Array) -> Array:
 
 
 def _in_place(matrix: Array, roundoff: Array, inverse_scale: Array) -> Directions:
-    """Elimination in place: finished columns hold the directions, the others what is left of C."""
+    directions = _eliminated(matrix, roundoff)
+    independent = diagonal(directions) > 0
+    sizes = _extremes(matrix, directions, independent, False)
+    final = _least_norm(directions, independent, roundoff, inverse_scale, sizes[1] ** -2)
+    return final, independent, sizes
+
+
+def _eliminated(matrix: Array, roundoff: Array) -> Array:
+    """The directions, as the rows of a lower triangle. A null one has −1 on the diagonal.
+
+    On the way, finished columns hold the directions, and the others what is left of C.
+    """
     rows = places(len(matrix), matrix)
     index = places(len(matrix), roundoff)
 
@@ -153,10 +172,7 @@ def _in_place(matrix: Array, roundoff: Array, inverse_scale: Array) -> Direction
     start = matrix, jnp.zeros_like(roundoff)
     unroll = len(matrix) <= platform().most_unrolled
     work = lax.fori_loop(np.int32(-1), np.int32(len(matrix)), eliminate, start, unroll=unroll)[0]
-    independent, directions = diagonal(work) > 0, jnp.where(rows >= index[None], work, 0)
-    sizes = _extremes(matrix, directions, independent, False)
-    final = _least_norm(directions, independent, roundoff, inverse_scale, sizes[1] ** -2)
-    return final, independent, sizes
+    return jnp.where(rows >= index[None], work, 0)
 
 
 def _gram_schmidt(matrix: Array, roundoff: Array, is_triangle: bool) -> tuple[Array, Array, Array]:

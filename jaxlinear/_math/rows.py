@@ -119,8 +119,8 @@ class Rows(NamedTuple):
     def _centred(
         self, table: Array, low: Sequence[Array], centre: Sequence[Array], valid: Array | None
     ) -> Array:
-        if len(centre[0]) > FEW_CLASSES and not low and table.dtype != centre[0].dtype:
-            centre = [reduce(lax.add, centre)]  # a wider word is exact enough, and saves a gather
+        if len(centre[0]) > 1 and not low and table.dtype != centre[0].dtype:
+            centre = [reduce(lax.add, centre)]  # a wider word is exact enough, and saves a lookup
         high, *rest = map(self.of_class, centre)
         table = self.masked(table if valid is None else zero_unless(valid, table))
         table = table.astype(high.dtype) - high

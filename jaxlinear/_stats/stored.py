@@ -28,7 +28,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from .._linalg.elimination import cholesky, lower_inverse
+from .._linalg.elimination import cholesky_and_inverse
 from .._linalg.small import computed_once
 from .._math.arithmetic import (
     diagonal,
@@ -36,6 +36,7 @@ from .._math.arithmetic import (
     finite_or_zero,
     is_working_type,
     nan_unless,
+    plus_on_diagonal,
     promote,
     ratio,
     safe_sqrt,
@@ -66,15 +67,15 @@ def store(summary: Summary, dtype: Any, low_words: Summary | None = None) -> Sto
     d = len(summary.xx)
     finite = summary.finite & jnp.all(summary.y_finite)
     unit = _unit_of(safe_sqrt(jnp.append(summary.variances + summary.rounding, summary.yy)), dtype)
-    weight_unit = _unit_of(summary.total, dtype)
+    weight_unit, per_unit = _unit_of(summary.total, dtype), 1 / unit  # exact, as a power of two
 
     def figures(summary: Summary) -> dict[str, Array]:
         covariance = jnp.vstack([summary.xx, summary.xy.T])
         return {
             "size": summary.count,
             "weight": summary.weights / weight_unit,
-            "covariance": covariance / unit[:, None] / unit[:d],
-            "variance": summary.yy / unit[d:] / unit[d:],
+            "covariance": covariance * per_unit[:, None] * per_unit[:d],
+            "variance": summary.yy * per_unit[d:] * per_unit[d:],
         }
 
     high = figures(summary)
@@ -84,8 +85,8 @@ def store(summary: Summary, dtype: Any, low_words: Summary | None = None) -> Sto
     words["mean"] = DoubleWord(*(jnp.hstack([x, y]) if y.size else x for x, y in centres))
     for name in "weight", "mean", "covariance":
         words[name] = DoubleWord(nan_unless(finite, words[name].high), words[name].low)
-    rounding = summary.rounding / unit[:d] / unit[:d], summary.data_epsilon, summary.mean_epsilon
-    rounding = lax.stop_gradient(rounding)
+    rounding = summary.rounding * per_unit[:d] * per_unit[:d]
+    rounding = lax.stop_gradient((rounding, summary.data_epsilon, summary.mean_epsilon))
     stored = {name: split(pair, dtype, 2 + (name == "mean")) for name, pair in words.items()}
     if summary.xx.dtype != dtype:
         value = lax.stop_gradient(stored["covariance"])
@@ -109,9 +110,9 @@ def _tangent_basis(words: tuple[Array, ...], unit: Array) -> tuple[Array, Array]
     order = jnp.argsort(-lax.stop_gradient(unit)[: high.shape[1]])
     square, identity = finite_or_zero(high + low)[order][:, order], jnp.eye(len(order))
     floor = BASIS_FLOOR * jnp.where(diagonal(square) > 0, diagonal(square), 1 / BASIS_FLOOR)
-    lower = cholesky(square + floor * identity)
-    lower, back = jnp.where(jnp.all(lax.is_finite(lower)), lower, identity), jnp.argsort(order)
-    return lower[back], lower_inverse(lower)[:, back]
+    roots, back = cholesky_and_inverse(plus_on_diagonal(square, floor)), jnp.argsort(order)
+    lower, inverse = tree_where(jnp.all(diagonal(roots[0]) > 0), roots, (identity, identity))
+    return lower[back], inverse[:, back]
 
 
 def _on_features(matrix: Array, covariance: Array) -> Array:

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from .._linalg.small import transposed_times
-from .._math.arithmetic import promote, ratio, zero_unless
+from .._math.arithmetic import promote, ratio, reciprocal, zero_unless
 from .._math.compensated import DoubleWord
 from .._math.implicit import with_derivative
 from .._math.rows import Rows, is_moderate
@@ -32,11 +32,11 @@ def differentiable(
         at = inputs[0].replace(**known)
         weights, squared, (x, y, *products) = (sums or moved_sums)(at, inputs[1], moved[1])
         total = jnp.sum(at.weights, -1)
-        growth = ratio(jnp.sum(weights, -1), total)
+        growth, share = ratio(jnp.sum(weights, -1), total), reciprocal(total + (total == 0))
 
         def per_weight(change: Array, old: Array) -> Array:
             axes = range(total.ndim, old.ndim)
-            return ratio(change, lax.expand_dims(total, axes)) - old * lax.expand_dims(growth, axes)
+            return change * lax.expand_dims(share, axes) - old * lax.expand_dims(growth, axes)
 
         xx, xy, yy = map(per_weight, products, (at.xx, at.xy, at.yy))
         x_centre = DoubleWord(at.x_centre.high, ratio(x, at.weights[..., None]))
