@@ -1,6 +1,6 @@
 """JAX's machinery, with no mathematics: the primitive, control flow, chunks, blocks and shards."""
 
-from .blocks import stack_rows, sum_rows
+from .blocks import is_large, overwrite_columns, stack_rows, sum_rows
 from .chunks import chunked_vmap, map_rows
 from .control import (
     any_member,
@@ -27,12 +27,14 @@ __all__ = [
     "fallback_if",
     "fold",
     "from_all_devices",
+    "is_large",
     "is_symbolic",
     "lapack",
     "map_rows",
     "on_any_mesh",
     "outside_transformations",
     "over_shards",
+    "overwrite_columns",
     "platform",
     "platform_named",
     "run_in_float64",

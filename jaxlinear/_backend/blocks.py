@@ -1,4 +1,4 @@
-"""Passes over the rows of one data set, a block at a time, so that the rows are never copied."""
+"""Passes over one data set, a block at a time, so that it is never copied."""
 
 from collections.abc import Callable
 from functools import partial
@@ -8,10 +8,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from .._math.arithmetic import tree_where, zero_unless
 from .._math.rows import Rows
 from . import shards
 from .chunks import cut, piece_size
-from .control import size_in_bytes, varying_like
+from .control import is_symbolic, size_in_bytes, varying_like
 from .platform import CPU, TPU, inside_a_fit, platform
 
 T = TypeVar("T")
@@ -77,3 +78,31 @@ def stack_rows(term: Callable[..., T], rows: Rows, *shared: Any, least: int = 1)
     size = _block_rows(rows, least, 0, platform().block_bytes)
     steps = jnp.arange(-(-len(rows.X) // size))
     return lax.map(lambda step: _block(term, size, step, rows, shared), steps)
+
+
+def is_large(matrix: Array) -> bool:
+    """Whether a second copy of this matrix is worth avoiding."""
+    return not is_symbolic(*matrix.shape) and size_in_bytes(matrix) > platform().block_bytes
+
+
+def overwrite_columns(
+    function: Callable[[T, Any], tuple[T, Any]], arrays: T, extras: Any, count: int
+) -> tuple[T, Any]:
+    """Replace the `arrays` in place, in `count` blocks along their last axis.
+
+    As in `lax.scan`, `function(blocks, extra)` returns the new blocks and a result that is stacked.
+    The last block overlaps the one before it, and sees zeros there.
+    """
+    width = jax.tree.leaves(arrays)[0].shape[-1]
+    size = -(-width // count)
+
+    def write(arrays: T, given: tuple[Array, Any]) -> tuple[T, Any]:
+        step, extra = given
+        start = lax.min(step * size, width - size)
+        fresh = start + jnp.arange(size) >= step * size
+        old = jax.tree.map(lambda array: lax.dynamic_slice_in_dim(array, start, size, -1), arrays)
+        new, result = function(zero_unless(fresh, old), extra)
+        put = partial(lax.dynamic_update_slice_in_dim, start_index=start, axis=-1)
+        return jax.tree.map(put, arrays, tree_where(fresh, new, old)), result
+
+    return lax.scan(write, arrays, (jnp.arange(count), extras))

@@ -38,7 +38,7 @@ from . import tolerances
 from .factor import Solution
 from .fast import solve_roughly
 from .inverse import solve_sums
-from .spectrum import Again, graded_svd
+from .spectrum import RowsAt, graded_svd
 from .tolerances import DATA_ROUNDINGS, NEGLIGIBLE, SOLVER_ROUNDINGS, dual_accuracy, resolution
 
 
@@ -163,7 +163,7 @@ def _by_cholesky(summary: MatrixFreeSummary, penalty: Array) -> tuple[Array, Fac
     kept = found.rank == jnp.where(penalty[0] > 0, len(Z), summary.count)
     # A column that is only rounding must be left out, unless it is too small to matter.
     left_out = jnp.sum(zero_unless(constant, summary.variances))
-    kept &= left_out <= epsilon(Z) * jnp.max(diagonal(matrix))
+    kept &= left_out <= epsilon(Z) * jnp.max(found.scale) ** 2
     rank, used = summary.most_rank.astype(jnp.int32), ~constant[:, None]
     inverse = DualInverse(
         found.factor - null @ (null.T @ found.factor),
@@ -173,12 +173,13 @@ def _by_cholesky(summary: MatrixFreeSummary, penalty: Array) -> tuple[Array, Fac
         rank,
         used,
     )
+    Z = summary.again(Z, a)
     coef = zero_unless(used, promote(summary.for_products(a.T) @ summary.for_products(Z)).T)
     # A huge column's coefficient is a sum that cancels, however well conditioned the rows are.
     cancelled = summary.product_epsilon * norm(a) * norm(summary.variances)
-    size, error = norm(summary.std[:, None] * coef), found.error
+    scale = jnp.hypot(summary.std, safe_sqrt(penalty)) if summary.fast else summary.std
+    size, error = norm(scale[:, None] * coef), found.error
     if summary.fast:
-        size = jnp.hypot(size, safe_sqrt(penalty) * norm(coef))
         error += 2 * jnp.max(ratio(cancelled, jnp.maximum(size, NEGLIGIBLE * norm(y))), initial=0)
         error = jnp.where(kept, error, jnp.inf)
     kept &= (error <= dual_accuracy(summary)) & jnp.all(cancelled <= dual_accuracy(summary) * size)
@@ -202,10 +203,10 @@ def by_eigenvalues(summary: MatrixFreeSummary, penalty: Array) -> tuple[Array, F
 
 
 def real_axes(
-    Z: Array, data_error: Array, most_rank: Array, again: Again | None = None
+    Z: Array, data_error: Array, most_rank: Array, rows_at: RowsAt | None = None
 ) -> tuple[Array, ...]:
     """The SVD, with a singular value of zero where it is only rounding."""
-    left, singular, right, roundoff = graded_svd(Z, again=again)
+    left, singular, right, roundoff = graded_svd(Z, rows_at=rows_at)
     real = singular > roundoff + for_each_vector(lambda v: norm(v * data_error), right)
     real &= jnp.arange(len(singular)) < most_rank
     return left, zero_unless(real, singular), right, roundoff
@@ -214,10 +215,10 @@ def real_axes(
 def _by_svd(summary: MatrixFreeSummary, penalty: Array) -> Factored:
     (Z, y), (data_error, constant) = summary.design_matrix(), constant_columns(summary, penalty)
 
-    def again(result: Array) -> Array:
-        return zero_unless(~constant, summary.after(result).design_matrix()[0])
+    def rows_at(positions: Array) -> Array:
+        return zero_unless(~constant, summary.at(positions).design_matrix()[0])
 
-    axes = real_axes(*zero_unless(~constant, (Z, data_error)), summary.most_rank, again)
+    axes = real_axes(*zero_unless(~constant, (Z, data_error)), summary.most_rank, rows_at)
     return _from_axes(axes, y, penalty, ~constant[:, None] | (penalty > 0))
 
 
@@ -229,7 +230,7 @@ def _from_axes(axes: tuple[Array, ...], y: Array, penalty: Array, used: Array) -
     doubt = 2 / SOLVER_ROUNDINGS * roundoff[:, None] * inverse * inverse * inside
     least = NEGLIGIBLE * norm(y) * inverse[0]
     found = Solution(
-        right.T @ scores,
+        (scores.T @ right).T,
         jnp.max(norm(doubt) * reciprocal(jnp.maximum(norm(scores), least)), initial=0),
         jnp.sum(real, dtype=jnp.int32),
         jnp.max(zero_unless(real[:, None], inverse) * reciprocal(inverse[0])),

@@ -6,7 +6,7 @@ from functools import cached_property
 import jax.numpy as jnp
 from jax import Array, lax
 
-from .._linalg.small import short_max, short_sum
+from .._linalg.small import computed_once, matvec, short_max, short_sum
 from .._math.arithmetic import diagonal, ratio, reciprocal, safe_sqrt, zero_unless
 from .cholesky import Cholesky, spectrum_of_sums
 from .factor import Solution
@@ -25,8 +25,8 @@ def row_rounding(matrix: Array, rounding: Array) -> Array:
     inverse_scale = reciprocal(safe_sqrt(diagonal(matrix)))
     correlations = matrix * inverse_scale * inverse_scale[:, None]
     relative = rounding * inverse_scale * inverse_scale
-    norms = lax.sqrt(short_sum((correlations * relative) ** 2))
-    return jnp.maximum(rounding, norms * diagonal(matrix))
+    norms = lax.sqrt(matvec(correlations**2, relative**2, 1))
+    return computed_once(jnp.maximum(rounding, norms * diagonal(matrix)))
 
 
 def solve_roughly(

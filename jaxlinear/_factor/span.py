@@ -5,17 +5,19 @@ Z stands for the centred, weighted rows, whose cross products ZᵀZ are the cova
 
 import dataclasses
 from functools import cached_property, partial
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from .._backend import fallback_if
-from .._linalg.spectral import eigh
+from .._linalg.spectral import eigh, leading_eigh
 from .._math.arithmetic import (
     as_diagonal,
     diagonal,
     epsilon,
+    is_working_type,
     norm,
     promote,
     reciprocal,
@@ -25,6 +27,7 @@ from .._math.arithmetic import (
 from .._math.compensated import exact
 from .._math.implicit import with_derivative, with_derivative_of
 from .._stats.matrix_free import MatrixFreeSummary
+from .._status import Status, flag
 from . import leading
 from .choice import square_factor
 from .dual import DualInverse, DualProblem, constant_columns, factor_dual, real_axes
@@ -33,8 +36,10 @@ from .fast import row_rounding
 from .inverse import Inverse, invert_sums, with_bases
 from .pairs import eigenpairs_of, principal_axes
 from .routes import Route, summarise_whole
-from .spectrum import Again, Spectrum, graded_svd, is_accurate, of_rows, with_status
-from .tolerances import DATA_ROUNDINGS, SUM_ROUNDINGS, resolution
+from .spectrum import RowsAt, Spectrum, graded_svd, is_accurate, of_rows, wide_product, with_status
+from .tolerances import DATA_ROUNDINGS, SUM_ROUNDINGS, TRUSTED_ERROR, resolution
+
+FEWEST_NARROW = 256  # rows, from which a fast PCA gains by a decomposition in float32
 
 
 @dataclasses.dataclass(frozen=True)
@@ -200,23 +205,35 @@ class DualFactor(Factor[MatrixFreeSummary]):
         return eigenpairs_of(found, (X, shares), complete, self.summary)
 
 
+class Basis(NamedTuple):
+    """Only `vectors` has a derivative."""
+
+    vectors: Array  # (d, m)
+    singular: Array
+    roundoff: Array  # of those
+    left: Array
+    coordinates: Array  # rows @ vectors
+
+
 def basis_of(
     rows: Array,
     most: Array,
     cut: Array | float = 0.0,
     eps: Array | float = 0.0,
-    again: Again | None = None,
-) -> tuple[Array, Array, Array, Array]:
-    """An orthonormal basis, (d, m), that follows the span of wide rows; σ; their roundoff; and U.
+    rows_at: RowsAt | None = None,
+) -> Basis:
+    """An orthonormal basis that follows the span of wide rows, from their SVD.
 
     It has at most `most` directions, and none under `cut` times the largest. The rest are zero.
     One that rounding the rows by `eps` could explain is kept, but held still.
     """
-    left, singular, right, roundoff = graded_svd(lax.stop_gradient(rows), again=again)
+    left, singular, right, roundoff = graded_svd(lax.stop_gradient(rows), rows_at=rows_at)
     possible = jnp.arange(len(singular)) < most
     singular = zero_unless(possible & (singular > roundoff + cut * singular[0]), singular)
     moves = singular * resolution(rows) > roundoff * eps
-    return _following(rows, left, singular, right, moves), singular, roundoff, left
+    basis = _following(rows, left, singular, right, moves)
+    coordinates = zero_unless(singular > 0, wide_product(rows, right, rows_at))
+    return Basis(basis, singular, roundoff, left, coordinates)
 
 
 def _following(
@@ -242,12 +259,19 @@ def _exact_spectrum(summary: MatrixFreeSummary, k: int, by_svd: bool = False) ->
     if by_svd or k == len(Z):
         return of_rows(Z, summary, k)
     products, rounding = summary.row_products(Z)
-    values, left = (part[: k + 1] for part in eigh(products))
+    if summary.fast and not is_working_type(summary.rows.X) and len(Z) >= max(8 * k, FEWEST_NARROW):
+        values, left, turned = leading_eigh(products, k + 1)
+    else:
+        values, left, turned = *(part[: k + 1] for part in eigh(products)), jnp.zeros(k + 1)
     mixes = summary.for_products(left * reciprocal(safe_sqrt(values))[:, None])
-    vectors, error = promote(mixes @ summary.for_products(Z)), resolution(values) * values[0]
+    vectors = promote(mixes @ summary.for_products(summary.again(Z, mixes)))
+    error = resolution(values) * values[0]
     if summary.fast:
         error += SUM_ROUNDINGS * left**2 @ row_rounding(products, rounding)
-        return with_status(values, vectors, error, summary, k)
+        error += jnp.minimum(turned, TRUSTED_ERROR) ** 2 * jnp.abs(values)
+        found = with_status(values, vectors, error, summary, k)
+        vague = jnp.any((found.values > 0) & ~(turned[:k] <= TRUSTED_ERROR / 4))
+        return found._replace(status=found.status | flag(vague, Status.ILL_CONDITIONED))
     found = with_status(values, vectors, error, summary, k)
     needed = ~is_accurate(values, k, summary.data_epsilon) & (summary.total > 0)
     # The SVD centres the rows again, so that this copy is freed before it makes its own.

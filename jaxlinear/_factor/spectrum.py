@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from .._backend import fallback_if
+from .._backend import fallback_if, is_large
 from .._linalg.jacobi import LARGEST_ROTATED, jacobi_svd
+from .._linalg.qr import MOST_BLOCKS
 from .._linalg.small import for_each_vector, short_max, short_sum
 from .._linalg.spectral import eigh, svd
 from .._math.arithmetic import finite_or_zero, in_range, norm, safe_sqrt, zero_unless
@@ -15,8 +16,8 @@ from .._stats.summary import Summary
 from .._status import Status, flag
 from .tolerances import DATA_ROUNDINGS, SUM_ROUNDINGS, TRUSTED_ERROR, resolution, wanted_accuracy
 
-# Computes a large matrix once more, after its argument is known, so that the first copy is freed.
-Again = Callable[[Array], Array]
+# Computes the rows at these positions of a large matrix once more, so that it need not be kept.
+RowsAt = Callable[[Array], Array]
 
 
 class Spectrum(NamedTuple):
@@ -90,16 +91,28 @@ def sums_error(summary: Summary, vectors: Array) -> Array:
     return SUM_ROUNDINGS * short_sum(vectors**2 * summary.rounding)
 
 
+def wide_product(rows: Array, vectors: Array, rows_at: RowsAt | None) -> Array:
+    """rows @ vectors.T with no derivative. Large rows are not held beside the vectors."""
+    rows, vectors = lax.stop_gradient((rows, vectors))
+    if rows_at is None or not is_large(rows):
+        return finite_or_zero(rows) @ vectors.T
+    size = -(-len(rows) // MOST_BLOCKS)
+    positions = jnp.arange(len(rows) + -len(rows) % size).reshape(-1, size)
+    found = lax.map(
+        lambda at: finite_or_zero(lax.stop_gradient(rows_at(at))) @ vectors.T, positions
+    )
+    return found.reshape(-1, len(vectors))[: len(rows)]
+
+
 def graded_svd(
-    rows: Array, count: int | None = None, again: Again | None = None
+    rows: Array, count: int | None = None, rows_at: RowsAt | None = None
 ) -> tuple[Array, Array, Array, Array]:
     """The thin SVD, and a generous bound on each singular value's error."""
     left, singular, vectors, images, sizes = svd(rows, count)
     roundoff = resolution(rows) * for_each_vector(lambda v: norm(v * sizes), vectors)
     if count is None and len(rows) < rows.shape[1]:
         # A solve divides by the small values, so it needs the residual of the matrix itself.
-        rows = rows if again is None else lax.stop_gradient(again(roundoff))
-        images = singular + norm(finite_or_zero(rows) @ vectors.T - left * singular)
+        images = singular + norm(wide_product(rows, vectors, rows_at) - left * singular)
     # Far under σ₁ an SVD promises nothing, so such a value must be borne out by its vector.
     borne_out = jnp.abs(images - singular) <= TRUSTED_ERROR / 10 * singular + roundoff
     return left, singular, vectors, jnp.where(borne_out, roundoff, resolution(rows) * singular[0])

@@ -1,17 +1,20 @@
-"""QR factorisations that keep only the triangle."""
+"""QR factorisations. Those of tall data keep only the triangle."""
 
+import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from .._backend import batch_last, lapack, platform
+from .._backend import batch_last, is_large, lapack, overwrite_columns, platform
 from .._math.arithmetic import norm, places, reciprocal
 from .._math.compensated import power_of_two
 
 # Rounding grows with the length of a block. Bounding it keeps the rank's tolerance free of m.
 LEAF_ROWS = 256
+FEWEST_BLOCKS, MOST_BLOCKS = 4, 16  # of the columns of a large, wide matrix
 SMALL = 400  # entries; a library call for each such matrix costs more than its arithmetic
 
 
@@ -25,6 +28,44 @@ def householder(matrix: Array) -> tuple[Array, Array]:
     units = _column_units(matrix)
     q, r = lapack(jnp.linalg.qr)(matrix / units)
     return q, r * units
+
+
+def _sorted_qr(matrix: Array) -> tuple[Array, Array, Array]:
+    """Qᵀ and R for matrixᵀ = QR, and the columns' norms. The longest columns go first."""
+    order = jnp.argsort(-(sizes := norm(matrix)))
+    basis, square = householder(matrix.T[order])
+    return basis[jnp.argsort(order)].T, square, sizes
+
+
+def wide_qr(matrix: Array, pivots: Array) -> tuple[Callable[[Array], Array], Array, Array]:
+    """`_sorted_qr` of the rows in the order of `pivots`, with Qᵀ as the function M ↦ M Qᵀ.
+
+    A large matrix is factored in place, a block of columns at a time, and then the blocks'
+    triangles are (TSQR). So only one copy of it is ever held.
+    """
+    m, d = matrix.shape
+    # With this many, a block and the stack of triangles are equally small.
+    count = min(math.isqrt(d // m), MOST_BLOCKS) if is_large(matrix) else 1
+    if count < FEWEST_BLOCKS:
+        basis, square, sizes = _sorted_qr(matrix[pivots])
+        return lambda mixes: mixes @ basis, square, sizes
+
+    def factor(blocks: tuple[Array, Array], _: None) -> tuple[tuple[Array, Array], Array]:
+        basis, square, sizes = _sorted_qr(blocks[0][pivots])
+        return (basis, sizes), square
+
+    start = matrix, jnp.zeros(d, matrix.dtype)
+    (bases, sizes), squares = overwrite_columns(factor, start, None, count)
+    upper, square, _ = _sorted_qr(squares.reshape(count * m, m).T)
+
+    def combine(mixes: Array) -> Array:
+        own = jnp.pad(mixes @ upper, [(0, m - len(mixes)), (0, 0)]).reshape(m, count, m)
+        found = overwrite_columns(
+            lambda old, mix: (mix @ old, None), bases, own.swapaxes(0, 1), count
+        )
+        return found[0][: len(mixes)]
+
+    return combine, square, sizes
 
 
 def _upper(matrix: Array) -> Array:

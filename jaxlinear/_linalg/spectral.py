@@ -7,10 +7,19 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from .._backend import batch_last, lapack, platform
-from .._math.arithmetic import as_diagonal, diagonal, epsilon, finite_or_zero, norm
+from .._math.arithmetic import (
+    as_diagonal,
+    diagonal,
+    epsilon,
+    finite_or_zero,
+    norm,
+    promote,
+    reciprocal,
+    zero_unless,
+)
 from .._math.compensated import power_of_two
 from .jacobi import diagonalise, jacobi_svd, two_rows_svd, whole_jacobi_svd
-from .qr import householder
+from .qr import householder, wide_qr
 
 MOST_ROTATED = 16  # rows; with more, the library is faster than Jacobi rotations
 MOST_QR_ITERATED = 512  # above this size the SVD that keeps small values' digits is too slow
@@ -33,6 +42,28 @@ def eigh(matrix: Array) -> tuple[Array, Array]:
     negligible = 2 * epsilon(matrix) * jnp.max(jnp.abs(values))
     values, vectors = diagonalise(vectors.T @ matrix @ vectors, vectors.T, negligible)
     return values * unit, vectors
+
+
+def leading_eigh(matrix: Array, count: int) -> tuple[Array, Array, Array]:
+    """The first pairs of a float64 covariance in half the time, and a bound on each vector's error.
+
+    It is decomposed in float32. The leading vectors, with some to spare, lose their parts along the
+    others by a step of perturbation theory, and are then turned among themselves (Rayleigh-Ritz).
+    """
+    unit, size = power_of_two(jnp.max(diagonal(matrix))), count + max(count // 2, 16)
+    rough, basis = promote(eigh((matrix / unit).astype(jnp.float32)))
+    rough, (near, rest) = rough * unit, jnp.split(basis, [size])
+    couplings = (near @ matrix - rough[:size, None] * near) @ rest.T
+    gaps = rough[:size, None] - rough[size:]
+    turns = zero_unless(gaps > jnp.abs(couplings), couplings * reciprocal(gaps))
+    near = householder((near + turns @ rest).T)[0].T
+    images = near @ matrix
+    values, turn = (part[:count] for part in eigh(images @ near.T))
+    vectors = turn @ near
+    # By Davis and Kahan, the error is the residual over the gap to the values that were left out.
+    gaps = values - rough[size] - jnp.finfo(jnp.float32).eps * rough[0]
+    residuals = norm(turn @ images - values[:, None] * vectors, 1)
+    return values, vectors, jnp.where(gaps > 0, residuals * reciprocal(gaps), jnp.inf)
 
 
 def graded_eigh(matrix: Array, accuracy: Array) -> tuple[Array, Array]:
@@ -65,18 +96,23 @@ def svd(matrix: Array, count: int | None = None) -> SVD:
     For that the large columns go first, into a QR factorisation and then the SVD of its triangle.
     """
     matrix = finite_or_zero(matrix)  # LAPACK can loop for ever on an infinity
+    if len(matrix) < matrix.shape[1]:
+        return _wide_svd(matrix, count)
     order = jnp.argsort(-(sizes := norm(matrix)))
-    wide = len(matrix) < matrix.shape[1]
-    pivots = jnp.argsort(-jnp.vecdot(matrix, matrix))  # for a wide one, whose QR is of its rows
-    basis, square = householder(matrix[pivots][:, order].T if wide else matrix[:, order])
+    basis, square = householder(matrix[:, order])
     left, values, right = _square_svd(square)
-    left, values, right, back = left[:, :count], values[:count], right[:count], jnp.argsort(order)
-    if wide:
-        images = norm(square.T @ left)
-        left, right = right.T[jnp.argsort(pivots)], left.T @ basis[back].T
-        return SVD(left, values, right, images, sizes)
-    right = _with_small_entries(square, left, values, right)
-    return SVD(basis @ left, values, right[:, back], norm(square @ right.T), sizes)
+    left, values = left[:, :count], values[:count]
+    right = _with_small_entries(square, left, values, right[:count])
+    return SVD(basis @ left, values, right[:, jnp.argsort(order)], norm(square @ right.T), sizes)
+
+
+def _wide_svd(matrix: Array, count: int | None) -> SVD:
+    """`svd` through a QR factorisation of the transpose."""
+    pivots = jnp.argsort(-jnp.vecdot(matrix, matrix))
+    combine, square, sizes = wide_qr(matrix, pivots)
+    turn, values, left = _square_svd(square)
+    turn, left = turn[:, :count], left[:count].T[jnp.argsort(pivots)]
+    return SVD(left, values[:count], combine(turn.T), norm(square.T @ turn), sizes)
 
 
 def _square_svd(matrix: Array) -> tuple[Array, Array, Array]:

@@ -26,6 +26,7 @@ from .._math.arithmetic import (
     safe_sqrt,
 )
 from .._math.compensated import low_word, split
+from .._math.implicit import with_derivative_of
 from .._math.rows import Rows
 from .._moments import Moments, fit_from, sums_of
 from .._stats.matrix_free import MatrixFreeSummary
@@ -150,15 +151,17 @@ def _from_rows(rows: Rows, alpha: Array, *, center: bool, route: Route) -> White
     unfelt = safe_sqrt(eps) * damping * reciprocal(4 * norm(summary.std))
     cut = lax.stop_gradient(jnp.minimum(DATA_ROUNDINGS * eps, finite_or_zero(unfelt)))
 
-    def again(result: Array) -> Array:
-        return amplitudes[:, None] * summary.after(result).centred_rows()[0]
+    def rows_at(positions: Array) -> Array:
+        return amplitudes[positions, None] * summary.at(positions).centred_rows()[0]
 
-    basis, singular, roundoff, left = basis_of(spanning, jnp.asarray(most), cut, eps, again)
+    basis, singular, roundoff, left, inside = basis_of(
+        spanning, jnp.asarray(most), cut, eps, rows_at
+    )
     # Beside a far row, the spread of the others may be lost in rounding and still outweigh α.
     sizes = jnp.hypot(singular, damping)
     real = (jnp.arange(len(X)) < summary.most_rank) & (sizes > 0)
     lost = jnp.any(real & (roundoff > 8 * TRUSTED_ERROR * sizes))
-    inside = summary.after(singular).centred_rows()[0] @ basis
+    inside = with_derivative_of(X @ basis, inside * reciprocal(amplitudes)[:, None])
     reduced = summarise_whole(Rows(inside, weights=shares), route=route)
     reduced = reduced.about_zero().replace(data_epsilon=eps)
     span = Span(basis, singular == 0, left, spanning, inside, amplitudes, shares)

@@ -7,12 +7,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from .._backend import sum_rows
+from .._backend import is_large, sum_rows
 from .._linalg.small import dot
 from .._math.arithmetic import diagonal, epsilon, promote, safe_sqrt, zero_unless
 from .._math.compensated import DoubleWord, split
 from .._math.rows import Rows
-from .products import gram, measured_rounding
+from .products import bands_of, gram, measured_rounding
 from .summary import Summary
 
 
@@ -58,6 +58,14 @@ class MatrixFreeSummary(Summary):
         always = jnp.all(jnp.isnan(result) | (result == result))
         return self.replace(finite=self.finite & always)
 
+    def again(self, Z: Array, result: Array) -> Array:
+        """The design matrix Z. A large one is computed again after `result`, and not kept."""
+        return self.after(result).design_matrix()[0] if is_large(Z) else Z
+
+    def at(self, positions: Array) -> Self:
+        """The same summary, for computing only these rows of `design_matrix` or `centred_rows`."""
+        return self.replace(rows=self.rows.at(positions))
+
     def design_matrix(self) -> tuple[Array, Array]:
         """Rows and targets whose cross products are the covariances."""
         X, y = self.replace(x_centre=self.row_centre).scaled_rows(self.rows)
@@ -73,7 +81,9 @@ class MatrixFreeSummary(Summary):
         found = promote(gram(Z := self.for_products(Z)))
         if not self.fast:
             return found, epsilon(found) * diagonal(found)
-        return found, measured_rounding(diagonal(found), jnp.sum(promote(Z) ** 2, 1), Z)
+        # From the bands that `gram` holds anyway, so that the whole of Z is not held too.
+        squares = jnp.hstack([jnp.sum(promote(band) ** 2, 1) for band in bands_of(Z)])
+        return found, measured_rounding(diagonal(found), squares, Z)
 
     def centred_rows(self) -> tuple[Array, Array, Array]:
         """Rows, targets and weights that give the covariances, also as a weight of zero grows."""

@@ -140,10 +140,14 @@ def symmetric(upper: Panels) -> Array:
     return jnp.vstack(done)
 
 
+def bands_of(rows: Array) -> list[Array]:
+    starts = _panel_starts(len(rows))
+    return [rows[start : start + starts.step] for start in starts]
+
+
 def gram(rows: Array) -> Array:
     """rows @ rows.T, of which only the upper panels are computed."""
-    starts = _panel_starts(len(rows))
-    parts = [rows[start : start + starts.step] for start in starts]
+    parts = bands_of(rows)
     return symmetric(tuple(jnp.hstack([a @ b.T for b in parts[i:]]) for i, a in enumerate(parts)))
 
 
