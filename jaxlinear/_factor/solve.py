@@ -19,9 +19,10 @@ from .._stats.triangular import TriangularSummary
 from . import dual
 from .choice import square_factor
 from .factor import Factor, Method, Solution
+from .fast import coefficient_error, row_rounding
 from .ridge_path import ridge_path
 from .span import DualFactor
-from .tolerances import is_negligible
+from .tolerances import TRUSTED_ERROR, is_negligible
 
 
 def factorise(summary: Summary, penalty: Array | None = None, method: Method = "auto") -> Factor:
@@ -78,7 +79,7 @@ def _for_all_penalties(
 
     summary = jax.tree.unflatten(structure, leaves)[0]
     # Where the shared decomposition is not accurate, each penalty is solved alone as a fallback.
-    plain = method in ("auto", "normal")
+    plain = method in ("auto", "fast", "normal")
     plain &= not isinstance(summary, TriangularSummary | DeferredSummary)
     if not plain or len(summary.xx) <= MOST_BATCH_LAST:
         return chunked_vmap(alone, leaves, penalties, mapped=(mapped, True))
@@ -118,8 +119,15 @@ def _by_eigenvalues(
         scale,
     )
     coef = (((vectors @ summary.xy).T / values) @ vectors).T
-    error = (epsilon(values) * values[0] + jnp.max(summary.rounding)) / values[-1]
-    kept = is_negligible(error, summary) & (values[-1] > 0) & (penalty > 0) & in_range(values[0])
+    if summary.fast:
+        rounding = jnp.max(row_rounding(summary.xx, summary.rounding, penalty) / scale**2)
+        rounding += epsilon(values) * values[0] / values[-1] * sizes[1] ** 2
+        error = coefficient_error(summary, coef, scale, sizes[0], 2 * rounding / sizes[1] ** 2)
+        kept = error <= TRUSTED_ERROR / 2
+    else:
+        error = (epsilon(values) * values[0] + jnp.max(summary.rounding)) / values[-1]
+        kept = is_negligible(error, summary)
+    kept &= (values[-1] > 0) & (penalty > 0) & in_range(values[0])
     return ~kept, Solution(coef, error, rank, jnp.maximum(sizes[0] / sizes[1], 1))
 
 

@@ -85,8 +85,8 @@ def store(summary: Summary, dtype: Any, low_words: Summary | None = None) -> Sto
     words["mean"] = DoubleWord(*(jnp.hstack([x, y]) if y.size else x for x, y in centres))
     for name in "weight", "mean", "covariance":
         words[name] = DoubleWord(nan_unless(finite, words[name].high), words[name].low)
-    rounding = summary.rounding * per_unit[:d] * per_unit[:d]
-    rounding = lax.stop_gradient((rounding, summary.data_epsilon, summary.mean_epsilon))
+    of_sums = summary.rounding * per_unit[:d] * per_unit[:d]
+    rounding = lax.stop_gradient((of_sums, summary.data_epsilon, summary.mean_epsilon))
     stored = {name: split(pair, dtype, 2 + (name == "mean")) for name, pair in words.items()}
     if summary.xx.dtype != dtype:
         value = lax.stop_gradient(stored["covariance"])
