@@ -19,15 +19,11 @@ from harness import machine, save, show
 
 import jaxlinear as jl
 from jaxlinear._command import one_liners
-from jaxlinear._command.bench.timing import jitted, race, worst_error
+from jaxlinear._command.bench.timing import in_turn, jitted, race, worst_error
 from jaxlinear._command.models import ALPHA, MODELS
 from jaxlinear._command.one_liners import N_CLASSES, N_COMPONENTS, centred
 
 CHECKED_MEMBERS = 16
-
-
-def in_turn(function: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda *arrays: jax.lax.map(lambda member: function(*member), arrays)
 
 
 def alone(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -45,11 +41,6 @@ SITES = {
 def ridge(xp: Any, X: Any, y: Any) -> tuple[Any]:
     X, identity = centred(X), xp.eye(X.shape[1], dtype=X.dtype)
     return (xp.linalg.solve(X.T @ X + ALPHA * identity, X.T @ (y - y.mean())),)
-
-
-def whitening(xp: Any, X: Any) -> tuple[Any]:
-    values, vectors = xp.linalg.eigh(centred(X).T @ centred(X) / (len(X) - 1))
-    return (vectors / xp.sqrt(values) @ vectors.T,)
 
 
 def moments(xp: Any, X: Any) -> tuple[Any, Any]:
@@ -74,7 +65,7 @@ JOBS = {
     "lda": Job(
         "lda", partial(jl.lda, n_classes=N_CLASSES), ("eigenvalues", "directions"), one_liners.lda
     ),
-    "whitening": Job("pca", jl.whitening, ("matrix",), whitening),
+    "whitening": Job("pca", jl.whitening, ("matrix",), one_liners.whitening),
     "moments": Job("pca", jl.moments, ("scatter", "mean"), moments),
 }
 

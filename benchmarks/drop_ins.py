@@ -9,8 +9,8 @@ from many_features import data, entrants
 from shared_work import Races, both
 
 import jaxlinear as jl
+from jaxlinear._command import one_liners
 from jaxlinear._command.models import MODELS
-from jaxlinear._command.one_liners import centred
 
 
 def lstsq(scale: int) -> Races:
@@ -34,15 +34,8 @@ def whitening(scale: int) -> Races:
     def ours(X: Any, method: str = "auto") -> Any:
         return (fit := jl.whitening(X, method=method)).matrix, fit
 
-    def peer(xp: Any, X: Any) -> Any:
-        values, vectors = xp.linalg.eigh(centred(X).T @ centred(X) / (len(X) - 1))
-        return vectors / values**0.5 @ vectors.T
-
     X = data(16384 * scale, 768)[0]
-    yield (
-        f"whitening {len(X)}x768",
-        entrants(ours, peer, X),
-    )
+    yield f"whitening {len(X)}x768", entrants(ours, one_liners.whitening, X)
 
 
 def eigenpairs(scale: int) -> Races:

@@ -249,7 +249,7 @@ def _legend_beside(ax: Axes, handles: list[Line2D]) -> None:
 
 
 def _classes(labels: Any, n_rows: int) -> tuple[np.ndarray, list[str]]:
-    """Each row's place among the labels' names. Missing labels are a last class of their own."""
+    """Each row's position among the labels' names. Missing labels are a last class of their own."""
     ids, table, _ = codec.distinct(labels, "labels", n_rows)
     arrays.per_row(ids, "labels", n_rows)
     assert table is not None

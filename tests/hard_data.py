@@ -14,6 +14,7 @@ SHAPES = {
     "square": (7, 5),
     "broad": (110, 18),
     "long": (1000, 3),
+    "flat": (5, 83),  # the sweep runs it in tiny blocks, as large data is
 }
 # "host" is float64 data with x64 off, whose results are float32.
 DTYPES = "f4", "f8", "host"

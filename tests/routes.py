@@ -11,18 +11,19 @@ ROUTES = "float64", "float32"
 
 
 @contextlib.contextmanager
-def working_in(route):
-    """A TPU's working type, but with LAPACK's solvers."""
-    if route == "float64":
-        yield
-        return
+def platforms_with(**changes):
     jax.clear_caches()
     real = primitive.platform_named
     with mock.patch.object(
-        primitive, "platform_named", lambda name: real(name)._replace(has_float64=False)
+        primitive, "platform_named", lambda name: real(name)._replace(**changes)
     ):
         yield
     jax.clear_caches()
+
+
+def working_in(route):
+    """A TPU's working type, but with LAPACK's solvers."""
+    return contextlib.nullcontext() if route == "float64" else platforms_with(has_float64=False)
 
 
 def as_on_a_tpu(function, *args):

@@ -11,14 +11,14 @@ from typing import NamedTuple
 import jax
 import numpy as np
 from hard_data import DTYPES, PLAIN, SHAPES, case_with_answers
-from routes import as_on_a_tpu, explicit_float64
+from routes import as_on_a_tpu, explicit_float64, platforms_with
 from swept_fits import fits
 
 CALLS, PLATFORMS = ("eager", "jit", "vmap"), ("cpu", "tpu")
 TAKE_NO_WEIGHTS = "lstsq", "eigenpairs", "descend"
 MAY_FLAG_PLAIN_DATA = ("inference, two-way",)  # its covariance need not be definite
 # Exact answers for these shapes are slow, so they get this share of the data sets.
-SHARES = {"many": 0.06, "broad": 0.2, "long": 0.2}
+SHARES = {"many": 0.06, "broad": 0.2, "long": 0.2, "flat": 0.1}
 
 
 class Cell(NamedTuple):
@@ -98,6 +98,7 @@ def results_of(cell, cases):
     with (
         jax.enable_x64(cell.dtype == "f8"),
         explicit_float64() if explicit else contextlib.nullcontext(),
+        platforms_with(block_bytes=1024) if cell.shape == "flat" else contextlib.nullcontext(),
     ):
         if cell.call == "eager":
             return jax.device_get([*map(fit, given)])

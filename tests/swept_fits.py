@@ -138,6 +138,18 @@ def weighted(function, *fields, **options):
     return lambda c: function(c.X, *(field(c) for field in fields), weights=c.weights, **options)
 
 
+def among_penalties(**options):
+    """The first of a batch of penalties that is long enough to share one decomposition."""
+
+    def run(c):
+        alphas = c.alpha * np.geomspace(1, 1e4, 8, dtype=c.alpha.dtype)
+        return jax.vmap(lambda alpha: jl.ridge(c.X, c.y, alpha, weights=c.weights, **options))(
+            alphas
+        )[0]
+
+    return run
+
+
 def descent(*arguments, **options):
     return lambda c: weighted(*arguments, **options)(c)[0]
 
@@ -262,6 +274,9 @@ def fits(shape):
             judges.if_plain(partial(cv, folds=folds)),
         ),
     }
+    if d > 20:
+        found["ridge, mapped"] = among_penalties(), ridge
+        found["ridge, fast and mapped"] = among_penalties(**fast), judges.if_mild(ridge)
     if m > d + 1:
         found |= {
             "ols, fast": (weighted(jl.ols, y, **fast), judges.if_mild(ols)),

@@ -1,5 +1,6 @@
 import functools
 import itertools
+import re
 
 import jax
 import jax.numpy as jnp
@@ -17,7 +18,7 @@ def working_memory(function, *shapes, last=np.float32):
 
 
 def test_each_member_is_its_own_fit_whatever_its_neighbours_are(rng):
-    X, y = regression(rng, 3001, 37, 5)
+    X, y = regression(rng, 3001, 337, 5)  # in several chunks
     X[5::7, :, 1] += 9 * X[5::7, :, 0]
     X[6::100, :, 1] += 300 * X[6::100, :, 0]
     X[3, 0, 0], X[3000, :, 1] = np.inf, X[3000, :, 0]
@@ -74,6 +75,22 @@ def test_the_gradient_of_a_few_components_in_a_batch(rng, x64):
     gradient = jax.grad(lambda X: jnp.sum(jax.vmap(lambda X: jl.pca(X, 2))(X).components ** 3))
     up, down = (sum(np.sum(axes(A)[1][:2] ** 3) for A in X + h * change) for h in (1e-6, -1e-6))
     np.testing.assert_allclose(np.vdot(jax.jit(gradient)(X), change), (up - down) / 2e-6, rtol=1e-6)
+
+
+@pytest.mark.medium
+@pytest.mark.parametrize(("members", "passes"), [(64, 1), (257, 2)])
+def test_a_small_batch_shares_its_gram_matrices_with_its_gradient(rng, members, passes):
+    (X, y), change = regression(rng, members, 25, 512), rng.normal(size=(25, 512))
+
+    def loss(X):
+        return jnp.sum(jax.vmap(lambda X, y: jl.ridge(X, y, 1.0, method="fast"))(X, y).coef ** 2)
+
+    program = jax.jit(jax.grad(loss)).lower(X).compile()
+    assert len(re.findall(r"f32\[\d+,25,25\]\S* dot\(", program.as_text())) <= passes
+    up, down = (np.sum(theta(X[-1] + h * change, y[-1], 1.0)[1:] ** 2) for h in (1e-6, -1e-6))
+    assert np.vdot(np.asarray(program(X)[-1]), change) == pytest.approx(
+        (up - down) / 2e-6, rel=1e-3
+    )
 
 
 def test_nested_maps_with_shared_arguments(rng):

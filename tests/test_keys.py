@@ -117,7 +117,7 @@ def test_a_selection_keeps_its_ids():
         assert sorted(chosen.groups) == [1, 2, 3, 4] == sorted(set(chosen.to_table()["member"]))
         assert error(chosen.predict(X, groups=SHOP + 1), FITTED) < 1e-6
         assert error(jax.jit(chosen.predict)(X, groups=SHOP + 1), FITTED) < 1e-6
-    assert error(fits[1:][1].theta, THETAS[1]) < 1e-6  # an index is still a place
+    assert error(fits[1:][1].theta, THETAS[1]) < 1e-6  # an index is still a position
     assert np.isnan(fits[2:].predict(X[:1], groups=[1])).all()
 
 
@@ -138,7 +138,7 @@ def test_plain_ids_merge_with_keys_as_numbers_or_not_at_all():
     signs = jl.class_moments(X, 2 * (SHOP % 2) - 1, "distinct")
     both = signs.merge(jl.class_moments(X, SHOP % 2))
     assert both.classes.tolist() == [-1, 0, 1] and both.weights.tolist() == [60, 60, 120]
-    with pytest.raises(TypeError, match="could be the key '1' or a place"):
+    with pytest.raises(TypeError, match="could be the key '1' or a position"):
         jl.moments(X, groups=(SHOP + 1).astype(str)).merge(jl.moments(X, groups=SHOP))
 
 
@@ -188,7 +188,7 @@ def test_keys_of_one_kind_match_exactly():
 
 def test_an_integer_index_is_a_key_or_a_place_but_never_a_guess():
     fits = jl.ols_by_group(X, y, SHOP + 1, "distinct")
-    with pytest.raises(KeyError, match="both a key and a place"):
+    with pytest.raises(KeyError, match="both a key and a position"):
         fits[1]
     found = [fits[1.0].theta, list(fits)[1].theta, fits[0].theta, fits[4].theta]
     assert error(np.array(found), THETAS[[0, 1, 0, 3]]) < 1e-6

@@ -103,13 +103,38 @@ def test_the_condition_of_a_wide_fit_does_not_count_centring(rng):
 
 
 @pytest.mark.medium
-def test_a_batch_of_penalties_mends_the_members_that_need_it(rng):
+@pytest.mark.parametrize(("method", "tolerance"), [("auto", 1e-6), ("fast", 1e-4)])
+def test_a_batch_of_penalties_mends_the_members_that_need_it(rng, method, tolerance):
     X, y = embeddings(rng, 90, 30)
     X[:, 1], alphas = X[:, 0], np.r_[0, -1, 1:9].astype("f4")
-    fits = jax.vmap(lambda alpha: jl.ridge(X, y, alpha))(alphas)
+    fits = jax.vmap(lambda alpha: jl.ridge(X, y, alpha, method=method))(alphas)
     assert fits.status.tolist() == [jl.Status.RANK_DEFICIENT, jl.Status.INVALID_INPUT, *[0] * 8]
-    assert error(fits.coef[0], np.linalg.pinv(X - X.mean(0, float), 1e-9) @ y) < 1e-6
-    assert error(fits.theta[-1], theta(X, y, 8)) < 1e-6
+    assert error(fits.coef[0], np.linalg.pinv(X - X.mean(0, float), 1e-9) @ y) < tolerance
+    assert error(fits.theta[-1], theta(X, y, 8)) < tolerance
+
+
+WIDE = {
+    "lstsq": jl.lstsq,
+    "whitening": lambda X, _: jl.whitening(X, 1.0),
+    "ridge": lambda X, y: jl.ridge(X, y, 1.0),
+    "pca": lambda X, _: jl.pca(X, 5),
+}
+
+
+@pytest.mark.medium
+@pytest.mark.parametrize("name", WIDE)
+def test_wide_fits_take_three_times_their_input(name):
+    shapes = jax.ShapeDtypeStruct((200, 30_001), "f4"), jax.ShapeDtypeStruct((200,), "f4")
+    memory = jax.jit(WIDE[name]).lower(*shapes).compile().memory_analysis()
+    assert memory.temp_size_in_bytes < 3 * memory.argument_size_in_bytes
+
+
+@pytest.mark.medium
+def test_a_large_wide_system_with_dependent_rows_and_mixed_units(rng, x64):
+    a = rng.normal(size=(12, 60_001)) * 10 ** rng.uniform(-3, 3, 60_001)
+    a[-1], b = a[0], rng.normal(size=12)
+    found, (x, _, rank, s) = jax.jit(jl.lstsq)(a, b), np.linalg.lstsq(a, b)
+    assert int(found.rank) == rank == 11 and error(found.x, x) < 1e-12 and error(found.s, s) < 1e-12
 
 
 @pytest.mark.slow

@@ -72,6 +72,22 @@ def test_fast_is_within_one_percent_or_flagged(digits, offset, seed):
     assert error(fit.coef, theta(X, y)[1:]) < 1e-2 if fit.ok else digits > 1.5
 
 
+fast_pca = jax.jit(partial(jl.pca, n_components=32, method="fast"))
+
+
+@pytest.mark.medium
+@given(digits=st.floats(0, 4), seed=st.integers(0, 99))
+def test_fast_axes_of_many_wide_rows_are_within_one_percent_or_flagged(digits, seed):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(256, 400)) * np.arange(1, 401) ** -0.5
+    X[seed] *= 10**digits
+    fit, (variances, right) = fast_pca(X := X.astype("f4")), axes(X)
+    if fit.ok:
+        assert np.linalg.norm(np.asarray(fit.components) - right[:32], axis=1).max() < 1e-2
+        np.testing.assert_allclose(fit.explained_variance, variances[:32], rtol=1e-3)
+    assert fit.ok or digits > 1.5
+
+
 def test_the_warning_of_fast_names_the_default(rng):
     X = conditioned(rng, 200, 12, 1e4).astype("f4")
     with pytest.warns(jl.FitWarning, match='method="auto"'):

@@ -16,6 +16,13 @@ import jaxlinear as jl
 
 QUICK = Cell("ols"), Cell("pca", weighted=False), Cell("lda", "jit", False, shape="long")
 
+# Routes that only large or mapped problems take, and that the sample's pairs do not reach.
+RARE = (
+    Cell("lstsq", "jit", False, "f8", "flat"),
+    Cell("whitening", shape="flat"),
+    Cell("ridge, fast and mapped", "jit", shape="many"),
+)
+
 
 def marked(cell):
     """Cells that share their data share a worker, and so the exact answers."""
@@ -25,7 +32,7 @@ def marked(cell):
     )
 
 
-@pytest.mark.parametrize("cell", [*map(marked, [*QUICK, *sweep.sample()])])
+@pytest.mark.parametrize("cell", [*map(marked, dict.fromkeys([*QUICK, *RARE, *sweep.sample()]))])
 def test_ok_is_right_and_well_posed_is_ok(cell):
     """No false alarm is allowed, and the first data set, with no hardship, is never flagged."""
     _, faults = sweep.run(cell, 100 if cell in QUICK else 60)

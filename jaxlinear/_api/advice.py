@@ -62,7 +62,7 @@ def _of_keys(name: str, ids: np.ndarray, coded: bool, count: int | None) -> Iter
             yield f"{name} has a key that the fit lacks in {unknown} rows; give them a weight of 0"
         return
     remedy = (
-        f"plain integers are places from 0, so for other labels pass {_COUNTS[name]}='distinct'"
+        f"plain integers are positions from 0, so for other labels pass {_COUNTS[name]}='distinct'"
     )
     if unusable:
         yield (

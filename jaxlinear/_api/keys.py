@@ -177,7 +177,7 @@ def are_numbers(table: np.ndarray | None) -> bool:
 
 
 def places_among(values: np.ndarray, table: np.ndarray, name: str) -> np.ndarray:
-    """Each value's place in `table`, or `UNKNOWN`."""
+    """Each value's position in `table`, or `UNKNOWN`."""
     if not (len(values) and len(table)):
         return np.full(len(values), UNKNOWN)
     given, known = kind_of(values), kind_of(table)

@@ -1,4 +1,4 @@
-"""Keys as the ids that models take, and as places in a batch.
+"""Keys as the ids that models take, and as positions in a batch.
 
 Plain integers are their own ids, and may be traced.
 """
@@ -123,7 +123,7 @@ def _search(values: Array, table: Any) -> Array:
 
 
 def refuse_ambiguous(ids: Any, table: np.ndarray | None, name: str) -> None:
-    """Raise if an id could be a place, or else the number that a key spells in text."""
+    """Raise if an id could be a position, or else the number that a key spells in text."""
     if table is None or table.dtype.kind not in "US":
         return
     numbers = {
@@ -137,7 +137,7 @@ def refuse_ambiguous(ids: Any, table: np.ndarray | None, name: str) -> None:
     if both := [number for number in given if number in numbers]:
         raise TypeError(
             f"{name} holds numbers, but the keys that were fitted are text, so {both[0]} could be "
-            f"the key {numbers[both[0]]!r} or a place; convert {name} to text"
+            f"the key {numbers[both[0]]!r} or a position; convert {name} to text"
         )
 
 
@@ -184,7 +184,7 @@ def count(given: Any, name: str, found: Keys, weights: Any, in_chunks: bool) -> 
     most = int(present_ids(found.codes, weights).max(initial=0)) + 1
     if most > 100 * len(found.codes) + 10_000:
         raise ValueError(
-            f"{name} would be {most}, for {len(found.codes)} rows, since plain integers are places "
+            f"{name} would be {most}, for {len(found.codes)} rows, since plain integers are positions "
             f"from 0; pass {name}='distinct' for one for each value"
         )
     return most
@@ -198,7 +198,7 @@ def present_ids(ids: Array, weights: Any) -> np.ndarray:
 
 
 def positions(index: Any, table: np.ndarray | None) -> Any:
-    """An index into a batch, with any keys of its `table` turned into places."""
+    """An index into a batch, with any keys of its `table` turned into positions."""
     index = arrays.unwrapped(index)
     tuples = table is not None and keys.kind_of(table).startswith("tuples")
     if isinstance(index, slice | None) or index is Ellipsis or arrays.is_traced(index):
@@ -233,7 +233,7 @@ def _keys_or_places(values: Any, as_keys: np.ndarray, size: int) -> np.ndarray:
         return as_keys
     if np.all(as_keys != UNKNOWN) and np.any(as_keys != values % size):
         raise KeyError(
-            f"{values[0]} is both a key and a place in this batch; for the key write a float, "
-            f"[{values[0]}.0], and for the place take list(fits)[{values[0]}]"
+            f"{values[0]} is both a key and a position in this batch; for the key write a float, "
+            f"[{values[0]}.0], and for the position take list(fits)[{values[0]}]"
         )
     return values % size

@@ -43,3 +43,8 @@ def lda(xp: Any, X: Any, labels: Any, by_svd: bool = False) -> tuple[Any, Any]:
     # The classes-by-classes form, which is far cheaper than a d×d eigenproblem.
     values, vectors = xp.linalg.eigh(apart @ slopes)
     return values[..., [-1, -2]], slopes @ vectors[..., [-1, -2]]
+
+
+def whitening(xp: Any, X: Any) -> tuple[Any]:
+    values, vectors = xp.linalg.eigh(centred(X).T @ centred(X) / (len(X) - 1))
+    return (vectors / values**0.5 @ vectors.T,)

@@ -5,24 +5,24 @@ from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from .._backend import any_member, by_target, fallback_if, sum_rows
 from .._linalg.qr import QR, add_rows
 from .._linalg.small import rows_times, transposed_times
-from .._math.arithmetic import in_range, norm, safe_sqrt, zero_unless
+from .._math.arithmetic import in_range, norm
 from .._math.rows import Rows
 from .summary import Summary
-from .triangular import TriangularSummary, triangle_of
+from .triangular import TriangularSummary, UnsquaredSummary, triangle_of
 
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
-class DeferredSummary(Summary):
+class DeferredSummary(UnsquaredSummary):
     """QR of the rows is put off until a factor asks for it.
 
     With Z for the centred, weighted rows, the covariance is (Z·gains)ᵀ(Z·gains) + AᵀA, where A
-    holds the rows that were added since. These fields have no derivative: the sums carry that.
+    holds the rows that were added since.
     """
 
     rows: Rows
@@ -31,49 +31,25 @@ class DeferredSummary(Summary):
     gains: Array  # (d,)
     added: tuple[Array, Array]  # A, (n, d), and its targets, (n, t)
 
-    @property
-    def std(self) -> Array:
-        """The standard deviations.
-
-        Where a variance has left the range of floats, the lengths give them.
-        """
-        usable = in_range(self.variances)
-        length = jnp.hypot(self.lengths[0] * self.gains, norm(self.added[0]))
-        return jnp.where(usable, safe_sqrt(zero_unless(usable, self.variances)), length)
+    def _lengths(self) -> Array:
+        return jnp.hypot(self.lengths[0] * self.gains, norm(self.added[0]))
 
     @property
     def y_std(self) -> Array:
         return jnp.hypot(self.lengths[1], norm(self.added[1]))
 
     @property
-    def out_of_range(self) -> Array:
-        return jnp.array(False)
-
-    @property
     def has_sound_sums(self) -> Array:
         """Whether no feature's squares have overflowed or underflowed."""
         return jnp.all(in_range(self.variances) | (self.std == 0))
 
-    def with_rows(self, X: Array, y: Array) -> Self:
-        return super().with_rows(X, y)._adding(X, y)
-
-    def plus_identity(self, amount: Array) -> Self:
-        rows = lax.sqrt(lax.stop_gradient(amount)) * jnp.eye(len(self.xx))
-        return super().plus_identity(amount)._adding(rows, jnp.zeros_like(self.xy))
-
-    def scaled(self, inverse_scale: Array) -> Self:
-        return super().scaled(inverse_scale)._with_columns_times(inverse_scale)
-
-    def times(self, share: Array) -> Self:
-        return super().times(share)._with_columns_times(lax.sqrt(lax.stop_gradient(share)))
-
-    def _adding(self, *more: Array) -> Self:
-        pairs = zip(lax.stop_gradient(more), self.added, strict=True)
-        return self.replace(added=tuple(map(jnp.vstack, pairs)))
+    def _adding(self, X: Array, y: Array) -> Self:
+        return self.replace(added=tuple(map(jnp.vstack, zip((X, y), self.added, strict=True))))
 
     def _with_columns_times(self, factor: Array) -> Self:
-        factor, (X, y) = lax.stop_gradient(factor), self.added
-        return self.replace(gains=self.gains * factor, added=(X * factor, y))
+        return self.replace(
+            gains=self.gains * factor, added=(self.added[0] * factor, self.added[1])
+        )
 
     def residual_products(self, coef: Array) -> Array:
         """cov(X, y − Xβ), from the rows. The sums would lose it to cancellation."""

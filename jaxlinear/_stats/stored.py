@@ -291,7 +291,7 @@ def as_jax_takes_it(stored: Stored) -> Stored:
 
 
 def with_columns(stored: Stored, features: Array, targets: Array) -> Stored:
-    """The features and the targets at these places."""
+    """The features and the targets at these positions."""
     columns = jnp.append(features, len(features) + targets)
     (unit, weight_unit), (rounding, *epsilons) = stored["unit"], stored["rounding"]
 
@@ -317,7 +317,7 @@ def _reordered(inputs: tuple[tuple[Array, ...], Array, Array, Array]) -> Array:
 
 
 def with_members(stored: Stored, places: np.ndarray) -> Stored:
-    """The members of a batch at these places; one that is out of range has no rows."""
+    """The members of a batch at these positions; one that is out of range has no rows."""
     return jax.tree.map(lambda word: jnp.take(word, places, 0, mode="fill", fill_value=0), stored)
 
 

@@ -1,6 +1,7 @@
 """A summary that also holds its covariances unsquared, as QR's triangle."""
 
 import dataclasses
+from abc import ABC, abstractmethod
 from typing import Self
 
 import jax
@@ -17,29 +18,65 @@ from .summary import Summary
 ROWS_PER_FEATURE = 16  # a block must be this tall to pay for its triangle
 
 
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True)
-class TriangularSummary(Summary):
-    triangle: QR  # it has no derivative: the sums carry that
+class UnsquaredSummary(Summary, ABC):
+    """A summary that keeps an unsquared form of its covariances in step with the sums.
+
+    That form has no derivative: the sums carry that.
+    """
+
+    @abstractmethod
+    def _lengths(self) -> Array:
+        """The standard deviations, from the unsquared form."""
+
+    @abstractmethod
+    def _adding(self, X: Array, y: Array) -> Self:
+        """Add these rows to the unsquared form."""
+
+    @abstractmethod
+    def _with_columns_times(self, factor: Array) -> Self:
+        """Multiply the features of the unsquared form."""
 
     @property
     def std(self) -> Array:
-        """The standard deviations.
-
-        Where a variance has left the range of floats, the triangle gives them.
-        """
+        """The standard deviations, also where a variance has left the range of floats."""
         usable = in_range(self.variances)
-        return jnp.where(
-            usable, safe_sqrt(zero_unless(usable, self.variances)), norm(self.triangle.r)
-        )
-
-    @property
-    def y_std(self) -> Array:
-        return jnp.hypot(norm(self.triangle.qty), self.triangle.residual_norm)
+        return jnp.where(usable, safe_sqrt(zero_unless(usable, self.variances)), self._lengths())
 
     @property
     def out_of_range(self) -> Array:
         return jnp.array(False)
+
+    def with_rows(self, X: Array, y: Array) -> Self:
+        return super().with_rows(X, y)._adding(*lax.stop_gradient((X, y)))
+
+    def plus_identity(self, amount: Array) -> Self:
+        rows = lax.sqrt(lax.stop_gradient(amount)) * jnp.eye(len(self.xx))
+        return super().plus_identity(amount)._adding(rows, jnp.zeros_like(self.xy))
+
+    def scaled(self, inverse_scale: Array) -> Self:
+        return super().scaled(inverse_scale)._with_columns_times(lax.stop_gradient(inverse_scale))
+
+    def times(self, share: Array) -> Self:
+        return super().times(share)._with_columns_times(lax.sqrt(lax.stop_gradient(share)))
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class TriangularSummary(UnsquaredSummary):
+    triangle: QR
+
+    def _lengths(self) -> Array:
+        return norm(self.triangle.r)
+
+    def _adding(self, X: Array, y: Array) -> Self:
+        return self.replace(triangle=add_rows(self.triangle, X, y))
+
+    def _with_columns_times(self, factor: Array) -> Self:
+        return self.replace(triangle=self.triangle._replace(r=self.triangle.r * factor))
+
+    @property
+    def y_std(self) -> Array:
+        return jnp.hypot(norm(self.triangle.qty), self.triangle.residual_norm)
 
     def unsquared(self) -> tuple[Array, Array, Array]:
         return self.triangle
@@ -58,25 +95,6 @@ class TriangularSummary(Summary):
         r, qty, residual_norm = self.triangle
         triangle = QR(r, qty[:, index[None]], residual_norm[index[None]])
         return super().of_target(index).replace(triangle=triangle)
-
-    def with_rows(self, X: Array, y: Array) -> Self:
-        triangle = add_rows(self.triangle, *lax.stop_gradient((X, y)))
-        return super().with_rows(X, y).replace(triangle=triangle)
-
-    def plus_identity(self, amount: Array) -> Self:
-        rows = lax.sqrt(lax.stop_gradient(amount)) * jnp.eye(len(self.xx))
-        triangle = add_rows(self.triangle, rows, jnp.zeros_like(self.triangle.qty))
-        return super().plus_identity(amount).replace(triangle=triangle)
-
-    def scaled(self, inverse_scale: Array) -> Self:
-        return super().scaled(inverse_scale)._with_upper_times(inverse_scale)
-
-    def times(self, share: Array) -> Self:
-        return super().times(share)._with_upper_times(lax.sqrt(lax.stop_gradient(share)))
-
-    def _with_upper_times(self, factor: Array) -> Self:
-        r = self.triangle.r * lax.stop_gradient(factor)
-        return self.replace(triangle=self.triangle._replace(r=r))
 
     def blended(self, other: Self, share: Array, other_share: Array) -> Self:
         """Blend the covariances, and stack both triangles. `with_rows` then makes one of them."""

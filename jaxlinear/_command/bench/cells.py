@@ -13,7 +13,7 @@ import numpy as np
 
 from ..._descent.settings import DEFAULT_STEPS
 from ..models import MODELS
-from .timing import Contender, compiled, jitted, race
+from .timing import Contender, compiled, in_turn, jitted, race
 
 Shape = tuple[int, int, int]
 
@@ -109,10 +109,8 @@ def _peers(model_name: str, shapes: tuple[Any, ...], device: Any) -> list[Conten
         for name, by_svd in peers[: 1 + (shapes[0].shape[2] <= MOST_FOR_SVD)]:
             peer = partial(model.one_liner, jnp, by_svd=by_svd)
             # Independent batched LAPACK calls can deadlock jax 0.10, and LDA makes two.
-            in_turn = by_svd and model_name == "lda" and device.platform == "cpu"
-            found.append(
-                compiled(name, partial(_in_turn, peer) if in_turn else jax.vmap(peer), *shapes)
-            )
+            one_by_one = by_svd and model_name == "lda" and device.platform == "cpu"
+            found.append(compiled(name, (in_turn if one_by_one else jax.vmap)(peer), *shapes))
     return found
 
 
@@ -120,10 +118,6 @@ def _steps(descent: Contender) -> dict[str, Any]:
     taken = np.asarray(descent.run()[1].steps)
     steps = {"median": float(np.median(taken)), "most": int(taken.max()), "limit": DEFAULT_STEPS}
     return {"optimizer": OPTIMIZER, "steps": steps}
-
-
-def _in_turn(function: Any, *arrays: Any) -> Any:
-    return jax.lax.map(lambda member: function(*member), arrays)
 
 
 def crossover(shape: tuple[int, int], dtype: str, device: Any, budget: float) -> dict[str, Any]:

@@ -125,3 +125,8 @@ def limits(dtype: str, on_cpu: bool) -> dict[str, float]:
         "bytes_per_second": table.nbytes / min(read.seconds),
         "flops": 2 * size**3 / min(product.seconds),
     }
+
+
+def in_turn(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Like `jax.vmap`, but as a loop over the members."""
+    return lambda *arrays: jax.lax.map(lambda member: function(*member), arrays)

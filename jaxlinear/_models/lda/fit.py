@@ -58,7 +58,9 @@ class LDAFit(Result):
     # but for a class whose prior is zero. The second word also carries the derivative that the
     # directions miss, as they do at a tie.
     _rest: tuple[Array, Array]
-    _labels: Array  # (classes + 1,): whole numbers that are labels, or else places; then −1's label
+    _labels: (
+        Array  # (classes + 1,): whole numbers that are labels, or else positions; then −1's label
+    )
     _digest: Array = digest_field()
 
     @property
@@ -86,7 +88,7 @@ class LDAFit(Result):
         """The likeliest class of each row, (m,); −1 if the row or the fit is not finite.
 
         Text labels come back as a NumPy array, with None for −1. Inside a transformation they are
-        their places in `classes`. Among "distinct" numbers, a negative one below all stands for −1.
+        their positions in `classes`. Among "distinct" numbers, a negative one below all stands for −1.
         """
         rows, table = self._rows(X, "predict"), names_of(self).get("classes")
         if table is not None:
@@ -198,7 +200,7 @@ def labelled(X: Data, y: Data, weights: Data, n_classes: Any) -> tuple[inputs.Ta
     table, classes, count = inputs.classified(X, y, weights, n_classes)
     if count < 2 and n_classes is None and classes.table is None:
         raise ValueError(
-            "y holds no label above 0, but plain integers are places from 0 and LDA needs two "
+            "y holds no label above 0, but plain integers are positions from 0 and LDA needs two "
             "classes; for other labels pass n_classes='distinct'"
         )
     return table, classes, count
