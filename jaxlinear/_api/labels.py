@@ -184,8 +184,8 @@ def count(given: Any, name: str, found: Keys, weights: Any, in_chunks: bool) -> 
     most = int(present_ids(found.codes, weights).max(initial=0)) + 1
     if most > 100 * len(found.codes) + 10_000:
         raise ValueError(
-            f"{name} would be {most}, for {len(found.codes)} rows, since plain integers are positions "
-            f"from 0; pass {name}='distinct' for one for each value"
+            f"{name} would be {most}, for {len(found.codes)} rows, since plain integers are "
+            f"positions from 0; pass {name}='distinct' for one for each value"
         )
     return most
 

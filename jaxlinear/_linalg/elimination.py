@@ -118,11 +118,11 @@ def cholesky(matrix: Array) -> Array:
 
 
 def cholesky_and_inverse(matrix: Array) -> tuple[Array, Array]:
-    """L and L⁻¹. If the matrix is not positive definite, neither is L's diagonal all positive."""
+    """L and L⁻¹. L's diagonal is all positive only if the matrix is positive definite."""
     if len(matrix) > MOST_BATCH_LAST:
         return (lower := cholesky(matrix)), lower_inverse(lower)
     inverse = batch_last(_eliminated)(matrix, jnp.zeros_like(matrix[0]))
-    return jnp.where(diagonal(inverse) > 0, dot(matrix, inverse.T), 0), inverse
+    return jnp.tril(zero_unless(diagonal(inverse) > 0, dot(matrix, inverse.T))), inverse
 
 
 def _cholesky_solve(lower: Array, b: Array) -> Array:

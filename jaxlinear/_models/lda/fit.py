@@ -88,7 +88,8 @@ class LDAFit(Result):
         """The likeliest class of each row, (m,); −1 if the row or the fit is not finite.
 
         Text labels come back as a NumPy array, with None for −1. Inside a transformation they are
-        their positions in `classes`. Among "distinct" numbers, a negative one below all stands for −1.
+        their positions in `classes`. Among "distinct" numbers, a negative one below all stands
+        for −1.
         """
         rows, table = self._rows(X, "predict"), names_of(self).get("classes")
         if table is not None:
