@@ -165,10 +165,10 @@ def _by_matrices(rows: Rows, n_classes: int, extent: Extent) -> Products:
     shares, none = rows.row_weights()[:, None], X[:, :0]
     members = _indicators(rows, n_classes) if n_classes < MANY_CLASSES else none
     xx: Panels
-    y_sums = None
+    y_sums, weighted = None, shares * X if rows.weighted else X  # absent rows are zero already
     if extent != "covariance":
-        xx, xy = (jnp.sum(shares * X * X, 0),), X.T @ (shares * y)
-        x = rows.class_sums(shares * X, 1) if rows.labels is None else (shares * members).T @ X
+        xx, xy = (jnp.sum(weighted * X, 0),), X.T @ (shares * y)
+        x = rows.class_sums(weighted, 1) if rows.labels is None else (shares * members).T @ X
     else:
         X_, y_, members = (lax.sqrt(shares) * a if rows.weighted else a for a in (X, y, members))
         if t > FEW_COLUMNS:
@@ -180,7 +180,7 @@ def _by_matrices(rows: Rows, n_classes: int, extent: Extent) -> Products:
         x = cross.T
     return Products(
         rows.class_sums(shares, n_classes)[:, 0],
-        x if members.shape[1] else rows.class_sums(shares * X, n_classes),
+        x if members.shape[1] else rows.class_sums(weighted, n_classes),
         xx,
         jnp.sum(shares * y, 0) if y_sums is None else y_sums,
         xy,

@@ -296,7 +296,10 @@ def _with_status(
     signs = jnp.where(jnp.pad(alike, (0, len(found.directions) - k)) < 0, -1.0, 1.0)[:, None]
     # The run does not see a class whose prior is zero.
     coef = jnp.where(classes.priors[:, None] > 0, found.coef, exact.coef)
-    found = found._replace(directions=signs * found.directions, coef=coef)
+    # Where the class means span fewer directions, the run's other ones are arbitrary. They are
+    # zero as in the closed form, whose derivative the fit takes.
+    spanned = jnp.any(exact.directions[: len(signs)] != 0, 1, keepdims=True)
+    found = found._replace(directions=zero_unless(spanned, signs * found.directions), coef=coef)
     least = NEGLIGIBLE**2 * exact.eigenvalues[0]
     turned = norm((found.directions[:k] - best) * std, 1)
     turned *= reciprocal(norm(best * std, 1))
