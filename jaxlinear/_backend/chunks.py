@@ -21,6 +21,7 @@ SHARED_BYTES = 1 << 25  # members that share their data may always take this muc
 # A batch this small is not cut up. XLA then lets a fit and its derivative share their sums and
 # factors, which it cannot do between two loops.
 WHOLE_BYTES = 1 << 24
+FALLBACK_COPIES = 3  # of its largest array, which a fallback reserves even if it does not run
 
 
 class BatchAxes(NamedTuple):
@@ -74,14 +75,18 @@ def piece_size(count: int, item_bytes: int, most_bytes: int) -> int:
     return -(-count // max(pieces, 1))
 
 
-def largest_value(function: Callable[..., Any], *args: Any) -> int:
-    """The size in bytes of the largest array that `function(*args)` computes."""
+def largest_value(function: Callable[..., Any], *args: Any, in_fallbacks: int = 1) -> int:
+    """The size in bytes of the largest array that `function(*args)` computes.
+
+    One in a branch counts `in_fallbacks` times.
+    """
 
     def within(jaxpr: Any) -> int:
         sizes = [0]
         for equation in jaxpr.eqns:
             sizes += [size_in_bytes(variable.aval) for variable in equation.outvars]
-            sizes += map(within, inner_jaxprs(equation.params))
+            times = in_fallbacks if equation.primitive.name == "cond" else 1
+            sizes += [times * within(inner) for inner in inner_jaxprs(equation.params)]
         return max(sizes)
 
     return within(jax.make_jaxpr(function)(*args))
@@ -95,10 +100,11 @@ def map_members(member: Callable[..., T], axes: BatchAxes, arrays: Sequence[Arra
 
     def local(axes: BatchAxes, *arrays: Array) -> T:
         one = axes.of_one(arrays)
-        member_bytes = largest_value(member, *one) + size_in_bytes(jax.eval_shape(member, *one))
+        results = size_in_bytes(jax.eval_shape(member, *one))
+        reserved = results + largest_value(member, *one, in_fallbacks=FALLBACK_COPIES)
         size = count = math.prod(axes.sizes)
-        if not is_symbolic(count) and count * member_bytes > WHOLE_BYTES:
-            size = piece_size(count, member_bytes, platform().block_bytes)
+        if not is_symbolic(count) and count * reserved > WHOLE_BYTES:
+            size = piece_size(count, results + largest_value(member, *one), platform().block_bytes)
         return _in_chunks(member, axes, arrays, size)
 
     mesh, names = shards.splitting_axes(arrays, axes.sizes[0])
