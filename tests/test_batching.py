@@ -137,6 +137,7 @@ def test_a_repeated_call_compiles_nothing(rng):
     [
         *itertools.product(["ols", "pca", "lda"], [(16384, 64, 4), (2**20, 32)]),
         ("pca", (65536, 512)),
+        ("ols", (15000, 60, 4)),
     ],
 )
 def test_working_memory_is_under_a_quarter_of_the_input(model, shape):

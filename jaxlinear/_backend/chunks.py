@@ -101,7 +101,9 @@ def map_members(member: Callable[..., T], axes: BatchAxes, arrays: Sequence[Arra
     def local(axes: BatchAxes, *arrays: Array) -> T:
         one = axes.of_one(arrays)
         results = size_in_bytes(jax.eval_shape(member, *one))
-        reserved = results + largest_value(member, *one, in_fallbacks=FALLBACK_COPIES)
+        # A derivative holds the rows in float64. Its fit counts them too, to be cut up alike.
+        rows = size_in_bytes(one[0]) // one[0].dtype.itemsize * 8
+        reserved = results + max(rows, largest_value(member, *one, in_fallbacks=FALLBACK_COPIES))
         size = count = math.prod(axes.sizes)
         if not is_symbolic(count) and count * reserved > WHOLE_BYTES:
             size = piece_size(count, results + largest_value(member, *one), platform().block_bytes)
