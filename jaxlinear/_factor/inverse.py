@@ -10,7 +10,7 @@ from jax import Array, lax
 from .._backend import fallback_if
 from .._linalg.elimination import Directions, of_covariance, of_triangle
 from .._linalg.qr import QR
-from .._linalg.small import computed_once, short_max
+from .._linalg.small import short_max
 from .._math.arithmetic import (
     diagonal,
     epsilon,
@@ -131,7 +131,7 @@ def solve_sums(
 ) -> tuple[Inverse, Array]:
     """`invert_sums`, and C⁺ `targets` with no derivative."""
     frozen, rounding = lax.stop_gradient((matrix, rounding))
-    variances = computed_once(diagonal(frozen))  # or the whole matrix would be kept for it
+    variances = diagonal(frozen)
     scale = safe_sqrt(variances)
     relative = rounding * reciprocal(scale) * reciprocal(scale) + epsilon(scale) / 4
     columns = _columns(scale, SUM_ROUNDINGS * relative, eps, mean_error)

@@ -217,21 +217,21 @@ def _least_norm(
     unrelated dependency among columns of 1e6. So entries that roundoff can explain are cut first.
     `gain` is the size of C's inverse.
     """
-    index = places(len(rows), independent)
+    null_index = jnp.where(independent, -1, places(len(rows), independent))
     null_error = gain * short_max(jnp.where(independent, roundoff, 0), 0)
     faint = ~independent[:, None] & (rows * rows <= jnp.minimum(16 * null_error, 1e-6))
 
     def project(k: Array, rows: Array) -> Array:
+        chosen = (null_index == k)[:, None]
         null = lax.dynamic_index_in_dim(
-            jnp.where(independent[:, None], 0, rows), k, 0, False, allow_negative_indices=False
+            zero_unless(chosen, rows), k, 0, False, allow_negative_indices=False
         )
         squares = short_sum(null * null, 0)
         null *= jnp.where(squares > 0, lax.rsqrt(squares), 0)
-        chosen = ((index == k) & ~independent)[:, None]
         return jnp.where(chosen, null, rows - short_sum(rows * null, 1)[:, None] * null)
 
     start = jnp.where(faint, 0, rows) * inverse_scale[None]
-    last = jnp.max(jnp.where(independent, -1, index))  # null row; there is usually none
+    last = jnp.max(null_index)  # there is usually no null row
     return lax.fori_loop(np.int32(0), last + 1, lambda i, rows: project(last - i, rows), start)
 
 
