@@ -64,6 +64,16 @@ def test_wide_lda_keeps_the_spread_within_classes_beside_a_far_class(rng, x64):
     assert judges.axes_miss(fit.directions, directions[:1], spread) < 1e-12
 
 
+@pytest.mark.medium
+def test_fast_folds_of_wide_rows_are_right_or_flagged_beside_a_far_row(x64):
+    cell, (case, exact) = (
+        Cell("ridge_cv, fast with folds", "jit", False, "f8", "wide"),
+        case_with_answers("wide", "f8", False, 6, 41),
+    )
+    (result,) = sweep.results_of(cell, [case])
+    assert sweep.verdict(cell, result, case, exact)[0] in ("right", "flagged")
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(("shape", "far"), [((5, 7), 1e8), ((40, 4), 1e15)])
 def test_leave_one_out_is_right_beside_a_far_cell(shape, far, rng, x64):

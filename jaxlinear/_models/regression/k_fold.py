@@ -36,7 +36,8 @@ def errors_of_wide_rows(
     squares, of_fit = _mean(*fold_sums(reduced, ids, folds).map(of_fold))
     error *= summary.total * reciprocal(alphas)[:, None]
     usable = (alphas[:, None] > 0) & (weights is None or jnp.all(weights > 0))
-    found = Errors(squares, jnp.where(usable, of_fit + error**2, jnp.inf))
+    # A far row's prediction magnifies the error of the fit as much as it does the targets.
+    found = Errors(squares, jnp.where(usable, of_fit + error**2 * (1 + squares), jnp.inf))
     if summary.fast:
         return found
     return _unless_inexact(found, rows, ids, folds, unit, candidates, intercept)
