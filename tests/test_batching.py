@@ -86,7 +86,7 @@ def test_a_small_batch_shares_its_gram_matrices_with_its_gradient(rng, members, 
         return jnp.sum(jax.vmap(lambda X, y: jl.ridge(X, y, 1.0, method="fast"))(X, y).coef ** 2)
 
     program = jax.jit(jax.grad(loss)).lower(X).compile()
-    assert len(re.findall(r"f32\[\d+,25,25\]\S* dot\(", program.as_text())) <= passes
+    assert len(re.findall(r"f32\[\d+,25,25\]\S* dot\(", program.as_text())) == passes
     up, down = (np.sum(theta(X[-1] + h * change, y[-1], 1.0)[1:] ** 2) for h in (1e-6, -1e-6))
     assert np.vdot(np.asarray(program(X)[-1]), change) == pytest.approx(
         (up - down) / 2e-6, rel=1e-3
