@@ -143,9 +143,8 @@ def among_penalties(**options):
 
     def run(c):
         alphas = c.alpha * np.geomspace(1, 1e4, 8, dtype=c.alpha.dtype)
-        return jax.vmap(lambda alpha: jl.ridge(c.X, c.y, alpha, weights=c.weights, **options))(
-            alphas
-        )[0]
+        fit = partial(jl.ridge, c.X, c.y, weights=c.weights, **options)
+        return jax.vmap(fit)(alphas)[0]
 
     return run
 

@@ -230,7 +230,7 @@ def _from_axes(axes: tuple[Array, ...], y: Array, penalty: Array, used: Array) -
     doubt = 2 / SOLVER_ROUNDINGS * roundoff[:, None] * inverse * inverse * inside
     least = NEGLIGIBLE * norm(y) * inverse[0]
     found = Solution(
-        (scores.T @ right).T,
+        (scores.T @ right).T,  # `right.T @ scores` would copy the large matrix
         jnp.max(norm(doubt) * reciprocal(jnp.maximum(norm(scores), least)), initial=0),
         jnp.sum(real, dtype=jnp.int32),
         jnp.max(zero_unless(real[:, None], inverse) * reciprocal(inverse[0])),

@@ -45,10 +45,11 @@ def eigh(matrix: Array) -> tuple[Array, Array]:
 
 
 def leading_eigh(matrix: Array, count: int) -> tuple[Array, Array, Array]:
-    """The first pairs of a float64 covariance in half the time, and a bound on each vector's error.
+    """The first pairs of a float64 covariance, and a bound on each vector's error.
 
-    It is decomposed in float32. The leading vectors, with some to spare, lose their parts along the
-    others by a step of perturbation theory, and are then turned among themselves (Rayleigh-Ritz).
+    It is decomposed in float32, which is quicker. The leading vectors, with some to spare, lose
+    their parts along the others by a step of perturbation theory, and are then turned among
+    themselves (Rayleigh-Ritz).
     """
     unit, size = power_of_two(jnp.max(diagonal(matrix))), count + max(count // 2, 16)
     rough, basis = promote(eigh((matrix / unit).astype(jnp.float32)))

@@ -32,6 +32,7 @@ def differentiable(
         at = inputs[0].replace(**known)
         weights, squared, (x, y, *products) = (sums or moved_sums)(at, inputs[1], moved[1])
         total = jnp.sum(at.weights, -1)
+        # With no weight yet, the tangents are those of plain sums, so `share` is 1.
         growth, share = ratio(jnp.sum(weights, -1), total), reciprocal(total + (total == 0))
 
         def per_weight(change: Array, old: Array) -> Array:

@@ -58,9 +58,8 @@ class LDAFit(Result):
     # but for a class whose prior is zero. The second word also carries the derivative that the
     # directions miss, as they do at a tie.
     _rest: tuple[Array, Array]
-    _labels: (
-        Array  # (classes + 1,): whole numbers that are labels, or else positions; then −1's label
-    )
+    # (classes + 1,): whole numbers that are labels, or else positions; then −1's label.
+    _labels: Array
     _digest: Array = digest_field()
 
     @property
