@@ -206,7 +206,7 @@ def real_axes(
     Z: Array, data_error: Array, most_rank: Array, rows_at: RowsAt | None = None
 ) -> tuple[Array, ...]:
     """The SVD, with a singular value of zero where it is only rounding."""
-    left, singular, right, roundoff = graded_svd(Z, rows_at=rows_at)
+    left, singular, right, roundoff, _ = graded_svd(Z, rows_at=rows_at)
     real = singular > roundoff + for_each_vector(lambda v: norm(v * data_error), right)
     real &= jnp.arange(len(singular)) < most_rank
     return left, zero_unless(real, singular), right, roundoff
@@ -246,7 +246,7 @@ def _with_weights(summary: MatrixFreeSummary, penalty: Array, weights: Array) ->
     inverse_scale = zero_unless((weights == 0) & summary.varies, reciprocal(summary.std))
 
     def of_free_columns() -> Array:
-        _, singular, right, roundoff = graded_svd(Z * inverse_scale)
+        _, singular, right, roundoff, _ = graded_svd(Z * inverse_scale)
         real = singular > roundoff + DATA_ROUNDINGS * summary.data_epsilon * singular[0]
         real &= jnp.arange(len(singular)) < most_rank
         return inverse_scale[:, None] * right.T * zero_unless(real, reciprocal(singular))

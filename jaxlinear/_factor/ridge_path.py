@@ -119,7 +119,7 @@ class SVDPath(NamedTuple):
 def svd_path(summary: Summary, intercept: bool) -> SVDPath:
     """The `SVDPath` of a summary that holds a triangle or its rows."""
     X, y, rest = summary.unsquared()
-    left, singular, right, roundoff = graded_svd(X)
+    left, singular, right, roundoff, _ = graded_svd(X)
     possible = jnp.arange(len(singular)) < summary.count - intercept
     real = possible & (singular > roundoff)
     left = zero_unless(real, left)

@@ -36,7 +36,7 @@ from .fast import row_rounding
 from .inverse import Inverse, invert_sums, with_bases
 from .pairs import eigenpairs_of, principal_axes
 from .routes import Route, summarise_whole
-from .spectrum import RowsAt, Spectrum, graded_svd, is_accurate, of_rows, wide_product, with_status
+from .spectrum import RowsAt, Spectrum, graded_svd, is_accurate, of_rows, with_status
 from .tolerances import DATA_ROUNDINGS, SUM_ROUNDINGS, TRUSTED_ERROR, resolution
 
 FEWEST_NARROW = 256  # rows, from which a fast PCA gains by a decomposition in float32
@@ -227,13 +227,13 @@ def basis_of(
     It has at most `most` directions, and none under `cut` times the largest. The rest are zero.
     One that rounding the rows by `eps` could explain is kept, but held still.
     """
-    left, singular, right, roundoff = graded_svd(lax.stop_gradient(rows), rows_at=rows_at)
+    frozen = lax.stop_gradient(rows)
+    left, singular, right, roundoff, coordinates = graded_svd(frozen, rows_at=rows_at)
     possible = jnp.arange(len(singular)) < most
     singular = zero_unless(possible & (singular > roundoff + cut * singular[0]), singular)
     moves = singular * resolution(rows) > roundoff * eps
     basis = _following(rows, left, singular, right, moves)
-    coordinates = zero_unless(singular > 0, wide_product(rows, right, rows_at))
-    return Basis(basis, singular, roundoff, left, coordinates)
+    return Basis(basis, singular, roundoff, left, zero_unless(singular > 0, coordinates))
 
 
 def _following(

@@ -91,7 +91,15 @@ def sums_error(summary: Summary, vectors: Array) -> Array:
     return SUM_ROUNDINGS * short_sum(vectors**2 * summary.rounding)
 
 
-def wide_product(rows: Array, vectors: Array, rows_at: RowsAt | None) -> Array:
+class GradedSVD(NamedTuple):
+    left: Array
+    singular: Array
+    right: Array  # one vector a row
+    roundoff: Array  # a generous bound on each singular value's error
+    coordinates: Array  # rows @ right.T
+
+
+def _wide_product(rows: Array, vectors: Array, rows_at: RowsAt | None) -> Array:
     """rows @ vectors.T with no derivative. Large rows are not held beside the vectors."""
     rows, vectors = lax.stop_gradient((rows, vectors))
     if rows_at is None or not is_large(rows):
@@ -104,23 +112,24 @@ def wide_product(rows: Array, vectors: Array, rows_at: RowsAt | None) -> Array:
     return found.reshape(-1, len(vectors))[: len(rows)]
 
 
-def graded_svd(
-    rows: Array, count: int | None = None, rows_at: RowsAt | None = None
-) -> tuple[Array, Array, Array, Array]:
-    """The thin SVD, and a generous bound on each singular value's error."""
+def graded_svd(rows: Array, count: int | None = None, rows_at: RowsAt | None = None) -> GradedSVD:
+    """The thin SVD, with the error of each singular value."""
     left, singular, vectors, images, sizes = svd(rows, count)
     roundoff = resolution(rows) * for_each_vector(lambda v: norm(v * sizes), vectors)
+    coordinates = left * singular
     if count is None and len(rows) < rows.shape[1]:
         # A solve divides by the small values, so it needs the residual of the matrix itself.
-        images = singular + norm(wide_product(rows, vectors, rows_at) - left * singular)
+        coordinates = _wide_product(rows, vectors, rows_at)
+        images = singular + norm(coordinates - left * singular)
     # Far under σ₁ an SVD promises nothing, so such a value must be borne out by its vector.
     borne_out = jnp.abs(images - singular) <= TRUSTED_ERROR / 10 * singular + roundoff
-    return left, singular, vectors, jnp.where(borne_out, roundoff, resolution(rows) * singular[0])
+    roundoff = jnp.where(borne_out, roundoff, resolution(rows) * singular[0])
+    return GradedSVD(left, singular, vectors, roundoff, coordinates)
 
 
 def graded_axes(rows: Array, k: int) -> tuple[Array, Array, Array]:
     """The first k + 1 of `graded_svd`, or where that falls short of slow rotations."""
-    found = graded_svd(rows, k + 1)[1:]
+    found = graded_svd(rows, k + 1)[1:4]
     if rows.size > LARGEST_ROTATED**2 or rows.dtype != jnp.float64:
         return found
 
@@ -141,7 +150,7 @@ def graded_axes(rows: Array, k: int) -> tuple[Array, Array, Array]:
 
 def of_rows(rows: Array, summary: Summary, k: int) -> Spectrum:
     """The k leading eigenpairs, by an SVD of rows whose cross products are the covariance."""
-    axes = graded_svd(rows, k + 1)[1:] if summary.fast else graded_axes(rows, k)
+    axes = graded_svd(rows, k + 1)[1:4] if summary.fast else graded_axes(rows, k)
     singular, vectors, roundoff = axes
     found = with_status(singular**2, vectors, roundoff * (2 * singular + roundoff), summary, k)
     lost = jnp.any((singular[:k] > 2 * roundoff[:k]) & ~in_range(singular[:k] ** 2))

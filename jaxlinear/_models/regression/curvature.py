@@ -116,7 +116,7 @@ def _curvature(rows: Rows, alpha: Array | None, *, intercept: bool, standardize:
     design *= frame.units[0]
     if frame.has_ones:
         design = jnp.vstack([jnp.append(1, frame.mean), jnp.pad(design, [(0, 0), (1, 0)])])
-    _, values, vectors, roundoff = graded_svd(design)
+    _, values, vectors, roundoff, _ = graded_svd(design)
     natural = norm(vectors * norm(design), 1)
     real = values > roundoff + DATA_ROUNDINGS * summary.data_epsilon * natural
     extremes = values[0], jnp.min(jnp.where(real, values, values[0]))
