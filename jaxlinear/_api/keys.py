@@ -26,7 +26,7 @@ class Keys(NamedTuple):
 
     def recoded(self, places: Any) -> Any:
         """Each row's entry of `places`, which has one for each key."""
-        return np.append(places, MISSING).astype(np.int32)[self.codes]
+        return np.append(places, [MISSING]).astype(np.int32)[self.codes]
 
 
 def columns_of(value: Data, name: str, n_rows: int) -> list[Any]:

@@ -141,7 +141,7 @@ class LDAFit(Result):
     def _stamp(self, names: dict[str, Any]) -> None:
         super()._stamp(names)
         if "classes" in names and (whole := digests.whole_numbers(names["classes"])) is not None:
-            whole = np.append(whole, min(whole.min(), 0) - 1)
+            whole = np.append(whole, [min(int(whole.min()), 0) - 1])
             vars(self)["_labels"] = digests.overwritten(self._labels, True, whole)
 
     def _formula(self, dtype: Any) -> Rule:
