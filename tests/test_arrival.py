@@ -67,7 +67,10 @@ def test_a_batch_of_correlated_columns(name, optimizer):
 
 @pytest.mark.slow
 def test_lbfgs_brings_most_of_a_batch_to_the_discriminants():
-    """Only the default optimizer is preconditioned, so some of these runs need more steps."""
+    """Only the default optimizer is preconditioned, so some of these runs need more steps.
+
+    The others go on searching at their optimum, where a value that rounds in two ways would hang.
+    """
     (descend, miss), data = MODELS["lda"], correlated(200)
     run = jax.vmap(lambda X, y: descend(X, y, LABELS, optimizer=optax.lbfgs(), steps=2000))
     fits, traces = jax.device_get(run(*data))

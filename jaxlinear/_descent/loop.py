@@ -10,6 +10,7 @@ import optax
 from jax import Array, lax
 
 from .._backend import any_member, varying_like
+from .._linalg.small import computed_once
 from .._math.arithmetic import tree_where
 from .._math.rows import Rows
 from .objective import Objective, default_tol, tree_norm
@@ -213,7 +214,9 @@ def _value_function(
     """The loss as a function, for an optimizer with a line search, which differentiates it."""
 
     def value(params: Any) -> Array:
-        return objective.value(params, batch)[0]
+        # XLA could copy the value's last product into each test of the search, and round the copies
+        # differently. Near the optimum optax's search then neither succeeds nor fails, for ever.
+        return computed_once(objective.value(params, batch)[0])
 
     if not analytic:
         return value
