@@ -174,6 +174,8 @@ def fits(shape):
     m, d = SHAPES[shape]
     y, alpha = (lambda c: c.y), (lambda c: c.alpha)
     alphas, folds = (lambda c: c.alpha * judges.PENALTIES.astype(c.alpha.dtype)), np.arange(m) % 3
+    # Half of a few rows would be one for each class, which have no spread to fit LDA to.
+    lda_folds = 2 if m > 7 else m
     costs = np.resize([0, 1, 64, 0.25], d) + (np.arange(d) > 3)
     ridge, ols, pca, cv = (
         judges.judge_ridge,
@@ -208,7 +210,9 @@ def fits(shape):
         "whitening": (whitened, judges.judge_whitening),
         "lda, shrunk": (weighted(jl.lda, labels_of, **classes), shrunk),
         "lda_cv": (
-            weighted(jl.lda_cv, labels_of, shrinkages=[SHRINKAGE, 0.5], n_classes=3, folds=2),
+            weighted(
+                jl.lda_cv, labels_of, shrinkages=[SHRINKAGE, 0.5], n_classes=3, folds=lda_folds
+            ),
             judges.judge_lda_cv,
         ),
         "ridge_cv": (weighted(jl.ridge_cv, y, alphas), cv),

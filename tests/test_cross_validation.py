@@ -92,11 +92,12 @@ def refitted_error_rates(X, labels, shrinkages, folds, weights):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("d", [5, 70])
-def test_lda_cv_equals_refitting_on_stratified_folds(rng, d):
+@pytest.mark.parametrize(("d", "far"), [(5, 1), (70, 1), (70, 1e10)])
+def test_lda_cv_equals_refitting_on_stratified_folds(rng, d, far):
     labels, weights = rng.choice(list("cab"), 61, p=[0.5, 0.3, 0.2]), rng.integers(1, 4, 61)
     X = (rng.normal(size=(61, d)) + 2 * rng.normal(size=(61, 1))).astype("f4")
     X[:, 0] += labels == "a"
+    X[7, 1] *= far
     amounts, folds = np.array([0.0625, 0.9375, 0.5]), list(StratifiedKFold(4).split(X, labels))
     right = refitted_error_rates(X, labels, amounts, folds, weights)
     found = jl.lda_cv(X, labels, amounts, folds=4, weights=weights)

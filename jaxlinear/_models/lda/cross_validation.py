@@ -140,31 +140,30 @@ class _Search(NamedTuple):
     n_features: int
 
     def of_fold(
-        self, rows: Rows, shrinkages: Array | None, error: Any, fold: Array, train: Summary, _: Any
+        self, rows: Rows, shrinkages: Array, error: Any, fold: Array, train: Summary, _: Any
     ) -> tuple[Array, Array, Array]:
         """The error rate for each shrinkage; whether each is in doubt; and whether it has rows.
 
-        `error` is that of the rows' products.
+        `shrinkages` is a vector or one number. `error` is that of the rows' products.
         """
         test = self.folds.gathered(rows, self.ids == fold)
         classes = weigh_classes(train, by_amount(train, None), self.priors)
 
-        def slopes(shrinkage: Array | None) -> tuple[Array, Array]:
+        def slopes(shrinkage: Array) -> tuple[Array, Array]:
             shrunk = by_amount(train, shrinkage, self.n_features)
             F, _, own, _ = whitening(train, shrunk, classes)
             own += 0 if shrunk.target is None else error * reciprocal(shrunk.target[0])
             return classes.offsets @ F @ F.T, own > TRUSTED_ERROR
 
         def errors(block: Rows, coefs: Array, centre: DoubleWord, thresholds: Array) -> Array:
-            scores = jnp.einsum("skd,md->skm", coefs, block.centred_X(centre))
-            predicted = jnp.argmax(scores - thresholds[:, :, None], 1)
+            scores = jnp.einsum("...kd,md->...km", coefs, block.centred_X(centre))
+            predicted = jnp.argmax(scores - thresholds[..., None], -2)
             return (predicted != block.labels) @ promote(block.row_weights())
 
-        if shrinkages is None:
-            coefs, doubtful = (part[None] for part in slopes(None))
-        else:
-            coefs, doubtful = chunked_vmap(slopes, shrinkages)
-        thresholds = jnp.sum(coefs * classes.offsets, 2) / 2 - jnp.log(classes.priors)
+        coefs, doubtful = (
+            chunked_vmap(slopes, shrinkages) if shrinkages.ndim else slopes(shrinkages)
+        )
+        thresholds = jnp.sum(coefs * classes.offsets, -1) / 2 - jnp.log(classes.priors)
         total = jnp.sum(promote(test.row_weights()))
         wrong = sum_rows(
             errors, test, coefs, classes.centre, thresholds, extra_bytes=thresholds.size
@@ -175,16 +174,22 @@ class _Search(NamedTuple):
         """Shrunk LDA is the same in any orthonormal basis, so one Gram matrix serves all folds."""
         (reduced, error), shrunk = folding.in_their_span(rows, summary), self.shrinkages > 0
         sums = folding.fold_sums(reduced, self.ids, self.folds, self.n_classes)
-        found = sums.map(
+        rates, doubtful, used = sums.map(
             partial(self.of_fold, reduced, jnp.where(shrunk, self.shrinkages, 1), error)
         )
 
-        def unshrunk(fold: Array) -> tuple[Array, Array, Array]:
+        def refitted(shrinkage: Array, fold: Array) -> tuple[Array, Array]:
             train = summarise(rows.only(self.ids != fold), self.n_classes)
-            return self.of_fold(rows, None, 0, fold, train, None)
+            return self.of_fold(rows, shrinkage, 0, fold, train, None)[:2]
 
-        def mended() -> tuple[Array, Array, Array]:
-            rates, doubtful, used = lax.map(unshrunk, jnp.arange(self.folds.count))
-            return jnp.where(shrunk, found[0], rates), jnp.where(shrunk, found[1], doubtful), used
+        def mended(own: tuple[Array, Array, Array]) -> tuple[Array, Array]:
+            """Refit from the rows if nothing is shrunk, or if a far row swamps the Gram matrix."""
+            shrinkage, rates, doubtful = own
+            return fallback_if(
+                (shrinkage == 0) | jnp.any(doubtful),
+                (rates, doubtful),
+                lambda: lax.map(partial(refitted, shrinkage), jnp.arange(self.folds.count)),
+            )
 
-        return fallback_if(~jnp.all(shrunk), found, mended)
+        rates, doubtful = lax.map(mended, (self.shrinkages, rates.T, doubtful.T))
+        return rates.T, doubtful.T, used
