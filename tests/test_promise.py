@@ -123,8 +123,20 @@ def test_rare_cases_are_right_or_flagged(cell, name):
         (Cell("pca", "eager", False, "host", "square"), 2, 23),
         (Cell("eigenpairs, indefinite", "jit", False, platform="tpu"), 2, 22),
         (Cell("ridge_cv, a free column", "jit", False, shape="wide"), 3, 26),
+        (Cell("inference, rolling", "eager", False), 4, 42),
+        (Cell("inference, two-way", "eager", False, "host"), 4, 41),
+        (Cell("vif", "jit", False, "host", "square", "tpu"), 4, 50),
+        pytest.param(Cell("lda_cv", dtype="f8", shape="wide"), 4, 8, marks=pytest.mark.slow),
     ],
-    ids=["a share of variance underflows", "rounding swaps two values", "one row fills a column"],
+    ids=[
+        "a share of variance underflows",
+        "rounding swaps two values",
+        "one row fills a column",
+        "a far tail magnifies the error of a variance",
+        "the bits that host data loses move the residuals",
+        "they do not average out over few rows",
+        "a far row swamps the Gram matrix",
+    ],
 )
 def test_rare_cases_are_right_or_rightly_flagged(cell, seed, index):
     case, exact = case_with_answers(cell.shape, cell.dtype, cell.weighted, seed, index)

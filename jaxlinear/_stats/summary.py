@@ -125,7 +125,15 @@ class Summary:
     @property
     def mean_error(self) -> Array:
         """For each column, how far rounding could have moved a value of the size of its mean."""
-        return self.mean_epsilon[0] * self.abs_mean
+        # The errors of splitting must stay under 1% of a direction that counts. They average out
+        # over many rows, so few rows need a wider margin.
+        of_few_rows = 800 * self.split_error[0] / jnp.sqrt(jnp.maximum(self.count, 1))
+        return jnp.maximum(self.mean_epsilon[0], of_few_rows) * self.abs_mean
+
+    @property
+    def split_error(self) -> Array:
+        """For X and y, the likely relative change of a value that was split into words, or 0."""
+        return zero_unless(self.mean_epsilon < self.data_epsilon, self.mean_epsilon / 100)
 
     @property
     def y_mean_error(self) -> Array:

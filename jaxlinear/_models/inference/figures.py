@@ -22,7 +22,15 @@ from ..._math.compensated import low_word, split
 from ..._status import Status, flag, unless_invalid
 from ..regression.fit import LinearFit
 from .distributions import f_tail
-from .model import Model, RowSums, has_constant, is_foreign, residual_roundoff, terms
+from .model import (
+    Model,
+    RowSums,
+    has_constant,
+    is_foreign,
+    residual_roundoff,
+    split_roundoff,
+    terms,
+)
 from .result import Inference, fitted_variance
 
 LEAST_P_VALUE = 1e-30  # nobody reads the digits of a smaller one
@@ -149,7 +157,7 @@ def figures(
     lost = jnp.any(each & ~perfect & unrepresentable(stderr, dtype))
     lost |= jnp.any(estimable & ~perfect & unrepresentable(sigma, dtype))
     # With few degrees of freedom, the roundings in tiny residuals do not average out.
-    rounding = epsilon(variance) * jnp.hypot(1, norm(model.slopes))
+    rounding = epsilon(variance) * jnp.hypot(1, norm(model.slopes)) + split_roundoff(model)
     noisy = 2 * rounding > TRUSTED_ERROR * safe_sqrt(sums.unexplained * df)
     lost |= jnp.any(estimable & ~perfect & noisy)
     # The roundings of y and of its fit move t, and the tail beyond t shrinks at this relative rate.
@@ -157,6 +165,10 @@ def figures(
     data_error = rounding * norm(contrasts, 1)[:, None]
     uncertain = 2 * rate * data_error > TRUSTED_ERROR * safe_sqrt(variance)
     lost |= jnp.any(each & ~perfect & uncertain & (tails[:-1] > LEAST_P_VALUE))
+    # A far tail also magnifies the relative error of the variance, by up to this factor.
+    steepness = jnp.minimum(-jnp.log(jnp.maximum(tails, LEAST_P_VALUE)), df_tests / 2)
+    shown = jnp.vstack([each & ~perfect, overall]) & (tails > LEAST_P_VALUE)
+    lost |= jnp.any(shown & (steepness * model.error > TRUSTED_ERROR))
     causes = jnp.stack(
         [
             ~valid,

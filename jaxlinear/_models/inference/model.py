@@ -129,6 +129,13 @@ def residual_roundoff(model: Model) -> tuple[Array, Array]:
     return jnp.hypot(of_spread, of_means) / 2, found.residual_error * size
 
 
+def split_roundoff(model: Model) -> Array:
+    """For each target, the likely change of a residual from splitting host data into words."""
+    centred, (of_X, of_y) = model.centred, model.centred.split_error
+    levels = norm(model.slopes * (centred.abs_mean * model.span.inverse_scale)[:, None])
+    return jnp.hypot(of_X * levels, of_y * centred.y_mean / model.unit)
+
+
 def has_constant(model: Model, sums: RowSums) -> Array:
     """Whether ones are in the span: an intercept, or a column of the user, as in statsmodels."""
     found = model.inverse
