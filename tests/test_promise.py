@@ -126,6 +126,7 @@ def test_rare_cases_are_right_or_flagged(cell, name):
         (Cell("inference, rolling", "eager", False), 4, 42),
         (Cell("inference, two-way", "eager", False, "host"), 4, 41),
         (Cell("vif", "jit", False, "host", "square", "tpu"), 4, 50),
+        (Cell("ridge_cv, fast", "jit", False, "host", "square", "tpu"), 3, 46),
         pytest.param(Cell("lda_cv", dtype="f8", shape="wide"), 4, 8, marks=pytest.mark.slow),
     ],
     ids=[
@@ -135,6 +136,7 @@ def test_rare_cases_are_right_or_flagged(cell, name):
         "a far tail magnifies the error of a variance",
         "the bits that host data loses move the residuals",
         "they do not average out over few rows",
+        "a rounded mean leaves the rows off centre",
         "a far row swamps the Gram matrix",
     ],
 )

@@ -14,7 +14,7 @@ from ..._factor.ridge_path import RidgePath, svd_path
 from ..._factor.span import DualFactor
 from ..._factor.tolerances import NEGLIGIBLE, TRUSTED_ERROR, resolution
 from ..._linalg.small import in_type_of_left
-from ..._math.arithmetic import epsilon, reciprocal, safe_sqrt, zero_unless
+from ..._math.arithmetic import epsilon, norm, reciprocal, safe_sqrt, zero_unless
 from ..._math.rows import Rows
 from ..._stats.matrix_free import MatrixFreeSummary
 from ..._stats.products import product_type
@@ -58,6 +58,7 @@ def _by_path(rows: Rows, summary: Summary, candidates: Candidates, intercept: bo
         return chunked_vmap(score, penalties)
 
     path, penalties = candidates.path(summary)
+    path = _with_error_of_means(path, summary)
     extra = 8 * (rows.X.shape[1] + len(penalties))
     squares, reach, inflated = sum_rows(
         of_block, rows, summary, path, penalties, least=4 * rows.X.shape[1], extra_bytes=extra
@@ -67,6 +68,17 @@ def _by_path(rows: Rows, summary: Summary, candidates: Candidates, intercept: bo
     of_leverages = gain_errors**2 * safe_sqrt(inflated)[:, None]
     of_residuals = reach[:, None] * chunked_vmap(path.squared_inside_error, penalties)
     return Errors(squares, of_residuals + of_leverages * squares)
+
+
+def _with_error_of_means(path: RidgePath, summary: Summary) -> RidgePath:
+    """The formula needs centred rows, but a mean has only two words.
+
+    That matters where they are float32 and the data is float64, as with host data on a TPU.
+    """
+    rounding = epsilon(path.basis) ** 2
+    of_X = rounding * norm(summary.abs_mean @ jnp.abs(path.basis))
+    of_inside = of_X * norm(path.inside) + rounding * jnp.abs(summary.y_mean)
+    return path._replace(error=path.error + of_X, inside_error=path.inside_error + of_inside)
 
 
 def by_svd(rows: Rows, candidates: Candidates, intercept: bool, by_row: bool = False) -> Errors:
