@@ -107,6 +107,12 @@ def test_folds_of_close_fits_are_right_with_a_free_column(rng, x64):
         (Cell("lda", dtype="f8"), "one short direction"),
         (Cell("lda, shrunk", shape="wide", platform="tpu"), "a far class blurs the variances"),
         (Cell("whitening", dtype="f8", shape="wide"), "a heavy row and a far one"),
+        (Cell("ridge", dtype="f8", shape="wide"), "a real singular value is dropped"),
+        (
+            Cell("ridge, a penalty for each", dtype="f8", shape="wide"),
+            "the free column hides the others",
+        ),
+        (Cell("pca", shape="wide", platform="tpu"), "rounding tilts the span"),
     ],
     ids=str,
 )
@@ -127,6 +133,7 @@ def test_rare_cases_are_right_or_flagged(cell, name):
         (Cell("inference, two-way", "eager", False, "host"), 4, 41),
         (Cell("vif", "jit", False, "host", "square", "tpu"), 4, 50),
         (Cell("ridge_cv, fast", "jit", False, "host", "square", "tpu"), 3, 46),
+        (Cell("ridge", "jit", dtype="f8", shape="wide"), 2, 23),
         pytest.param(Cell("lda_cv", dtype="f8", shape="wide"), 4, 8, marks=pytest.mark.slow),
     ],
     ids=[
@@ -137,6 +144,7 @@ def test_rare_cases_are_right_or_flagged(cell, name):
         "the bits that host data loses move the residuals",
         "they do not average out over few rows",
         "a rounded mean leaves the rows off centre",
+        "a far row tilts the span",
         "a far row swamps the Gram matrix",
     ],
 )

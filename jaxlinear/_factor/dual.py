@@ -41,6 +41,8 @@ from .inverse import solve_sums
 from .spectrum import RowsAt, graded_svd
 from .tolerances import DATA_ROUNDINGS, NEGLIGIBLE, SOLVER_ROUNDINGS, dual_accuracy, resolution
 
+LIKELY_SHARE = 2 / SOLVER_ROUNDINGS  # of the bound on a rounding error that is likely to occur
+
 
 class DualInverse(NamedTuple):
     """(Z W⁻¹ Zᵀ + p)⁺ = F diag(gains) Fᵀ + u uᵀ / p, beside the free columns. No derivative."""
@@ -205,11 +207,15 @@ def by_eigenvalues(summary: MatrixFreeSummary, penalty: Array) -> tuple[Array, F
 def real_axes(
     Z: Array, data_error: Array, most_rank: Array, rows_at: RowsAt | None = None
 ) -> tuple[Array, ...]:
-    """The SVD, with a singular value of zero where it is only rounding."""
+    """The SVD, with a singular value of zero where it is only rounding.
+
+    Last comes the likely error of each value. That of a zero includes what was dropped.
+    """
     left, singular, right, roundoff, _ = graded_svd(Z, rows_at=rows_at)
     real = singular > roundoff + for_each_vector(lambda v: norm(v * data_error), right)
     real &= jnp.arange(len(singular)) < most_rank
-    return left, zero_unless(real, singular), right, roundoff
+    errors = LIKELY_SHARE * roundoff + zero_unless(~real, singular)
+    return left, zero_unless(real, singular), right, errors
 
 
 def _by_svd(summary: MatrixFreeSummary, penalty: Array) -> Factored:
@@ -219,19 +225,31 @@ def _by_svd(summary: MatrixFreeSummary, penalty: Array) -> Factored:
         return zero_unless(~constant, summary.at(positions).design_matrix()[0])
 
     axes = real_axes(*zero_unless(~constant, (Z, data_error)), summary.most_rank, rows_at)
-    return _from_axes(axes, y, penalty, ~constant[:, None] | (penalty > 0))
+    used = ~constant[:, None] | (penalty > 0)
+    return _from_axes(axes, zero_unless(~constant, summary.std), y, penalty, used)
 
 
-def _from_axes(axes: tuple[Array, ...], y: Array, penalty: Array, used: Array) -> Factored:
-    left, singular, right, roundoff = axes
+def _from_axes(
+    axes: tuple[Array, ...], spreads: Array, y: Array, penalty: Array, used: Array
+) -> Factored:
+    """The solution from the SVD of a matrix whose columns have the lengths `spreads`."""
+    left, singular, right, errors = axes
     inside, real = left.T @ y, singular > 0
     inverse = reciprocal(jnp.hypot(singular[:, None], lax.sqrt(penalty)))
     scores = singular[:, None] * inverse * inverse * inside
-    doubt = 2 / SOLVER_ROUNDINGS * roundoff[:, None] * inverse * inverse * inside
+    doubt = errors[:, None] * inverse * inverse * inside
     least = NEGLIGIBLE * norm(y) * inverse[0]
+    coef = (scores.T @ right).T  # `right.T @ scores` would copy the large matrix
+    in_span = norm(doubt) * reciprocal(jnp.maximum(norm(scores), least))
+    # Rounding also tilts the span, which moves each column's coefficient as far as the column
+    # lies outside it. The long columns of a far row have small coefficients, and feel that most.
+    outside = 1 - jnp.sum(zero_unless(real[:, None], right**2), 0)
+    reach = norm(zero_unless(outside > NEGLIGIBLE, outside * spreads**2))
+    tilt = LIKELY_SHARE * resolution(y) * norm(reach * inverse * inverse * inside)
+    tilt *= reciprocal(jnp.maximum(norm(spreads[:, None] * coef), NEGLIGIBLE * norm(y)))
     found = Solution(
-        (scores.T @ right).T,  # `right.T @ scores` would copy the large matrix
-        jnp.max(norm(doubt) * reciprocal(jnp.maximum(norm(scores), least)), initial=0),
+        coef,
+        jnp.max(in_span + tilt, initial=0),
         jnp.sum(real, dtype=jnp.int32),
         jnp.max(zero_unless(real[:, None], inverse) * reciprocal(inverse[0])),
     )
@@ -255,16 +273,17 @@ def _with_weights(summary: MatrixFreeSummary, penalty: Array, weights: Array) ->
     basis, gains, n_free = Z @ free, reciprocal(safe_sqrt(weights)), jnp.sum(jnp.any(free != 0, 0))
     rest, data_error = Z - basis @ (basis.T @ Z), resolution(Z) * norm(Z)
     lost = norm(zero_unless(norm(rest) <= data_error, gains * data_error))
-    gains = zero_unless(norm(rest) > data_error, gains)
-    left, singular, right, roundoff = real_axes(rest * gains, jnp.zeros(()), most_rank - n_free)
+    spreads, gains = gains * norm(Z), zero_unless(norm(rest) > data_error, gains)
+    left, singular, right, errors = real_axes(rest * gains, jnp.zeros(()), most_rank - n_free)
     possible = jnp.arange(len(singular)) < most_rank - n_free
-    roundoff = zero_unless(possible, jnp.maximum(roundoff, norm(right * (gains * data_error), 1)))
+    of_data = LIKELY_SHARE * norm(right * (gains * data_error), 1)
+    errors = zero_unless(possible, jnp.maximum(errors, of_data))
     used = jnp.ones((len(weights), 1), bool)
-    axes = left, singular, right, roundoff
-    found, inverse = _from_axes(axes, y - basis @ (basis.T @ y), penalty, used)
+    axes = left, singular, right, errors
+    found, inverse = _from_axes(axes, spreads, y - basis @ (basis.T @ y), penalty, used)
     coef = gains[:, None] * found.coef
     coef += free @ (basis.T @ (y - Z @ coef))
     sizes = jnp.hypot(jnp.append(singular, 0), safe_sqrt(jnp.min(penalty)))
-    error = jnp.max(2 / SOLVER_ROUNDINGS * jnp.append(roundoff, lost) * reciprocal(sizes))
+    error = jnp.max(jnp.append(errors, LIKELY_SHARE * lost) * reciprocal(sizes))
     rank = (found.rank + n_free).astype(jnp.int32)
     return Solution(coef, found.error + error, rank, found.condition), inverse._replace(free=free)

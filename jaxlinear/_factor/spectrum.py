@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from .._backend import fallback_if, is_large
+from .._backend import fallback_if, is_large, platform
 from .._linalg.jacobi import LARGEST_ROTATED, jacobi_svd
 from .._linalg.qr import MOST_BLOCKS
 from .._linalg.small import for_each_vector, short_max, short_sum
@@ -116,6 +116,8 @@ def graded_svd(rows: Array, count: int | None = None, rows_at: RowsAt | None = N
     """The thin SVD, with the error of each singular value."""
     left, singular, vectors, images, sizes = svd(rows, count)
     roundoff = resolution(rows) * for_each_vector(lambda v: norm(v * sizes), vectors)
+    if len(rows) < rows.shape[1] and not platform().has_sure_solvers:
+        roundoff *= 4  # XLA's own solvers tilt the span of the rows that much more than LAPACK's
     coordinates = left * singular
     if count is None and len(rows) < rows.shape[1]:
         # A solve divides by the small values, so it needs the residual of the matrix itself.
