@@ -243,7 +243,12 @@ def _from_axes(
     in_span = norm(doubt) * reciprocal(jnp.maximum(norm(scores), least))
     # Rounding also tilts the span, which moves each column's coefficient as far as the column
     # lies outside it. The long columns of a far row have small coefficients, and feel that most.
-    outside = 1 - jnp.sum(zero_unless(real[:, None], right**2), 0)
+    outside = lax.fori_loop(  # a sum over the axes would hold all their squares at once
+        0,
+        len(right),
+        lambda k, rest: rest - zero_unless(real[k], right[k] ** 2),
+        jnp.ones_like(right[0]),
+    )
     reach = norm(zero_unless(outside > NEGLIGIBLE, outside * spreads**2))
     tilt = LIKELY_SHARE * resolution(y) * norm(reach * inverse * inverse * inside)
     tilt *= reciprocal(jnp.maximum(norm(spreads[:, None] * coef), NEGLIGIBLE * norm(y)))
